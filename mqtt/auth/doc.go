@@ -1,0 +1,13 @@
+// Package auth reads Mosquitto's password and ACL files, and writes the former.
+//
+// Its promises:
+//
+//   - A file means what it means to Mosquitto, however it was saved. A line that cannot be understood is an
+//     error with its number, never a rule that is quietly left out.
+//   - No error holds a password or a hash.
+//   - Hashing uses at most half the processors and one Argon2 buffer, however many clients wait, and one
+//     user name holds one place in the line.
+//   - Refusing an unknown user takes the same work as refusing a wrong password.
+//
+// Passwords, ACL and Rights are safe for concurrent use. To pick up a changed file, load it again.
+package auth

@@ -1,0 +1,63 @@
+package auth
+
+import (
+	"fmt"
+	"io"
+	"iter"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxFileSize = 16 << 20
+	blanks      = " \t\r\n"
+)
+
+// FileError is a fault in a password or ACL file.
+type FileError struct {
+	File string
+	// Line counts from one.
+	Line int
+	Err  error
+}
+
+func (e *FileError) Error() string { return fmt.Sprintf("%s:%d: %v", e.File, e.Line, e.Err) }
+func (e *FileError) Unwrap() error { return e.Err }
+
+func readText(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	if len(text) > maxFileSize {
+		return "", fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
+	}
+	return string(text), err
+}
+
+// lines yields every line with its number and without its ending.
+func lines(text string) iter.Seq2[int, string] {
+	return func(yield func(int, string) bool) {
+		number := 0
+		for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
+			number++
+			if !yield(number, strings.TrimSuffix(line, "\n")) {
+				return
+			}
+		}
+	}
+}
+
+// statement is a line without the blanks around it. It is empty for a comment.
+func statement(line string) string {
+	line = strings.Trim(line, blanks)
+	if strings.HasPrefix(line, "#") {
+		return ""
+	}
+	return line
+}

@@ -1,0 +1,144 @@
+package auth
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"unicode/utf8"
+)
+
+// The causes of a refused login. They are for the log: a client must get the same answer for both.
+var (
+	ErrUnknownUser   = errors.New("no such user")
+	ErrWrongPassword = errors.New("wrong password")
+)
+
+// Passwords is a loaded password file.
+type Passwords struct {
+	byName map[string]*account
+	all    []*account
+	// decoyKey comes from the file, so that a restart does not tell unknown names from real ones.
+	decoyKey [sha256.Size]byte
+	proofKey []byte
+	gate     *gate
+}
+
+type account struct {
+	hash
+	line int
+	// proof is a quick keyed digest of the password that last matched, which spares reconnects the slow hash.
+	proof atomic.Pointer[[]byte]
+}
+
+// LoadPasswords reads a password file. A fault in its text is a *FileError.
+func LoadPasswords(path string) (*Passwords, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	return parsePasswords(path, text)
+}
+
+func parsePasswords(path, text string) (*Passwords, error) {
+	p := &Passwords{
+		byName:   map[string]*account{},
+		decoyKey: sha256.Sum256([]byte(text)),
+		proofKey: []byte(rand.Text()),
+		gate:     newGate(max(1, runtime.GOMAXPROCS(0)/2)),
+	}
+	for number, line := range lines(text) {
+		if statement(line) == "" {
+			continue
+		}
+		if err := p.add(number, line); err != nil {
+			return nil, &FileError{File: path, Line: number, Err: err}
+		}
+	}
+	return p, nil
+}
+
+func (p *Passwords) add(number int, line string) error {
+	user, encoded := splitEntry(line)
+	if !utf8.ValidString(user) || strings.ContainsRune(user, 0) {
+		return errors.New("this is not UTF-8 text; save the file as UTF-8")
+	}
+	if user == "" {
+		return errors.New("expected USER:HASH; remove the line, or start it with # to make it a comment")
+	}
+	if first := p.byName[user]; first != nil {
+		return fmt.Errorf("user %q is already on line %d; remove one of the two", user, first.line)
+	}
+	stored, err := parseHash(encoded)
+	if err != nil {
+		return fmt.Errorf(`user %q: %w; set it again with "layover passwd"`, user, err)
+	}
+	p.byName[user] = &account{hash: stored, line: number}
+	p.all = append(p.all, p.byName[user])
+	return nil
+}
+
+// splitEntry takes a line apart. The user is empty if the line is no entry.
+func splitEntry(line string) (user, encoded string) {
+	user, encoded, ok := strings.Cut(statement(line), ":")
+	if !ok {
+		return "", ""
+	}
+	return strings.Trim(user, blanks), strings.Trim(encoded, blanks)
+}
+
+// Len is the number of users.
+func (p *Passwords) Len() int { return len(p.all) }
+
+// Verify checks a login. It returns nil, ErrUnknownUser, ErrWrongPassword, or an error that wraps
+// ctx's if that ended while the login waited for its turn.
+func (p *Passwords) Verify(ctx context.Context, user string, password []byte) error {
+	if len(p.all) == 0 {
+		return ErrUnknownUser
+	}
+	// An unknown name is checked against some real account, always the same, so that it costs what
+	// real names cost even in a file that mixes kinds of hash.
+	pick := binary.BigEndian.Uint64(keyedDigest(p.decoyKey[:], []byte(user)))
+	decoy := p.all[pick%uint64(len(p.all))]
+	entry, known := p.byName[user]
+	if !known {
+		entry = decoy
+	}
+
+	proof := keyedDigest(p.proofKey, password)
+	proven := func() bool {
+		last := entry.proof.Load()
+		return last != nil && hmac.Equal(*last, proof) && known
+	}
+	if proven() {
+		return nil
+	}
+	leave, err := p.gate.enter(ctx, user, entry.needsMemory)
+	if err != nil {
+		return fmt.Errorf("too many passwords are waiting to be checked: %w", err)
+	}
+	defer leave()
+
+	// Devices often share an account, and one of them may have proved it meanwhile.
+	matches := proven() || entry.matches(password)
+	switch {
+	case !known:
+		return ErrUnknownUser
+	case !matches:
+		return ErrWrongPassword
+	}
+	entry.proof.Store(&proof)
+	return nil
+}
+
+func keyedDigest(key, data []byte) []byte {
+	mac := hmac.New(sha256.New, key)
+	mac.Write(data)
+	return mac.Sum(nil)
+}

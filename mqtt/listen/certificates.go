@@ -1,0 +1,186 @@
+package listen
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// CertificateStatus describes a listener's certificate.
+type CertificateStatus struct {
+	// NotAfter is when the loaded certificate expires, whatever the files hold now.
+	NotAfter time.Time
+	// ReloadError says why the files as they are now cannot be used, if they cannot.
+	ReloadError error
+}
+
+// certificates follows a listener's certificate files. Reading them costs little beside a handshake,
+// so each handshake does, and there is no watcher that could miss a change.
+type certificates struct {
+	options Options
+	config  *tls.Config
+
+	mu        sync.Mutex
+	loaded    *material
+	lastFault string
+}
+
+// material is one whole, matching set of files.
+type material struct {
+	files     pemFiles
+	own       tls.Certificate
+	clientCAs *x509.CertPool // nil if clients need no certificate
+}
+
+type pemFiles struct{ cert, key, clientCAs string }
+
+func loadCertificates(o Options) (*certificates, error) {
+	if o.CertFile == "" || o.KeyFile == "" {
+		return nil, errors.New("TLS needs a certificate file and a key file")
+	}
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	c := &certificates{options: o}
+	c.config = &tls.Config{GetConfigForClient: c.configForClient}
+	var err error
+	c.loaded, err = c.read()
+	return c, err
+}
+
+// current returns the newest material that was whole, and what is wrong with the files if they are not.
+func (c *certificates) current() (*material, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	fresh, err := c.read()
+	if err != nil {
+		if c.lastFault != err.Error() {
+			c.options.Log.Warn().Err(err).Msg("the certificate files cannot be used; keeping those loaded before")
+		}
+		c.lastFault = err.Error()
+		return c.loaded, err
+	}
+	if fresh != c.loaded {
+		c.options.Log.Info().Str("file", c.options.CertFile).Time("expires", fresh.own.Leaf.NotAfter).Msg("certificates reloaded")
+	}
+	c.loaded, c.lastFault = fresh, ""
+	return fresh, nil
+}
+
+func (c *certificates) read() (*material, error) {
+	o := c.options
+	cert, certErr := readPEM(o.CertFile)
+	key, keyErr := readPEM(o.KeyFile)
+	clientCAs, caErr := readPEM(o.ClientCAFile)
+	if err := errors.Join(certErr, keyErr, caErr); err != nil {
+		return nil, err
+	}
+	m := &material{files: pemFiles{string(cert), string(key), string(clientCAs)}}
+	if c.loaded != nil && c.loaded.files == m.files {
+		return c.loaded, nil
+	}
+	var err error
+	if m.own, err = tls.X509KeyPair(cert, key); err != nil {
+		return nil, fmt.Errorf("%s with %s: %w", o.CertFile, o.KeyFile, err)
+	}
+	if o.ClientCAFile != "" {
+		m.clientCAs = x509.NewCertPool()
+		if !m.clientCAs.AppendCertsFromPEM(clientCAs) {
+			return nil, fmt.Errorf("%s holds no certificate", o.ClientCAFile)
+		}
+	}
+	return m, nil
+}
+
+// readPEM refuses a file that ends inside a block. The standard library would take the blocks before it,
+// and so load half a chain.
+func readPEM(path string) ([]byte, error) {
+	if path == "" {
+		return nil, nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	blocks := 0
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if _, encrypted := block.Headers["DEK-Info"]; encrypted || block.Type == "ENCRYPTED PRIVATE KEY" {
+			return nil, fmt.Errorf(`%s has a passphrase; remove it with "openssl pkey"`, path)
+		}
+		blocks++
+	}
+	if blocks == 0 || blocks != bytes.Count(data, []byte("-----BEGIN")) {
+		return nil, fmt.Errorf("%s is not a whole PEM file", path)
+	}
+	return data, nil
+}
+
+func (c *certificates) configForClient(*tls.ClientHelloInfo) (*tls.Config, error) {
+	m, _ := c.current()
+	config := &tls.Config{
+		Certificates: []tls.Certificate{m.own},
+		MinVersion:   tls.VersionTLS12,
+		// A resumed session would go on under certificates that have since been replaced.
+		SessionTicketsDisabled: true,
+	}
+	if m.clientCAs != nil {
+		// The chain is verified below, where the time can depend on it.
+		config.ClientAuth, config.ClientCAs = tls.RequireAnyClientCert, m.clientCAs
+		config.VerifyConnection = func(state tls.ConnectionState) error { return c.verifyClient(m, state.PeerCertificates) }
+	}
+	return config, nil
+}
+
+func (c *certificates) verifyClient(m *material, chain []*x509.Certificate) error {
+	verify := x509.VerifyOptions{
+		Roots:         m.clientCAs,
+		Intermediates: x509.NewCertPool(),
+		CurrentTime:   c.verificationTime(m, chain),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	for _, cert := range chain[1:] {
+		verify.Intermediates.AddCert(cert)
+	}
+	name := certificateName(chain[0])
+	if _, err := chain[0].Verify(verify); err != nil {
+		return fmt.Errorf("client certificate %.100q: %w", name, err)
+	}
+	if name == "" {
+		return errors.New("the client certificate has neither a common name nor a DNS name to serve as its user")
+	}
+	return nil
+}
+
+// verificationTime is the clock's time, unless the clock may be behind. Then it is the earliest that it can really
+// be, given that these certificates exist. That only moves it forward, so it revives no expired certificate.
+func (c *certificates) verificationTime(m *material, chain []*x509.Certificate) time.Time {
+	now, trusted := c.options.Now(), c.options.ClockTrusted
+	if now.After(m.own.Leaf.NotBefore) && (trusted == nil || trusted()) {
+		return now
+	}
+	times := []time.Time{now, m.own.Leaf.NotBefore}
+	for _, cert := range chain {
+		times = append(times, cert.NotBefore)
+	}
+	return slices.MaxFunc(times, time.Time.Compare)
+}
+
+func certificateName(cert *x509.Certificate) string {
+	if cert.Subject.CommonName == "" && len(cert.DNSNames) > 0 {
+		return cert.DNSNames[0]
+	}
+	return cert.Subject.CommonName
+}

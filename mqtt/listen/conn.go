@@ -1,0 +1,110 @@
+package listen
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// closeGrace is how long Close may try to say goodbye to a peer whose buffers are full.
+const closeGrace = 100 * time.Millisecond
+
+// conn is a connection with TLS, WebSocket or both on top of TCP.
+type conn struct {
+	net.Conn // the top layer
+	tcp      net.Conn
+	tls      *tls.Conn
+	ws       *wsConn
+	listener *Listener
+
+	once sync.Once
+	user string
+	err  error
+}
+
+func newConn(l *Listener, tcp net.Conn) *conn {
+	c := &conn{Conn: tcp, tcp: tcp, listener: l}
+	if l.certs != nil {
+		c.tls = tls.Server(tcp, l.certs.config)
+		c.Conn = c.tls
+	}
+	if l.endpoint.WebSocket() {
+		c.ws = newWSConn(c.Conn)
+		c.Conn = c.ws
+	}
+	return c
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if err := c.handshake(context.Background()); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	if err := c.handshake(context.Background()); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *conn) Close() error {
+	cut := time.AfterFunc(closeGrace, func() { c.tcp.Close() })
+	defer cut.Stop()
+	c.Conn.Close() // a goodbye that did not get out is no failure to close
+	return nil
+}
+
+func (c *conn) handshake(ctx context.Context) error {
+	c.once.Do(func() {
+		ctx, cancel := context.WithTimeout(ctx, c.listener.timeout)
+		defer cancel()
+		stop := context.AfterFunc(ctx, func() { c.tcp.Close() })
+		c.user, c.err = c.negotiate()
+		if !stop() {
+			c.user, c.err = "", fmt.Errorf("the handshake was not finished: %w", ctx.Err())
+		}
+		if c.err != nil {
+			c.logRefusal()
+			c.Close()
+		}
+	})
+	return c.err
+}
+
+func (c *conn) negotiate() (user string, err error) {
+	if c.tls != nil {
+		if err := c.tls.Handshake(); err != nil {
+			if errors.As(err, new(tls.RecordHeaderError)) {
+				return "", fmt.Errorf("the client does not speak TLS, which this listener needs: %w", err)
+			}
+			return "", fmt.Errorf("TLS handshake: %w", err)
+		}
+		if chain := c.tls.ConnectionState().PeerCertificates; len(chain) > 0 {
+			user = certificateName(chain[0])
+		}
+	}
+	if c.ws != nil {
+		if err := c.ws.upgrade(c.listener.origins, c.tls != nil); err != nil {
+			return "", fmt.Errorf("WebSocket handshake: %w", err)
+		}
+	}
+	return user, nil
+}
+
+func (c *conn) logRefusal() {
+	level := zerolog.WarnLevel
+	// Port monitors connect and leave, and a stopping gateway closes what is half open.
+	if errors.Is(c.err, io.EOF) || errors.Is(c.err, net.ErrClosed) || errors.Is(c.err, context.Canceled) {
+		level = zerolog.DebugLevel
+	}
+	c.listener.log.WithLevel(level).Stringer("peer", c.RemoteAddr()).Err(c.err).Msg("connection refused")
+}

@@ -1,0 +1,84 @@
+package listen
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+var defaultPorts = map[string]int{"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+
+// Endpoint is where and how a listener listens.
+type Endpoint struct {
+	// Scheme is mqtt, mqtts, ws or wss.
+	Scheme string
+	// Host is an address or a name. Empty means every address.
+	Host string
+	Port int
+}
+
+// ParseURL reads a listener's URL. Its errors do not repeat the text, which may hold a password.
+func ParseURL(text string) (Endpoint, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" {
+		return Endpoint{}, errors.New(`expected a URL such as "mqtt://127.0.0.1:1883"`)
+	}
+	e := Endpoint{Scheme: u.Scheme, Host: strings.ToLower(u.Hostname()), Port: defaultPorts[u.Scheme]}
+	switch {
+	case e.Port == 0:
+		return Endpoint{}, errors.New("the URL must start with mqtt://, mqtts://, ws:// or wss://")
+	case u.User != nil:
+		return Endpoint{}, errors.New("a listener's URL takes no user or password; those go in a password file")
+	case u.RawQuery != "" || u.Fragment != "" || len(u.Path) > 1 && !e.WebSocket():
+		return Endpoint{}, errors.New("the URL must end after the port")
+	case strings.Contains(e.Host, ":") && !strings.HasPrefix(u.Host, "["):
+		return Endpoint{}, errors.New(`an IPv6 address needs brackets, as in "mqtt://[::1]:1883"`)
+	}
+	if u.Port() != "" {
+		port, err := strconv.ParseUint(u.Port(), 10, 16)
+		if err != nil {
+			return Endpoint{}, errors.New("the port must be at most 65535")
+		}
+		e.Port = int(port)
+	}
+	if strings.Contains(e.Host, "%") {
+		e.Host = u.Hostname() // an interface's name keeps its case
+	}
+	return e, nil
+}
+
+// TLS reports whether connections are encrypted.
+func (e Endpoint) TLS() bool { return e.Scheme == "mqtts" || e.Scheme == "wss" }
+
+// WebSocket reports whether MQTT travels in WebSocket frames.
+func (e Endpoint) WebSocket() bool { return e.Scheme == "ws" || e.Scheme == "wss" }
+
+// Loopback reports whether only this machine can connect. It looks no name up.
+func (e Endpoint) Loopback() bool {
+	ip, err := netip.ParseAddr(e.boundHost())
+	return err == nil && ip.IsLoopback()
+}
+
+// Clashes reports whether two listeners would need the same port on the same address.
+func (e Endpoint) Clashes(other Endpoint) bool {
+	return e.Port != 0 && e.Port == other.Port && (e.boundHost() == other.boundHost() || e.everywhere() || other.everywhere())
+}
+
+func (e Endpoint) String() string {
+	return (&url.URL{Scheme: e.Scheme, Host: net.JoinHostPort(e.Host, strconv.Itoa(e.Port))}).String()
+}
+
+func (e Endpoint) address() string { return net.JoinHostPort(e.boundHost(), strconv.Itoa(e.Port)) }
+
+func (e Endpoint) everywhere() bool { return e.Host == "" || net.ParseIP(e.Host).IsUnspecified() }
+
+// boundHost keeps the resolver from deciding what localhost is.
+func (e Endpoint) boundHost() string {
+	if e.Host == "localhost" {
+		return "127.0.0.1"
+	}
+	return e.Host
+}

@@ -1,0 +1,132 @@
+// Package listen accepts devices' connections over TCP, TLS and WebSocket, and makes them all look like TCP.
+//
+// Its promises:
+//
+//   - Accept never waits on a peer. Handshakes run in Identify, or else in the first Read or Write, and are
+//     bounded in time and size. So whoever limits connections also limits handshakes.
+//   - A failed handshake is logged here, with its cause and the peer.
+//   - A read deadline interrupts a Read and harms nothing. Close does not wait for a dead peer.
+//   - Each TLS handshake uses the newest whole set of certificate files.
+//   - A web page can connect only if its origin is allowed.
+package listen
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// Options describe a listener. Only URL is required, and CertFile and KeyFile for mqtts and wss.
+type Options struct {
+	// URL is read by ParseURL. Port 0 takes a free one.
+	URL string
+	// CertFile and KeyFile are PEM files.
+	CertFile, KeyFile string
+	// ClientCAFile, if set, makes every client present a certificate that one of its authorities issued.
+	ClientCAFile string
+	// AllowedOrigins are the web pages that may use a WebSocket listener, as ParseOrigin reads them.
+	AllowedOrigins []string
+
+	// Now is the time at which client certificates are checked. It defaults to time.Now.
+	Now func() time.Time
+	// ClockTrusted, if set, reports whether Now is right and not merely a lower bound. While it is not,
+	// a client certificate is not refused for being too new.
+	ClockTrusted func() bool
+
+	// HandshakeTimeout bounds a connection's TLS and WebSocket handshakes together. The default is 20 s.
+	HandshakeTimeout time.Duration
+	Log              zerolog.Logger
+}
+
+// Listener is a net.Listener for one URL. Closing it leaves accepted connections open.
+type Listener struct {
+	tcp      net.Listener
+	endpoint Endpoint
+	certs    *certificates // nil without TLS
+	origins  origins
+	timeout  time.Duration
+	log      zerolog.Logger
+}
+
+// Open loads the certificates and starts listening.
+func Open(o Options) (*Listener, error) {
+	l, err := prepare(o)
+	if err != nil {
+		return nil, err
+	}
+	if l.tcp, err = net.Listen("tcp", l.endpoint.address()); err != nil {
+		return nil, fmt.Errorf("listener %s: %w", l.endpoint, err)
+	}
+	l.endpoint.Port = l.tcp.Addr().(*net.TCPAddr).Port
+	l.log = o.Log.With().Str("listener", l.URL()).Logger()
+	return l, nil
+}
+
+// Check does all that Open does but listen.
+func Check(o Options) error {
+	_, err := prepare(o)
+	return err
+}
+
+func prepare(o Options) (*Listener, error) {
+	endpoint, err := ParseURL(o.URL)
+	if err != nil {
+		return nil, fmt.Errorf("listener: %w", err)
+	}
+	l := &Listener{endpoint: endpoint, timeout: cmp.Or(o.HandshakeTimeout, 20*time.Second)}
+	l.origins, err = parseOrigins(o.AllowedOrigins)
+	switch {
+	case err != nil:
+	case endpoint.TLS():
+		l.certs, err = loadCertificates(o)
+	case o.CertFile != "" || o.KeyFile != "" || o.ClientCAFile != "":
+		err = fmt.Errorf("certificates need the scheme %ss", endpoint.Scheme)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listener %s: %w", endpoint, err)
+	}
+	return l, nil
+}
+
+// Accept returns the next connection, before any handshake.
+func (l *Listener) Accept() (net.Conn, error) {
+	tcp, err := l.tcp.Accept()
+	if err != nil || l.endpoint.Scheme == "mqtt" {
+		return tcp, err
+	}
+	return newConn(l, tcp), nil
+}
+
+// Close stops listening.
+func (l *Listener) Close() error { return l.tcp.Close() }
+
+// Addr is the TCP address.
+func (l *Listener) Addr() net.Addr { return l.tcp.Addr() }
+
+// URL is the listener's URL, with the port that it got.
+func (l *Listener) URL() string { return l.endpoint.String() }
+
+// Certificate describes the certificate that the next client would be given. It reports false without TLS.
+func (l *Listener) Certificate() (CertificateStatus, bool) {
+	if l.certs == nil {
+		return CertificateStatus{}, false
+	}
+	loaded, err := l.certs.current()
+	return CertificateStatus{NotAfter: loaded.own.Leaf.NotAfter, ReloadError: err}, true
+}
+
+// Identify finishes a connection's handshakes and returns the name in its verified client certificate, or ""
+// if the listener asks for none. It takes any net.Conn. An error has been logged already, and ends the
+// connection.
+func Identify(ctx context.Context, c net.Conn) (user string, err error) {
+	layered, ok := c.(*conn)
+	if !ok {
+		return "", nil
+	}
+	err = layered.handshake(ctx)
+	return layered.user, err
+}

@@ -1,0 +1,76 @@
+package listen
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// localSuffixes end names that nobody can register in the public DNS.
+var localSuffixes = []string{".localhost", ".local", ".internal", ".home.arpa", ".lan"}
+
+type origins []string
+
+// ParseOrigin gives an origin in the form that browsers send. "*" stands for every origin, and "null" is what a
+// page from a local file or a sandbox sends.
+func ParseOrigin(text string) (string, error) {
+	text = strings.ToLower(text)
+	if text == "*" || text == "null" || text == "file://" {
+		return text, nil
+	}
+	u, err := url.Parse(text)
+	if err != nil || u.Scheme == "" || u.Host == "" || strings.Contains(u.Host, "*") ||
+		u.User != nil || len(u.Path) > 1 || u.RawQuery != "" || u.Fragment != "" {
+		return "", errors.New(`an origin is a scheme, a host and perhaps a port, such as "http://dashboard.local:1880", or "*" for all`)
+	}
+	if u.Scheme == "http" && u.Port() == "80" || u.Scheme == "https" && u.Port() == "443" {
+		u.Host = strings.TrimSuffix(u.Host, ":"+u.Port())
+	}
+	return u.Scheme + "://" + u.Host, nil
+}
+
+func parseOrigins(texts []string) (origins, error) {
+	var parsed origins
+	for _, text := range texts {
+		origin, err := ParseOrigin(text)
+		if err != nil {
+			return nil, err
+		}
+		parsed = append(parsed, origin)
+	}
+	return parsed, nil
+}
+
+// check refuses a request that a web page may have made without the operator's leave.
+//
+// Browsers always name the page's origin. Other clients name none, or the listener's own address. But so does
+// a hostile page whose owner has pointed its name at us (DNS rebinding), so that address counts only where
+// TLS vouches for the name or no stranger can own it.
+func (o origins) check(request *http.Request, secure bool) error {
+	sent := request.Header.Get("Origin")
+	if sent == "" || slices.Contains(o, "*") {
+		return nil
+	}
+	origin, err := ParseOrigin(sent)
+	if err != nil {
+		return fmt.Errorf("the origin %.100q is malformed", sent)
+	}
+	if slices.Contains(o, origin) {
+		return nil
+	}
+	scheme, host, _ := strings.Cut(origin, "://")
+	own, err := ParseOrigin(scheme + "://" + request.Host)
+	if err == nil && own == origin && (secure || localName((&url.URL{Host: host}).Hostname())) {
+		return nil
+	}
+	return fmt.Errorf("the origin %.100q is not allowed; if it is yours, add it to this listener's allowed_origins", origin)
+}
+
+func localName(host string) bool {
+	return net.ParseIP(host) != nil || !strings.Contains(host, ".") ||
+		slices.ContainsFunc(localSuffixes, func(suffix string) bool { return strings.HasSuffix(host, suffix) })
+}

@@ -1,0 +1,220 @@
+package listen
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+const maxRequestBytes = 32 << 10
+
+// wsConn is a byte stream carried in binary WebSocket messages.
+//
+// The library's own adapter closes the connection when a deadline passes, and waits seconds in Close. So here
+// a goroutine feeds incoming bytes into a pipe, whose deadlines are harmless.
+type wsConn struct {
+	net.Conn   // TCP or TLS
+	out, in    net.Conn
+	receiveErr error // set before in is closed
+	receiver   sync.WaitGroup
+	writeTurn  sync.Mutex
+
+	mu            sync.Mutex
+	ws            *websocket.Conn // nil until upgraded
+	closed        bool
+	writing       bool
+	writeDeadline time.Time
+}
+
+func newWSConn(under net.Conn) *wsConn {
+	c := &wsConn{Conn: under}
+	c.out, c.in = net.Pipe()
+	return c
+}
+
+func (c *wsConn) upgrade(allowed origins, secure bool) error {
+	limited := &io.LimitedReader{R: c.Conn, N: maxRequestBytes}
+	reader := bufio.NewReader(limited)
+	// An MQTT or TLS client would wait for an answer while we waited for the end of its line.
+	if first, err := reader.Peek(1); err != nil {
+		return err
+	} else if first[0] < 'A' || first[0] > 'Z' {
+		return errors.New("the client does not speak HTTP; check the scheme and port that it uses")
+	}
+	request, err := http.ReadRequest(reader)
+	switch {
+	case err == nil:
+	case limited.N == 0:
+		return fmt.Errorf("the request is longer than %d KiB", maxRequestBytes>>10)
+	case errors.As(err, new(*net.OpError)):
+		return err
+	default:
+		return errors.New("the HTTP request is malformed") // the parser's own words may quote a credential
+	}
+	limited.N = math.MaxInt64
+
+	reply := &reply{conn: c.Conn, reader: reader, header: http.Header{}}
+	if err := allowed.check(request, secure); err != nil {
+		http.Error(reply, "this origin is not allowed", http.StatusForbidden)
+		return errors.Join(err, reply.send())
+	}
+	ws, err := websocket.Accept(reply, request, &websocket.AcceptOptions{
+		Subprotocols:       []string{"mqtt", "mqttv3.1"},
+		InsecureSkipVerify: true, // the origin has passed a stricter check
+	})
+	if err != nil {
+		return errors.Join(err, reply.send())
+	}
+	ws.SetReadLimit(-1) // messages are streamed, and the broker limits packets
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return errors.Join(net.ErrClosed, ws.CloseNow())
+	}
+	c.ws = ws
+	c.receiver.Go(func() {
+		c.receiveErr = c.receive()
+		c.in.Close()
+	})
+	return c.Conn.SetReadDeadline(time.Time{})
+}
+
+func (c *wsConn) receive() error {
+	buffer := make([]byte, 4<<10)
+	for {
+		kind, message, err := c.ws.Reader(context.Background())
+		if err != nil {
+			return err
+		}
+		if kind != websocket.MessageBinary {
+			return errors.New("MQTT must be sent in binary WebSocket messages, not text")
+		}
+		if _, err := io.CopyBuffer(c.in, message, buffer); err != nil {
+			return err
+		}
+	}
+}
+
+func (c *wsConn) Read(p []byte) (int, error) {
+	n, err := c.out.Read(p)
+	switch {
+	case errors.Is(err, io.ErrClosedPipe):
+		err = net.ErrClosed
+	case errors.Is(err, io.EOF) && !errors.Is(c.receiveErr, io.EOF) && websocket.CloseStatus(c.receiveErr) == -1:
+		err = c.receiveErr
+	}
+	return n, err
+}
+
+// Write sends one message. As with TLS, a write that times out leaves the stream unusable.
+func (c *wsConn) Write(p []byte) (int, error) {
+	c.writeTurn.Lock()
+	defer c.writeTurn.Unlock()
+	c.setWriting(true)
+	defer c.setWriting(false)
+	if err := c.ws.Write(context.Background(), websocket.MessageBinary, p); err != nil {
+		if cause, ok := errors.AsType[*net.OpError](err); ok {
+			return 0, cause
+		}
+		return 0, err
+	}
+	return len(p), nil
+}
+
+// setWriting keeps the write deadline in force only during a Write. An old one would fail the answer to a ping.
+func (c *wsConn) setWriting(writing bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writing = writing
+	var deadline time.Time
+	if writing {
+		deadline = c.writeDeadline
+	}
+	_ = c.Conn.SetWriteDeadline(deadline) // fails only when closed, and then so does the write
+}
+
+func (c *wsConn) SetWriteDeadline(t time.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.writeDeadline = t
+	if c.writing {
+		return c.Conn.SetWriteDeadline(t)
+	}
+	return nil
+}
+
+func (c *wsConn) SetReadDeadline(t time.Time) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return net.ErrClosed
+	}
+	// The pipe objects once the peer has gone, which TCP leaves for Read to tell.
+	_ = c.out.SetReadDeadline(t)
+	if c.ws == nil {
+		return c.Conn.SetReadDeadline(t)
+	}
+	return nil
+}
+
+func (c *wsConn) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c *wsConn) Close() error {
+	c.mu.Lock()
+	ws := c.ws
+	c.closed = true
+	c.mu.Unlock()
+
+	c.out.Close()
+	if ws != nil {
+		// Send the closing frame, but do not wait for the peer's.
+		_ = c.Conn.SetReadDeadline(time.Now())
+		_ = ws.Close(websocket.StatusNormalClosure, "")
+	}
+	err := c.Conn.Close()
+	c.receiver.Wait()
+	return err
+}
+
+// reply is the http.ResponseWriter for the one request that a connection makes.
+type reply struct {
+	conn   net.Conn
+	reader *bufio.Reader
+	header http.Header
+	status int
+	body   bytes.Buffer
+}
+
+func (r *reply) Header() http.Header         { return r.header }
+func (r *reply) WriteHeader(status int)      { r.status = status }
+func (r *reply) Write(p []byte) (int, error) { return r.body.Write(p) }
+
+func (r *reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return r.conn, bufio.NewReadWriter(r.reader, bufio.NewWriter(r.conn)), r.send()
+}
+
+// send writes the response in one piece, since small clients parse only what one read gives them.
+func (r *reply) send() error {
+	var out bytes.Buffer
+	fmt.Fprintf(&out, "HTTP/1.1 %d %s\r\n", r.status, http.StatusText(r.status))
+	for name, values := range r.header {
+		// Such clients also compare header names exactly, in the standard's spelling.
+		fmt.Fprintf(&out, "%s: %s\r\n", bytes.Replace([]byte(name), []byte("Websocket"), []byte("WebSocket"), 1), values[0])
+	}
+	fmt.Fprintf(&out, "\r\n%s", &r.body)
+	_, err := out.WriteTo(r.conn)
+	return err
+}
