@@ -1,0 +1,152 @@
+package wire
+
+import "bytes"
+
+// Publish carries a message.
+type Publish struct {
+	Topic   string
+	Payload []byte
+	QoS     byte
+	Retain  bool
+	Dup     bool
+	// ID is set from QoS 1 up.
+	ID uint16
+
+	// Properties are encoded MessageProperties.
+	Properties []byte
+	// Expiry is in seconds; zero is never.
+	Expiry          uint32
+	Alias           uint16
+	SubscriptionIDs []uint32
+}
+
+// Decode is the package's Decode for a caller that reuses one Publish. It allocates nothing while the
+// topic stays the same and there are only message properties.
+func (p *Publish) Decode(header Header, body []byte, version Version) error {
+	d := newDecoder(header, body, version)
+	p.decode(&d)
+	return d.finish()
+}
+
+func (p *Publish) decode(d *decoder) {
+	flags := d.header.Flags
+	*p = Publish{Topic: p.Topic, QoS: flags >> 1 & 3, Retain: flags&1 != 0, Dup: flags&8 != 0}
+	if p.QoS == 3 {
+		d.fail(MalformedPacket, "its QoS is 3")
+	}
+	if name := d.binary(); string(name) != p.Topic {
+		p.Topic = d.topicName(name)
+	}
+	if p.QoS > 0 {
+		p.ID = d.packetID()
+	}
+	mixed := false
+	p.Properties = d.properties(inPublish, func(property property) {
+		mixed = mixed || !inMessage.has(property.id)
+		switch property.id {
+		case idMessageExpiry:
+			p.Expiry = property.number
+		case idSubscriptionID:
+			p.SubscriptionIDs = append(p.SubscriptionIDs, property.number)
+		case idTopicAlias:
+			if p.Alias = uint16(property.number); p.Alias == 0 {
+				d.fail(TopicAliasInvalid, "its topic alias is 0")
+			}
+		}
+	})
+	if mixed || len(p.Properties) == 0 {
+		p.Properties = messagePart(p.Properties)
+	}
+	if p.Topic == "" && p.Alias == 0 {
+		d.fail(ProtocolError, "its topic is empty")
+	}
+	p.Payload = d.take(len(d.rest))
+}
+
+func (d *decoder) topicName(name []byte) string {
+	d.checkText(name)
+	if bytes.ContainsAny(name, "+#") {
+		d.fail(TopicNameInvalid, "its topic has a wildcard (+ or #)")
+	}
+	if d.err != nil {
+		return ""
+	}
+	return string(name)
+}
+
+func (p *Publish) lengths(version Version) (body, properties int) {
+	body = 2 + len(p.Topic) + len(p.Payload)
+	if p.QoS > 0 {
+		body += 2
+	}
+	if version != V5 {
+		return body, 0
+	}
+	properties = len(p.Properties) + int(bit(p.Expiry != 0, 5)+bit(p.Alias != 0, 3))
+	for _, id := range p.SubscriptionIDs {
+		properties += 1 + varintSize(int(id))
+	}
+	return body + varintSize(properties) + properties, properties
+}
+
+// Size is the length of the whole packet, which is what a maximum packet size limits.
+func (p *Publish) Size(version Version) int {
+	body, _ := p.lengths(version)
+	return 1 + varintSize(body) + body
+}
+
+// AppendHead encodes all but the payload, so that a large one need not be copied.
+func (p *Publish) AppendHead(dst []byte, version Version) []byte {
+	body, properties := p.lengths(version)
+	dst = append(dst, byte(PUBLISH)<<4|bit(p.Dup, 8)|p.QoS<<1|bit(p.Retain, 1))
+	dst = appendField(appendVarint(dst, body), p.Topic)
+	if p.QoS > 0 {
+		dst = appendUint16(dst, p.ID)
+	}
+	if version != V5 {
+		return dst
+	}
+	dst = propertyBlock(appendVarint(dst, properties)).uint32(idMessageExpiry, p.Expiry).uint16(idTopicAlias, p.Alias)
+	for _, id := range p.SubscriptionIDs {
+		dst = appendVarint(append(dst, idSubscriptionID), int(id))
+	}
+	return append(dst, p.Properties...)
+}
+
+// Append implements Packet.
+func (p *Publish) Append(dst []byte, version Version) []byte {
+	return append(p.AppendHead(dst, version), p.Payload...)
+}
+
+// Ack is PUBACK, PUBREC, PUBREL or PUBCOMP.
+type Ack struct {
+	Type   Type
+	ID     uint16
+	Reason Reason
+}
+
+// Decode is the package's Decode without the allocation.
+func (a *Ack) Decode(header Header, body []byte, version Version) error {
+	d := newDecoder(header, body, version)
+	a.decode(&d)
+	return d.finish()
+}
+
+func (a *Ack) decode(d *decoder) {
+	*a = Ack{Type: d.header.Type, ID: d.packetID()}
+	if d.version == V5 && len(d.rest) > 0 {
+		a.Reason = Reason(d.byte())
+	}
+	if len(d.rest) > 0 {
+		d.properties(inAck, nil)
+	}
+}
+
+// Append implements Packet.
+func (a *Ack) Append(dst []byte, version Version) []byte {
+	body := []byte{byte(a.ID >> 8), byte(a.ID), byte(a.Reason)}
+	if version != V5 || a.Reason == Success {
+		body = body[:2]
+	}
+	return appendPacket(dst, a.Type, body)
+}

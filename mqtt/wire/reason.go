@@ -1,0 +1,63 @@
+package wire
+
+import "fmt"
+
+// Reason is an MQTT 5 reason code. From 0x80 up it is a failure.
+type Reason byte
+
+// The codes that layover sends or acts on. In a SUBACK, 0 to 2 are the QoS granted.
+const (
+	Success                 Reason = 0x00
+	DisconnectWithWill      Reason = 0x04
+	NoMatchingSubscribers   Reason = 0x10
+	NoSubscriptionExisted   Reason = 0x11
+	UnspecifiedError        Reason = 0x80
+	MalformedPacket         Reason = 0x81
+	ProtocolError           Reason = 0x82
+	UnsupportedVersion      Reason = 0x84
+	ClientIDNotValid        Reason = 0x85
+	BadUserNameOrPassword   Reason = 0x86
+	NotAuthorized           Reason = 0x87
+	ServerUnavailable       Reason = 0x88
+	ServerBusy              Reason = 0x89
+	ServerShuttingDown      Reason = 0x8B
+	BadAuthenticationMethod Reason = 0x8C
+	KeepAliveTimeout        Reason = 0x8D
+	SessionTakenOver        Reason = 0x8E
+	TopicFilterInvalid      Reason = 0x8F
+	TopicNameInvalid        Reason = 0x90
+	PacketIDNotFound        Reason = 0x92
+	ReceiveMaximumExceeded  Reason = 0x93
+	TopicAliasInvalid       Reason = 0x94
+	PacketTooLarge          Reason = 0x95
+	QuotaExceeded           Reason = 0x97
+)
+
+// Failed reports whether the code is a refusal or an error.
+func (r Reason) Failed() bool { return r >= UnspecifiedError }
+
+// returnCodes are the refusals of a 3.x CONNACK, by their numbers.
+var returnCodes = [...]Reason{Success, UnsupportedVersion, ClientIDNotValid, ServerUnavailable, BadUserNameOrPassword, NotAuthorized}
+
+// returnCode is the nearest thing to r that a 3.x CONNACK can say.
+func (r Reason) returnCode() byte {
+	for code, reason := range returnCodes {
+		if reason == r {
+			return byte(code)
+		}
+	}
+	return ServerUnavailable.returnCode()
+}
+
+// Error is why a packet or a connection is refused.
+type Error struct {
+	Reason Reason
+	Text   string
+}
+
+func (e *Error) Error() string { return e.Text }
+
+// Errorf makes an Error.
+func Errorf(reason Reason, format string, args ...any) *Error {
+	return &Error{Reason: reason, Text: fmt.Sprintf(format, args...)}
+}
