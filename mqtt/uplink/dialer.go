@@ -1,0 +1,109 @@
+package uplink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+)
+
+// DialOptions say how an upstream is reached. Files are read at each dial.
+type DialOptions struct {
+	// Proxy is nil, or from ParseProxy.
+	Proxy *url.URL
+	// CAFile replaces the system's authorities.
+	CAFile string
+	// CertFile and KeyFile are the client certificate. They may name the same file.
+	CertFile, KeyFile string
+	ALPN              []string
+	// Timeout bounds a whole dial, from DNS to the end of the TLS handshake. The default is 30 seconds.
+	Timeout time.Duration
+	// Resolver defaults to the system's.
+	Resolver *net.Resolver
+}
+
+// Dialer opens connections to one upstream. It is safe for concurrent use.
+type Dialer struct {
+	options DialOptions
+	clock   Clock
+	meter   *Meter
+	files   tlsFiles
+}
+
+// NewDialer makes a dialer. With a nil clock the system's is believed, and with a nil meter nothing is counted.
+func NewDialer(options DialOptions, clock Clock, meter *Meter) (*Dialer, error) {
+	if (options.CertFile == "") != (options.KeyFile == "") {
+		return nil, errors.New("cert_file and key_file must be given together")
+	}
+	if options.Proxy != nil {
+		if err := checkProxy(options.Proxy); err != nil {
+			return nil, err
+		}
+	}
+	if clock == nil {
+		clock = func() (time.Time, bool) { return time.Now(), true }
+	}
+	options.Timeout = cmp.Or(options.Timeout, 30*time.Second)
+	return &Dialer{options: options, clock: clock, meter: meter}, nil
+}
+
+var defaultPorts = map[string]string{
+	"mqtt": "1883", "mqtts": "8883", "ws": "80", "wss": "443", "http": "80", "https": "443",
+	"socks5": "1080", "socks5h": "1080",
+}
+
+// HostPort is a URL's host with its port, or its scheme's usual one.
+func HostPort(u *url.URL) string {
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
+}
+
+// Secure reports whether a URL's scheme calls for TLS.
+func Secure(u *url.URL) bool {
+	return u.Scheme == "mqtts" || u.Scheme == "wss" || u.Scheme == "https"
+}
+
+// Dial connects to a URL's host, with TLS for mqtts, wss and https. It speaks neither WebSocket nor HTTP:
+// return the connection from a transport's DialContext and DialTLSContext for those. Any alpn given is
+// offered unless DialOptions has its own. The context bounds the dial only.
+func (d *Dialer) Dial(ctx context.Context, target *url.URL, alpn ...string) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, d.options.Timeout)
+	defer cancel()
+	var secure *handshake
+	if Secure(target) {
+		var err error
+		if secure, err = d.prepareHandshake(target.Hostname(), alpn); err != nil {
+			return nil, err
+		}
+	}
+	dialer := net.Dialer{Resolver: d.options.Resolver, KeepAlive: -1} // probes cost bytes that no meter sees
+	socket, err := dialer.DialContext(ctx, "tcp", HostPort(cmp.Or(d.options.Proxy, target)))
+	if err != nil {
+		if d.options.Proxy != nil {
+			err = fmt.Errorf("proxy: %w", err)
+		}
+		return nil, err
+	}
+	wire := newWireConn(socket, d.meter)
+	conn := &Conn{Conn: wire, wire: wire}
+	disarm := context.AfterFunc(ctx, conn.Abort)
+
+	step := "the proxy"
+	if d.options.Proxy != nil {
+		err = tunnel(ctx, wire, d.options.Proxy, HostPort(target))
+	}
+	if err == nil && secure != nil {
+		step = "the TLS handshake"
+		conn.Conn, err = secure.run(wire)
+	}
+	if !disarm() || (err != nil && ctx.Err() != nil) {
+		err = fmt.Errorf("waiting for %s: %w", step, ctx.Err())
+	}
+	if err != nil {
+		_ = wire.Close()
+		return nil, err
+	}
+	return conn, nil
+}

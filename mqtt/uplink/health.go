@@ -1,0 +1,198 @@
+package uplink
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+// flapGrace is how long an upstream must be out of reach before that is a problem, and how long an idle
+// connection must last to show that the trouble is over.
+const flapGrace = 10 * time.Second
+
+// State is what status shows of an upstream's link.
+type State struct {
+	Name      string `json:"name"`
+	Connected bool   `json:"connected"`
+	// Since is when Connected last changed, or else when the uplink started.
+	Since    time.Time `json:"since"`
+	Protocol string    `json:"protocol,omitempty"`
+	Address  string    `json:"address,omitempty"`
+
+	LastError    string    `json:"last_error,omitempty"`
+	LastErrorAt  time.Time `json:"last_error_at,omitzero"`
+	LastDelivery time.Time `json:"last_delivery,omitzero"`
+
+	// Notes explain behaviour that is no fault, such as what limits the speed.
+	Notes    []string  `json:"notes,omitempty"`
+	Problems []Problem `json:"problems,omitempty"`
+
+	// Parts.State fills these in. CertificateExpires is of the client certificate that is loaded.
+	Usage              Usage     `json:"wire,omitzero"`
+	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
+}
+
+// Health keeps an upstream's State, and logs its changes. It is safe for concurrent use.
+type Health struct {
+	log      zerolog.Logger
+	onChange func(State)
+	changing sync.Mutex // keeps calls of onChange in the order of the changes
+
+	mutex        sync.Mutex
+	state        State
+	troubleSince time.Time // the first failure since the link last proved itself
+	troubleCode  string
+	notes        map[string]string
+	problems     map[string]Problem
+}
+
+// NewHealth starts as not connected. onChange may be nil.
+func NewHealth(name string, log zerolog.Logger, onChange func(State)) *Health {
+	return &Health{
+		log:      log.With().Str("upstream", name).Logger(),
+		onChange: onChange,
+		state:    State{Name: name, Since: time.Now()},
+		notes:    map[string]string{},
+		problems: map[string]Problem{},
+	}
+}
+
+// Connected records that the upstream answered. The address must be free of secrets: see Address.
+func (h *Health) Connected(address, protocol string) {
+	h.change(true, func() {
+		if !h.state.Connected || h.state.Address != address || h.state.Protocol != protocol {
+			h.log.Info().Str("address", address).Str("protocol", protocol).Msg("upstream connected")
+		}
+		h.state.Address, h.state.Protocol = address, protocol
+	})
+}
+
+// Failed records that the upstream at address is lost, or was not reached. A Fault is a problem at once;
+// any other error becomes one if it lasts.
+func (h *Health) Failed(address string, err error) {
+	h.change(false, func() {
+		reason, code := Excerpt(err.Error()), CodeOf(err)
+		if h.state.Connected {
+			h.log.Warn().Str("address", address).Str("error", reason).Msg("upstream lost")
+		} else if h.troubleSince.IsZero() || code != h.troubleCode {
+			h.log.Warn().Str("address", address).Str("error", reason).Msg("cannot deliver to upstream")
+		}
+		if h.troubleSince.IsZero() || h.steady() {
+			h.troubleSince = time.Now()
+		}
+		h.troubleCode = code
+		h.state.Address, h.state.LastError, h.state.LastErrorAt = address, reason, time.Now()
+	})
+}
+
+// Stopped records a disconnection that was meant.
+func (h *Health) Stopped() {
+	h.change(false, func() { h.troubleSince = time.Time{} })
+}
+
+func (h *Health) change(connected bool, update func()) {
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	h.mutex.Lock()
+	update()
+	changed := h.state.Connected != connected
+	if changed {
+		h.state.Connected, h.state.Since = connected, time.Now()
+	}
+	h.mutex.Unlock()
+	if changed && h.onChange != nil {
+		h.onChange(h.State())
+	}
+}
+
+// Refused records an error that leaves the connection up, such as the refusal of one message.
+func (h *Health) Refused(reason string) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.state.LastError, h.state.LastErrorAt = Excerpt(reason), time.Now()
+}
+
+// Delivered records that the upstream acknowledged a message.
+func (h *Health) Delivered() {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.state.LastDelivery = time.Now()
+	if h.state.Connected {
+		h.troubleSince = time.Time{}
+	}
+}
+
+// Note sets the note that key stands for. Empty text removes it.
+func (h *Health) Note(key, text string) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if text == "" {
+		delete(h.notes, key)
+	} else {
+		h.notes[key] = text
+	}
+}
+
+// Raise shows a problem until its code is cleared. State puts the upstream's name before the message.
+func (h *Health) Raise(problem Problem) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if _, known := h.problems[problem.Code]; !known {
+		h.log.Warn().Str("code", problem.Code).Str("detail", problem.Message).Msg("upstream has a problem")
+	}
+	h.problems[problem.Code] = problem
+}
+
+// Clear ends a raised problem, if there is one.
+func (h *Health) Clear(code string) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	if _, known := h.problems[code]; known {
+		h.log.Info().Str("code", code).Msg("upstream problem is over")
+		delete(h.problems, code)
+	}
+}
+
+// State returns a snapshot.
+func (h *Health) State() State {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	state := h.state
+	for _, moment := range []*time.Time{&state.Since, &state.LastErrorAt, &state.LastDelivery} {
+		if now := time.Now(); !moment.IsZero() {
+			// Dated back from now, so that a clock set since then does not leave it in 1970.
+			*moment = now.Add(-now.Sub(*moment)).Round(time.Millisecond)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(h.notes)) {
+		state.Notes = append(state.Notes, h.notes[key])
+	}
+	if h.inTrouble() {
+		message := fmt.Sprintf("%s: %s. %s", state.Address, strings.TrimSuffix(state.LastError, "."), nextSteps[h.troubleCode])
+		state.Problems = append(state.Problems, Problem{h.troubleCode, strings.TrimSpace(message)})
+	}
+	for _, code := range slices.Sorted(maps.Keys(h.problems)) {
+		state.Problems = append(state.Problems, h.problems[code])
+	}
+	for i := range state.Problems {
+		state.Problems[i].Message = fmt.Sprintf("upstream %q: %s", state.Name, state.Problems[i].Message)
+	}
+	return state
+}
+
+func (h *Health) steady() bool {
+	return h.state.Connected && time.Since(h.state.Since) >= flapGrace
+}
+
+// inTrouble is true also of an upstream that accepts each connection and then hangs up, in between times.
+func (h *Health) inTrouble() bool {
+	if h.troubleSince.IsZero() || h.state.Connected {
+		return false
+	}
+	return h.troubleCode != CodeUnreachable || time.Since(h.troubleSince) >= flapGrace
+}

@@ -1,0 +1,209 @@
+package uplink
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"layover/queue"
+)
+
+const (
+	// meterTick is how soon a new period, or a clock that was set, is noticed.
+	meterTick = 5 * time.Second
+	// The count is saved at each hundredth of the cap, and otherwise only this often, to spare the card.
+	meterSaveEvery = time.Hour
+	meterSaveParts = 100
+)
+
+// Usage is an upstream's bytes on the wire in the present period, which is a month if there is no cap.
+type Usage struct {
+	Sent     int64  `json:"sent"`
+	Received int64  `json:"received"`
+	Period   Period `json:"period"`
+	Cap      int64  `json:"cap,omitempty"`
+	Capped   bool   `json:"capped,omitempty"`
+}
+
+// tally is the stored form of the count.
+type tally struct {
+	Sent     int64 `json:"sent"`
+	Received int64 `json:"received"`
+	// Began is when counting began: in Unix seconds, or zero until the clock is trusted, and in the
+	// queue's running time, which no clock can move.
+	Began    int64  `json:"began"`
+	BeganRun uint64 `json:"began_run"`
+}
+
+func (t tally) total() int64 { return t.Sent + t.Received }
+
+// Meter counts an upstream's bytes on the wire against its cap. It is safe for concurrent use, and a nil
+// Meter counts nothing.
+type Meter struct {
+	queue  *queue.Queue
+	key    []byte
+	limit  DataCap
+	clock  Clock
+	health *Health
+	due    chan struct{}
+
+	mutex    sync.Mutex
+	count    tally
+	saved    tally
+	capped   bool
+	phase    context.Context // ends when capped changes
+	endPhase context.CancelFunc
+}
+
+// NewMeter carries on from the count that the queue holds for the upstream.
+func NewMeter(q *queue.Queue, upstream string, limit DataCap, clock Clock, health *Health) (*Meter, error) {
+	limit.Per = cmp.Or(limit.Per, Month)
+	m := &Meter{queue: q, key: []byte("u/meter/" + upstream), limit: limit, clock: clock, health: health, due: make(chan struct{}, 1)}
+	m.phase, m.endPhase = context.WithCancel(context.Background())
+	record, found, err := q.Record(context.Background(), m.key)
+	if err != nil {
+		return nil, fmt.Errorf("reading the byte count of upstream %q: %w", upstream, err)
+	}
+	// A damaged count starts again, since it is no reason to keep a site off the air.
+	if !found || json.Unmarshal(record, &m.count) != nil {
+		m.count = tally{BeganRun: q.Now().Run}
+	}
+	m.turnPeriod()
+	m.saved = m.count
+	return m, nil
+}
+
+// Add counts bytes.
+func (m *Meter) Add(sent, received int) {
+	if m == nil {
+		return
+	}
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.count.Sent += int64(sent)
+	m.count.Received += int64(received)
+	if m.limit.Bytes == 0 {
+		return
+	}
+	if m.judge() || m.count.total()-m.saved.total() >= max(m.limit.Bytes/meterSaveParts, 1<<10) {
+		select {
+		case m.due <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Usage returns the count.
+func (m *Meter) Usage() Usage {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	return Usage{Sent: m.count.Sent, Received: m.count.Received, Period: m.limit.Per, Cap: m.limit.Bytes, Capped: m.capped}
+}
+
+// allowance is how many bytes are left, with a context that ends when the cap is reached or lifted.
+// Without a cap there is no context.
+func (m *Meter) allowance() (left int64, phase context.Context) {
+	if m == nil || m.limit.Bytes == 0 {
+		return math.MaxInt64, nil
+	}
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	return m.limit.Bytes - m.count.total(), m.phase
+}
+
+// Run saves the count and starts new periods until the context ends, and then saves once more.
+func (m *Meter) Run(ctx context.Context) {
+	tick, hourly := time.NewTicker(meterTick), time.NewTicker(meterSaveEvery)
+	defer tick.Stop()
+	defer hourly.Stop()
+	defer m.save()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.due:
+			m.save()
+		case <-hourly.C:
+			m.save()
+		case <-tick.C:
+			if m.turnPeriod() {
+				m.save()
+			}
+		}
+	}
+}
+
+// save need not wait: the queue retries a failed save, and finishes all before it closes.
+func (m *Meter) save() {
+	m.mutex.Lock()
+	count, changed := m.count, m.count != m.saved
+	m.saved = count
+	m.mutex.Unlock()
+	if changed {
+		record, _ := json.Marshal(count) // only integers
+		m.queue.Submit(queue.Write{Records: []queue.Change{{Key: m.key, Value: record}}}, nil)
+	}
+}
+
+// turnPeriod starts a new period when the calendar says so or, if that cannot be believed, when a whole
+// period of running time has passed. So no step of an untrusted clock, and no reboot, buys more bytes.
+func (m *Meter) turnPeriod() (changed bool) {
+	now, trusted := m.clock()
+	run := m.queue.Now().Run
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	before := m.count
+	m.count.BeganRun = min(m.count.BeganRun, run)
+	over := time.Duration(run-m.count.BeganRun)*time.Millisecond >= m.limit.Per.longest()
+	if trusted && m.count.Began != 0 {
+		if began, present := m.limit.Per.start(time.Unix(m.count.Began, 0)), m.limit.Per.start(now); !present.Before(began) {
+			over = present.After(began)
+		}
+	}
+	if over {
+		m.count = tally{BeganRun: run}
+	}
+	if trusted && m.count.Began == 0 {
+		m.count.Began = now.Unix()
+	}
+	m.judge()
+	return m.count != before
+}
+
+// judge acts on the cap being reached or lifted, and reports whether either happened.
+func (m *Meter) judge() bool {
+	capped := m.limit.Bytes > 0 && m.count.total() >= m.limit.Bytes
+	if capped == m.capped {
+		return false
+	}
+	m.capped = capped
+	m.endPhase()
+	m.phase, m.endPhase = context.WithCancel(context.Background())
+	if capped {
+		m.health.Raise(Problem{CodeDataCap, fmt.Sprintf(
+			"the data cap of %s is used up, so only routes of raised priority are sent. The rest waits on disk for the next %s; raise data_cap to send it sooner.",
+			m.limit, m.limit.Per)})
+	} else {
+		m.health.Clear(CodeDataCap)
+	}
+	return true
+}
+
+func (p Period) start(t time.Time) time.Time {
+	year, month, day := t.UTC().Date()
+	if p == Month {
+		day = 1
+	}
+	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
+}
+
+func (p Period) longest() time.Duration {
+	if p == Month {
+		return 31 * 24 * time.Hour
+	}
+	return 24 * time.Hour
+}

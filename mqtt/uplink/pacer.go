@@ -1,0 +1,274 @@
+package uplink
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"layover/queue"
+)
+
+// slowDownBackoff is the pause after each request to slow down with no delivery in between.
+var slowDownBackoff = queue.Backoff{First: 200 * time.Millisecond, Max: 30 * time.Second}
+
+// Pacer holds all the links of one upstream to its rate limits and data cap, and to its requests to slow
+// down. Call its Take, Settle and Close in place of a link's own: a message counts against the limits
+// until it is settled or its link is closed. It is safe for concurrent use.
+type Pacer struct {
+	meter     *Meter
+	turnstile chan struct{} // batches wait for room one at a time, so that small ones cannot starve a big one
+
+	mutex     sync.Mutex
+	windows   []window
+	out       load
+	outByLink map[*queue.Link]*load
+	heldUntil time.Time
+	slowDowns int
+	narrowed  int64         // how many messages may be out after a slow-down; zero is any number
+	changed   chan struct{} // non-nil while someone waits; closed when they should look again
+}
+
+// NewPacer makes a pacer. The meter may be nil.
+func NewPacer(limits []RateLimit, meter *Meter) *Pacer {
+	p := &Pacer{meter: meter, turnstile: make(chan struct{}, 1), outByLink: map[*queue.Link]*load{}}
+	for _, limit := range limits {
+		p.windows = append(p.windows, window{RateLimit: limit})
+	}
+	return p
+}
+
+// Take is link.Take, narrowed and delayed so that the batch may be sent as soon as it returns. If the
+// context ends while a batch waits for room, that batch is settled as Unsent.
+func (p *Pacer) Take(ctx context.Context, link *queue.Link, budget queue.Budget) ([]queue.Delivery, error) {
+	p.mutex.Lock()
+	if p.outByLink[link] == nil {
+		p.outByLink[link] = &load{}
+	}
+	p.mutex.Unlock()
+
+	var batch []queue.Delivery
+	for batch == nil {
+		// Waiting comes first, so that the queue chooses what is most urgent once there is room for it.
+		var room load
+		err := p.await(ctx, func(now time.Time) bool {
+			room = p.room(now)
+			return room.messages > 0 && room.bytes > 0
+		})
+		if err != nil {
+			return nil, err
+		}
+		if batch, err = p.takeUnderCap(ctx, link, narrow(budget, room)); err != nil {
+			return nil, err
+		}
+	}
+	if err := p.admit(ctx, link, batch); err != nil {
+		for i := range batch {
+			link.Settle(&batch[i], queue.Outcome{Verdict: queue.Unsent})
+		}
+		return nil, err
+	}
+	return batch, nil
+}
+
+// takeUnderCap gives neither a batch nor an error if the cap is reached or lifted while it waits.
+func (p *Pacer) takeUnderCap(ctx context.Context, link *queue.Link, budget queue.Budget) ([]queue.Delivery, error) {
+	left, phase := p.meter.allowance()
+	if phase == nil {
+		return link.Take(ctx, budget)
+	}
+	if left > 0 {
+		budget = narrow(budget, load{math.MaxInt32, left})
+	} else {
+		budget.RaisedOnly = true
+	}
+	during, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(phase, cancel)()
+	batch, err := link.Take(during, budget)
+	if batch == nil && during.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return batch, err
+}
+
+func narrow(budget queue.Budget, room load) queue.Budget {
+	within := func(asked int, room int64) int {
+		if room = min(room, math.MaxInt32); asked <= 0 || int64(asked) > room {
+			return int(room)
+		}
+		return asked
+	}
+	budget.Messages, budget.Bytes = within(budget.Messages, room.messages), within(budget.Bytes, room.bytes)
+	return budget
+}
+
+func (p *Pacer) room(now time.Time) load {
+	if now.Before(p.heldUntil) {
+		return load{}
+	}
+	room := load{math.MaxInt64, math.MaxInt64}
+	if p.narrowed > 0 {
+		room.messages = p.narrowed - p.out.messages
+	}
+	for i := range p.windows {
+		if w := &p.windows[i]; w.Bytes {
+			room.bytes = min(room.bytes, w.room(now, p.out))
+		} else {
+			room.messages = min(room.messages, w.room(now, p.out))
+		}
+	}
+	return room
+}
+
+// admit waits until a batch fits, since other links may have used the room that it was taken for.
+func (p *Pacer) admit(ctx context.Context, link *queue.Link, batch []queue.Delivery) error {
+	size := load{messages: int64(len(batch))}
+	for i := range batch {
+		size.bytes += int64(batch[i].Size())
+	}
+	select {
+	case p.turnstile <- struct{}{}:
+	default: // a free turnstile comes before an ended context, so that a batch is not given back needlessly
+		select {
+		case p.turnstile <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	defer func() { <-p.turnstile }()
+	var closed error
+	err := p.await(ctx, func(now time.Time) bool {
+		out := p.outByLink[link]
+		if out == nil {
+			closed = queue.ErrClosed
+			return true
+		}
+		for i := range p.windows {
+			if !p.windows[i].fits(now, p.out, size) {
+				return false
+			}
+		}
+		if now.Before(p.heldUntil) {
+			return false
+		}
+		for i := range p.windows {
+			p.windows[i].send(now, p.out, size)
+		}
+		*out = load{out.messages + size.messages, out.bytes + size.bytes}
+		p.out = load{p.out.messages + size.messages, p.out.bytes + size.bytes}
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	return closed
+}
+
+// await returns once ready, which runs under the mutex, is true.
+func (p *Pacer) await(ctx context.Context, ready func(now time.Time) bool) error {
+	for {
+		p.mutex.Lock()
+		now := time.Now()
+		if ready(now) {
+			p.mutex.Unlock()
+			return nil
+		}
+		next := p.heldUntil
+		if !next.After(now) {
+			next = now.Add(time.Hour)
+			for i := range p.windows {
+				next = earlier(next, p.windows[i].nextChange(now))
+			}
+		}
+		if p.changed == nil {
+			p.changed = make(chan struct{})
+		}
+		changed := p.changed
+		p.mutex.Unlock()
+		select {
+		case <-changed:
+		case <-time.After(next.Sub(now)):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Settle is link.Settle. Call it once for each delivery.
+func (p *Pacer) Settle(link *queue.Link, delivery *queue.Delivery, outcome queue.Outcome) {
+	link.Settle(delivery, outcome)
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	out := p.outByLink[link]
+	if out == nil || out.messages == 0 {
+		return
+	}
+	now := time.Now()
+	if (outcome.Verdict == queue.Done || outcome.Verdict == queue.Unheard) && !now.Before(p.heldUntil) {
+		p.slowDowns = 0
+		if p.narrowed > 0 {
+			p.narrowed++ // which doubles it each round trip
+		}
+	}
+	p.answer(now, out, load{1, min(int64(delivery.Size()), out.bytes)})
+}
+
+// Close is link.Close.
+func (p *Pacer) Close(link *queue.Link) {
+	link.Close()
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if out := p.outByLink[link]; out != nil {
+		p.answer(time.Now(), out, *out)
+		delete(p.outByLink, link)
+	}
+}
+
+func (p *Pacer) answer(now time.Time, linkOut *load, done load) {
+	*linkOut = load{linkOut.messages - done.messages, linkOut.bytes - done.bytes}
+	p.out = load{p.out.messages - done.messages, p.out.bytes - done.bytes}
+	for i := range p.windows {
+		p.windows[i].answer(now, done)
+	}
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
+	}
+}
+
+// Hold lets no Take return for the given time.
+func (p *Pacer) Hold(delay time.Duration) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if until := time.Now().Add(delay); until.After(p.heldUntil) {
+		p.heldUntil = until
+	}
+}
+
+// SlowDown answers "quota exceeded" and its like; call it before settling the message. It pauses the whole
+// upstream, for longer each time until something is delivered, and halves what may be out at once.
+// Refusals that come during the pause are of messages sent before it, and change nothing.
+func (p *Pacer) SlowDown() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if now := time.Now(); !now.Before(p.heldUntil) {
+		p.slowDowns++
+		p.heldUntil = now.Add(slowDownBackoff.Delay(p.slowDowns, rand.Float64()))
+		p.narrowed = max(p.out.messages/2, 1)
+	}
+}
+
+// Wait returns when no Hold or SlowDown is in force. It is for messages that were taken some time ago.
+func (p *Pacer) Wait(ctx context.Context) error {
+	return p.await(ctx, func(now time.Time) bool { return !now.Before(p.heldUntil) })
+}
+
+// Exhausted reports whether a Take would now have to wait for room.
+func (p *Pacer) Exhausted() bool {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	room := p.room(time.Now())
+	return room.messages <= 0 || room.bytes <= 0
+}

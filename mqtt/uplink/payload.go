@@ -1,0 +1,85 @@
+package uplink
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"layover/queue"
+)
+
+const jsonSpace = " \t\r\n"
+
+// Payload gives the bytes to send: the message's own, unless its route has a stamp, whose field name is
+// in Note. Then the receive time, in Unix milliseconds, is added to a JSON object that lacks that field,
+// and its other bytes are left alone. Any other payload but an empty one is wrapped in an object, under
+// "payload" if it is JSON or text, and otherwise under "payload_base64". A time that is uncertain is
+// followed by a field of the same name with "_uncertain" added.
+func Payload(delivery *queue.Delivery) []byte {
+	payload, field := delivery.Payload, string(delivery.Note)
+	if field == "" || len(payload) == 0 {
+		return payload
+	}
+	stamp := strconv.AppendInt(append(AppendJSONString(nil, field), ':'), delivery.Time.UnixMilli(), 10)
+	doubt := append(AppendJSONString([]byte{','}, field+"_uncertain"), ":true"...)
+
+	// Some devices start their JSON with a byte order mark. It stays where it is.
+	value := bytes.TrimLeft(bytes.TrimPrefix(payload, []byte("\uFEFF")), jsonSpace)
+	isText := utf8.Valid(payload)
+	isJSON := isText && json.Valid(value)
+	if isJSON && value[0] == '{' {
+		if hasField(value, field) {
+			return payload
+		}
+		if delivery.TimeUncertain && !hasField(value, field+"_uncertain") {
+			stamp = append(stamp, doubt...)
+		}
+		if bytes.TrimLeft(value[1:], jsonSpace)[0] != '}' {
+			stamp = append(stamp, ',')
+		}
+		inside := len(payload) - len(value) + 1
+		return slices.Concat(payload[:inside], stamp, payload[inside:])
+	}
+
+	wrapped := append([]byte{'{'}, stamp...)
+	if delivery.TimeUncertain {
+		wrapped = append(wrapped, doubt...)
+	}
+	switch {
+	case isJSON:
+		wrapped = append(append(wrapped, `,"payload":`...), value...)
+	case isText:
+		wrapped = AppendJSONString(append(wrapped, `,"payload":`...), payload)
+	default:
+		wrapped = append(base64.StdEncoding.AppendEncode(append(wrapped, `,"payload_base64":"`...), payload), '"')
+	}
+	return append(wrapped, '}')
+}
+
+// hasField looks among the top-level names of a valid object, in constant memory however many there are.
+func hasField(object []byte, field string) bool {
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	_, _ = decoder.Token() // the opening brace
+	var skipped json.RawMessage
+	for decoder.More() {
+		if name, _ := decoder.Token(); name == field {
+			return true
+		}
+		if decoder.Decode(&skipped) != nil {
+			break
+		}
+	}
+	return false
+}
+
+// AppendJSONString appends valid UTF-8 as a JSON string, leaving <, > and & as they are.
+func AppendJSONString[Text string | []byte](to []byte, text Text) []byte {
+	buffer := bytes.NewBuffer(to)
+	encoder := json.NewEncoder(buffer)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(string(text)) // a string into memory cannot fail
+	return bytes.TrimSuffix(buffer.Bytes(), []byte("\n"))
+}

@@ -1,0 +1,139 @@
+package uplink
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+)
+
+// tlsFiles holds what was last read whole. That serves while a rotation has the files half replaced.
+type tlsFiles struct {
+	authorities atomic.Pointer[x509.CertPool]
+	certificate atomic.Pointer[tls.Certificate]
+}
+
+func reload[T any](last *atomic.Pointer[T], read func() (*T, error)) (*T, error) {
+	fresh, err := read()
+	if err == nil {
+		last.Store(fresh)
+	}
+	if whole := last.Load(); whole != nil {
+		return whole, nil
+	}
+	return nil, &Fault{Code: CodeCredentials, Err: err}
+}
+
+func (d *Dialer) readAuthorities() (*x509.CertPool, error) {
+	text, err := readText(d.options.CAFile, maxPEMBytes)
+	if err != nil {
+		return nil, fmt.Errorf("ca_file: %w", err)
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("ca_file: %s holds no PEM certificate", d.options.CAFile)
+	}
+	return pool, nil
+}
+
+func (d *Dialer) readCertificate() (*tls.Certificate, error) {
+	chain, err := readText(d.options.CertFile, maxPEMBytes)
+	if err != nil {
+		return nil, fmt.Errorf("cert_file: %w", err)
+	}
+	key, err := readText(d.options.KeyFile, maxPEMBytes)
+	if err != nil {
+		return nil, fmt.Errorf("key_file: %w", err)
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		return nil, fmt.Errorf("cert_file %s with key_file %s: %w", d.options.CertFile, d.options.KeyFile, err)
+	}
+	return &pair, nil
+}
+
+// CertificateExpires is the end of the client certificate that is loaded; zero if none is.
+func (d *Dialer) CertificateExpires() time.Time {
+	if pair := d.files.certificate.Load(); pair != nil && pair.Leaf != nil {
+		return pair.Leaf.NotAfter
+	}
+	return time.Time{}
+}
+
+// handshake is one TLS handshake, judged at one time.
+type handshake struct {
+	config  *tls.Config
+	now     time.Time
+	trusted bool
+}
+
+func (d *Dialer) prepareHandshake(host string, alpn []string) (*handshake, error) {
+	if len(d.options.ALPN) > 0 {
+		alpn = d.options.ALPN
+	}
+	h := &handshake{config: &tls.Config{ServerName: host, NextProtos: alpn, MinVersion: tls.VersionTLS12}}
+	h.now, h.trusted = d.clock()
+	h.config.Time = func() time.Time { return h.now }
+	if d.options.CAFile != "" {
+		var err error
+		if h.config.RootCAs, err = reload(&d.files.authorities, d.readAuthorities); err != nil {
+			return nil, err
+		}
+	}
+	if d.options.CertFile != "" {
+		pair, err := reload(&d.files.certificate, d.readCertificate)
+		if err != nil {
+			return nil, err
+		}
+		// Offered even if the server lists other authorities, so that its refusal names the real cause.
+		h.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair, nil }
+	}
+	return h, nil
+}
+
+func (h *handshake) run(wire net.Conn) (net.Conn, error) {
+	conn := tls.Client(wire, h.config)
+	err := conn.Handshake()
+	if refusal, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return nil, h.explain(refusal)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("TLS handshake: %w", err)
+	}
+	return conn, nil
+}
+
+// explain blames the clock only for a certificate that would pass at another time.
+func (h *handshake) explain(refusal *tls.CertificateVerificationError) error {
+	invalid, ok := errors.AsType[x509.CertificateInvalidError](refusal.Err)
+	if !ok || invalid.Reason != x509.Expired || h.trusted {
+		return &Fault{Code: CodeCertificate, Err: refusal}
+	}
+	reads := h.now.UTC().Format(time.DateOnly)
+	if h.now.After(invalid.Cert.NotAfter) {
+		return &Fault{Code: CodeCertificate, Err: fmt.Errorf(
+			"the upstream's certificate expired on %s, if today is %s or later (the clock is not synchronised)",
+			invalid.Cert.NotAfter.UTC().Format(time.DateOnly), reads)}
+	}
+	options := x509.VerifyOptions{
+		DNSName: h.config.ServerName, Roots: h.config.RootCAs,
+		Intermediates: x509.NewCertPool(), CurrentTime: invalid.Cert.NotBefore,
+	}
+	for _, certificate := range refusal.UnverifiedCertificates {
+		options.Intermediates.AddCert(certificate)
+		if certificate.NotBefore.After(options.CurrentTime) {
+			options.CurrentTime = certificate.NotBefore
+		}
+	}
+	if _, err := refusal.UnverifiedCertificates[0].Verify(options); err != nil {
+		if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); !ok || invalid.Reason != x509.Expired {
+			return &Fault{Code: CodeCertificate, Err: fmt.Errorf("tls: failed to verify certificate: %w", err)}
+		}
+	}
+	return &Fault{Code: CodeClock, Err: fmt.Errorf(
+		"the clock is not set: the latest date it can vouch for is %s, and the upstream's certificate starts on %s",
+		reads, options.CurrentTime.UTC().Format(time.DateOnly))}
+}
