@@ -1,0 +1,96 @@
+package queue
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// LinkOptions describe what a consumer can carry.
+type LinkOptions struct {
+	// Lanes is how many lanes may be in flight at once; zero is any number.
+	Lanes int
+	// LaneWindow is how many messages of one lane may be in flight; zero is any number.
+	LaneWindow int
+	// Lane is the one lane that a link to Local serves.
+	Lane string
+}
+
+// Budget bounds one Take.
+type Budget struct {
+	Messages int
+	// Bytes is by Message.Size. A batch ends before the message that would pass it, unless that is its first.
+	Bytes int
+	// RaisedOnly takes only from lanes whose priority is above zero.
+	RaisedOnly bool
+}
+
+// Link is a consumer's hold on a destination: one connection, or one request slot. A destination may have
+// several. A lane with anything in flight is leased to one link, which gets its messages in order and
+// must send them in that order.
+//
+// One goroutine at a time calls Take; Settle and Close may be called from any.
+type Link struct {
+	queue   *Queue
+	options LinkOptions
+	replies chan []Delivery // one for each request; nil when it was withdrawn
+	closed  atomic.Bool
+
+	linkState // belongs to the writer
+}
+
+// Attach opens a link to a destination. Attach when the other side can be reached, and Close when it no
+// longer can. A new link to a Local lane gets nothing until the previous one is closed or fully settled.
+func (q *Queue) Attach(upstream string, options LinkOptions) *Link {
+	link := &Link{queue: q, options: options, replies: make(chan []Delivery, 1)}
+	q.post(func(c *core) { c.attach(link, upstream) })
+	return link
+}
+
+// Take waits for messages to send. They and their in-flight mark are on disk when it returns. It returns
+// either a batch, which the caller must settle or close the link on, or ErrClosed or the context's error.
+func (l *Link) Take(ctx context.Context, budget Budget) ([]Delivery, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if !l.request(budget) {
+		return nil, ErrClosed
+	}
+	cancelled := ctx.Done()
+	for {
+		select {
+		case batch := <-l.replies:
+			if batch != nil {
+				return batch, nil
+			}
+			if cancelled == nil && ctx.Err() != nil {
+				return nil, ctx.Err()
+			}
+			return nil, ErrClosed
+		case <-cancelled:
+			cancelled = nil
+			l.queue.post(func(c *core) { c.withdraw(l) })
+		case <-l.queue.stopped:
+			return nil, ErrClosed
+		}
+	}
+}
+
+func (l *Link) request(budget Budget) bool {
+	return !l.closed.Load() && l.queue.post(func(c *core) { c.request(l, budget) })
+}
+
+// Settle reports what became of a delivery, and does not wait. Outcomes may come in any order; each takes
+// effect when all before it in its lane have. After a Retry, Later or Unsent, the lane's later messages
+// are sent again whatever their own outcomes, once every one of them is settled. A second outcome for the
+// same delivery, or one after Close, is ignored.
+func (l *Link) Settle(delivery *Delivery, outcome Outcome) {
+	lane, entry, turn := delivery.lane, delivery.entry, delivery.turn
+	l.queue.post(func(c *core) { c.settle(l, lane, entry, turn, outcome) })
+}
+
+// Close settles whatever is still out as Unsent, and ends a waiting Take. It does not wait.
+func (l *Link) Close() {
+	if l.closed.CompareAndSwap(false, true) {
+		l.queue.post(func(c *core) { c.detach(l) })
+	}
+}

@@ -1,0 +1,132 @@
+package queue
+
+import (
+	"errors"
+	"time"
+)
+
+// Local names the destination whose lanes each have a consumer of their own, such as a subscriber's
+// session. It has its own ledger, and a lane that outgrows Limits.LocalLane loses its oldest messages.
+const Local = "$local"
+
+// Priorities run from MinPriority to MaxPriority. Higher goes first.
+const (
+	MinPriority = -9
+	MaxPriority = 9
+)
+
+var (
+	// ErrFull refuses a write that its upstream has no room for.
+	ErrFull = errors.New("the queue is full")
+	// ErrNotConfirmed means that the save failed. The write may still land with a later save.
+	ErrNotConfirmed = errors.New("not confirmed on disk")
+	// ErrClosed is the answer of a queue or link that has been closed.
+	ErrClosed = errors.New("closed")
+	// ErrNewerFormat refuses a store that a later release wrote.
+	ErrNewerFormat = errors.New("the store was written by a newer layover")
+	// ErrNotFound means that no parked message matches.
+	ErrNotFound = errors.New("no such parked message")
+)
+
+// Message is one write for one destination. The queue keeps its slices, so nobody may change them later.
+type Message struct {
+	// Upstream names the destination: an upstream, or Local.
+	Upstream string
+	// Lane is the unit of order. A lane takes the priority of its newest message.
+	Lane     string
+	Priority int
+
+	Topic   string
+	Payload []byte
+	Retain  bool
+	// Properties and Note are opaque: what the publisher attached, and what the consumer needs to know.
+	Properties []byte
+	Note       []byte
+
+	// TTL is the operator's limit on age. It spares the newest retained message of a topic.
+	TTL time.Duration
+	// Expiry is the publisher's limit on age. A Local message that has one waits while its age is unknown.
+	Expiry time.Duration
+	// LatestOnly drops the topic's previous message, if that is still waiting.
+	LatestOnly bool
+}
+
+// Write is everything that one publish causes. It lands in one atomic save.
+type Write struct {
+	// Messages are the copies of one message, at most one for a lane. They share an id.
+	// If an upstream is full the write fails with ErrFull, but the other copies and Records are kept.
+	Messages []Message
+
+	// ID, if set, is the caller's own id, used in place of a new one. The same id, topic and payload
+	// again, while still queued or within the next Limits.RememberedIDs such ids, is a duplicate.
+	ID string
+
+	// Once, if set, is the key of a record that is created, empty, when the write is accepted. While
+	// the record exists, a write with the same Once is a duplicate. Delete it through Records.
+	Once []byte
+
+	// Records are changes to the caller's own opaque records, which Record and Records read.
+	Records []Change
+}
+
+// Receipt says what became of a write that is on disk.
+type Receipt struct {
+	// ID is the id of the write's messages, if it had any.
+	ID string
+	// Duplicate means that the write had been accepted before, and changed nothing this time.
+	Duplicate bool
+}
+
+// Delivery is a message on its way out.
+type Delivery struct {
+	Message
+	// ID never changes, however often the message is sent.
+	ID string
+	// Time is when the message was received. It is frozen at the first send.
+	Time          time.Time
+	TimeUncertain bool
+	// ExpiresIn is what remains of Expiry; zero when the message has none.
+	ExpiresIn time.Duration
+	// Repeat is set when the message may have been handed to a link before.
+	Repeat bool
+
+	lane  *lane
+	entry *entry
+	turn  uint32 // which sending of the entry this is, so that a stale outcome is ignored
+}
+
+// Size is what a message counts for in budgets and in the ledger.
+func (m *Message) Size() int {
+	return len(m.Topic) + len(m.Payload) + len(m.Properties) + len(m.Note)
+}
+
+// Verdict is what the other side did with a message.
+type Verdict uint8
+
+const (
+	// Done: it was acknowledged.
+	Done Verdict = iota + 1
+	// Unheard: it was acknowledged, with word that nobody subscribes. Done, and counted.
+	Unheard
+	// Rejected: this message is at fault. It is parked (for Local: dropped), and the lane goes on.
+	Rejected
+	// Suspect: it was refused, but perhaps everything is. The queue tries the next message, parks this
+	// one once the upstream has accepted another, and until then backs off. When many different
+	// messages are suspect and none is accepted, the whole upstream waits.
+	Suspect
+	// Retry: the lane backs off and resends from this message. That counts toward MaxAttempts only if
+	// other messages got through meanwhile.
+	Retry
+	// Later: like Retry, but it never counts toward MaxAttempts.
+	Later
+	// Unsent: the link is at fault. The message is pending again at once, and no attempt is spent.
+	Unsent
+	// Expired: its Expiry ran out while the consumer held it. It is dropped, and counted.
+	Expired
+)
+
+// Outcome is a verdict with its reason, which a waiting lane or a parked message keeps.
+type Outcome struct {
+	Verdict Verdict
+	Reason  string
+}

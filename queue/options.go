@@ -1,0 +1,84 @@
+package queue
+
+import (
+	"cmp"
+	crand "crypto/rand"
+	"math/rand/v2"
+	"time"
+)
+
+// Options configure a queue. The zero value is ready to use.
+type Options struct {
+	// Clock defaults to SystemClock(false).
+	Clock Clock
+	// Random draws ids and jitter. It defaults to a generator seeded by the operating system.
+	Random *rand.Rand
+	// Backoff paces a lane's retries. It defaults to one second, doubling up to five minutes.
+	Backoff Backoff
+	// Upstreams holds each upstream's policy. One that is not listed has the defaults.
+	Upstreams map[string]Policy
+	Limits    Limits
+	// OnError hears of failed reads and saves. It is called on the writer's goroutine.
+	OnError func(error)
+}
+
+// Policy is what differs between upstreams.
+type Policy struct {
+	// MaxAttempts parks a message after this many counted retries. The default is 20.
+	MaxAttempts int
+	// MaxBytes is the upstream's share of the disk, for pending and parked messages. Zero is no limit.
+	MaxBytes int64
+}
+
+// Limits bound what the queue holds. Zero means the default.
+type Limits struct {
+	// CachedLanes is how many lanes stay in memory: 4,096.
+	CachedLanes int
+	// UnsavedBytes is how much failed saves may leave in memory before writes are refused: 8 MiB.
+	UnsavedBytes int
+	// RememberedIDs is for how many further ids a caller's own id is recognised: 100,000.
+	RememberedIDs int
+	// LocalLane is how many bytes one Local lane keeps, at Overhead plus its size a message: 16 MiB.
+	LocalLane int64
+}
+
+// Overhead is what a message counts for against a limit on disk space, besides its Size.
+const Overhead = 64
+
+// Backoff is a delay that doubles from First up to Max.
+type Backoff struct {
+	First, Max time.Duration
+}
+
+// Delay is the wait after the given number of failures in a row, counted from one. It is jittered to
+// between half and all of the doubled value, by a chance in [0, 1).
+func (b Backoff) Delay(failures int, chance float64) time.Duration {
+	delay := min(b.First, b.Max)
+	for ; failures > 1 && delay < b.Max; failures-- {
+		delay = min(2*delay, b.Max)
+	}
+	return delay/2 + time.Duration(chance*float64(delay/2))
+}
+
+const defaultMaxAttempts = 20
+
+func (o Options) withDefaults() Options {
+	if o.Clock == nil {
+		o.Clock = SystemClock(false)
+	}
+	if o.Random == nil {
+		var seed [32]byte
+		_, _ = crand.Read(seed[:]) // documented never to fail
+		o.Random = rand.New(rand.NewChaCha8(seed))
+	}
+	if o.OnError == nil {
+		o.OnError = func(error) {}
+	}
+	o.Backoff.First = cmp.Or(o.Backoff.First, time.Second)
+	o.Backoff.Max = cmp.Or(o.Backoff.Max, 5*time.Minute)
+	o.Limits.CachedLanes = cmp.Or(o.Limits.CachedLanes, 4096)
+	o.Limits.UnsavedBytes = cmp.Or(o.Limits.UnsavedBytes, 8<<20)
+	o.Limits.RememberedIDs = cmp.Or(o.Limits.RememberedIDs, 100_000)
+	o.Limits.LocalLane = cmp.Or(o.Limits.LocalLane, 16<<20)
+	return o
+}

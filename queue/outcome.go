@@ -1,0 +1,194 @@
+package queue
+
+import (
+	"slices"
+	"strings"
+)
+
+// Verdicts that only the queue itself gives.
+const (
+	superseded Verdict = iota + 100
+	exhausted
+)
+
+const (
+	// maxReasonBytes bounds the text that an upstream can make the queue store.
+	maxReasonBytes = 400
+	// A narrowed window grows by one with each acknowledgement, and is forgotten at widestNarrowing.
+	widestNarrowing = 256
+)
+
+func (c *core) settle(link *Link, l *lane, e *entry, turn uint32, outcome Outcome) {
+	if l == nil || l.link != link || e.turn != turn || e.outcome.Verdict != 0 {
+		return
+	}
+	if len(outcome.Reason) > maxReasonBytes {
+		outcome.Reason = strings.Clone(strings.ToValidUTF8(outcome.Reason[:maxReasonBytes], ""))
+	}
+	if outcome.Verdict < Done || outcome.Verdict > Expired {
+		outcome.Verdict = Retry // nothing leaves on a verdict that says nothing
+	}
+	if outcome.Verdict == Suspect && l.dest.local() {
+		outcome.Verdict = Retry // one subscriber's acknowledgements say nothing about another
+	}
+	e.outcome = outcome
+	l.inFlight--
+	l.dest.inFlight--
+	switch outcome.Verdict {
+	case Done, Unheard:
+		if l.width > 0 {
+			l.width = (l.width + 1) % widestNarrowing
+		}
+		l.dest.acks++
+		c.resolveDoubts(l.dest)
+	case Suspect:
+		c.suspect(l, e)
+	case Retry, Later, Unsent:
+		l.halted = true
+	}
+	c.advance(l)
+}
+
+// advance applies the outcomes at the head of a lane, and ends its attempt when nothing is in flight.
+// A message is done only when all before it are, so a lane on disk is always a plain run of messages.
+func (c *core) advance(l *lane) {
+	for {
+		for len(l.window) > 0 && c.conclude(l, l.window[0]) {
+			c.popHead(l)
+		}
+		if l.inFlight > 0 {
+			break
+		}
+		if l.link != nil {
+			l.endLease()
+			c.touch(l)
+		}
+		if len(l.window) == 0 {
+			l.halted = false
+			break
+		}
+		if !c.recover(l) {
+			break
+		}
+	}
+	if l.count == 0 && l.id != 0 {
+		c.retire(l)
+	}
+	c.file(l)
+}
+
+// conclude counts the message at the head, if its outcome is final.
+func (c *core) conclude(l *lane, e *entry) bool {
+	ledger := &l.dest.ledger
+	switch e.outcome.Verdict {
+	case Unheard:
+		ledger.Unheard++
+		ledger.Delivered++
+	case Done:
+		ledger.Delivered++
+	case Expired:
+		ledger.Dropped[DroppedExpired]++
+	case superseded:
+		ledger.Dropped[DroppedSuperseded]++
+	case Rejected, exhausted:
+		if l.dest.local() {
+			ledger.Dropped[DroppedAbandoned]++
+		} else {
+			c.park(l, e)
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+func (c *core) popHead(l *lane) {
+	e := l.window[0]
+	k := e.chunk
+	l.window[0], k.entries[0] = nil, nil
+	l.window, k.entries = l.window[1:], k.entries[1:]
+	k.sent--
+	l.floor = e.seq + 1
+	if l.failedSeq != 0 {
+		l.trouble = trouble{acksSeen: l.acksSeen}
+	}
+	c.remove(l, e)
+	if len(k.entries) == 0 {
+		c.deleteChunk(k)
+	}
+}
+
+// recover decides what a lane does when nothing is in flight and its head is not done. It reports whether
+// the window should be looked at again.
+func (c *core) recover(l *lane) (again bool) {
+	at := slices.IndexFunc(l.window, func(e *entry) bool {
+		return e.outcome.Verdict == Retry || e.outcome.Verdict == Later || e.outcome.Verdict == Unsent
+	})
+	switch {
+	case at < 0 && l.hasUnsent() && !c.onHold(l.dest):
+		return false // the head is suspect, and the next message will show whose fault that is
+	case at >= 0 && l.window[at].outcome.Verdict == Unsent:
+		c.rewind(l, at)
+		return true
+	case at == 0 && l.window[0].outcome.Verdict == Retry && c.spendAttempt(l):
+		l.window[0].outcome.Verdict = exhausted
+		l.halted = slices.ContainsFunc(l.window, func(e *entry) bool { return e.outcome.Verdict == Retry })
+		return true
+	}
+	c.backOff(l)
+	return false
+}
+
+// blame makes the lane's retry state that of its head.
+func (l *lane) blame() {
+	if head := l.window[0].seq; l.failedSeq != head {
+		l.trouble = trouble{failedSeq: head, acksSeen: l.acksSeen}
+	}
+}
+
+// spendAttempt counts a retry, and reports whether that was the last. An upstream that lets nothing
+// through exhausts nothing.
+func (c *core) spendAttempt(l *lane) (last bool) {
+	l.blame()
+	othersGotThrough := l.dest.acks > l.acksSeen
+	if othersGotThrough || l.attempts == 0 {
+		l.attempts++
+	}
+	l.acksSeen = l.dest.acks
+	return othersGotThrough && l.attempts >= uint64(l.dest.policy.MaxAttempts)
+}
+
+// backOff makes a lane wait, and then resend from its head, narrowly at first.
+func (c *core) backOff(l *lane) {
+	l.blame()
+	l.failures++
+	l.lastError = l.window[0].outcome.Reason
+	l.dest.lastRetry = l.lastError
+	l.delay = c.options.Backoff.Delay(int(min(l.failures, 64)), c.options.Random.Float64())
+	l.setDue(c.time.after(l.delay))
+	l.width = 1
+	c.wakeBy(l.due)
+	c.rewind(l, 0)
+	c.touch(l)
+}
+
+// rewind makes the window unsent again from one message on, and forgets those outcomes.
+func (c *core) rewind(l *lane, from int) {
+	var chunks []*chunk
+	for _, e := range l.window[from:] {
+		e.turn++
+		e.chunk.sent--
+		if len(chunks) == 0 || chunks[len(chunks)-1] != e.chunk {
+			chunks = append(chunks, e.chunk)
+		}
+	}
+	if len(chunks) > 0 && len(l.ahead) > 0 && l.ahead[0] == chunks[len(chunks)-1] {
+		chunks = chunks[:len(chunks)-1]
+	}
+	l.ahead = append(chunks, l.ahead...)
+	clear(l.window[from:])
+	l.window, l.halted = l.window[:from], false
+	if from == 0 {
+		l.dest.doubts.lanes = without(l.dest.doubts.lanes, l)
+	}
+}

@@ -1,0 +1,85 @@
+package queue
+
+import "time"
+
+// DropReason says why a message left the queue undelivered.
+type DropReason uint8
+
+// The values are stored, so new ones go at the end.
+const (
+	// DroppedExpired: its TTL or its publisher's expiry ran out.
+	DroppedExpired DropReason = iota
+	// DroppedSuperseded: a newer message on its topic replaced it.
+	DroppedSuperseded
+	// DroppedOverflow: it was the oldest in a lane that outgrew its bound.
+	DroppedOverflow
+	// DroppedDiscarded: an operator removed it.
+	DroppedDiscarded
+	// DroppedAmended: an operator replaced it with a corrected message.
+	DroppedAmended
+	// DroppedDamaged: the store no longer has it whole.
+	DroppedDamaged
+	// DroppedAbandoned: its Local consumer went away for good, or cannot take it.
+	DroppedAbandoned
+	dropReasons
+)
+
+func (r DropReason) String() string {
+	return [dropReasons]string{"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned"}[r]
+}
+
+// Ledger is a destination's books: Accepted = Delivered + Pending + Parked + the sum of Dropped.
+type Ledger struct {
+	Accepted  uint64
+	Delivered uint64
+	// Pending includes what is in flight.
+	Pending uint64
+	Parked  uint64
+	Dropped [dropReasons]uint64
+
+	// Refused and Duplicates were never accepted. Unheard is the part of Delivered that had no subscriber.
+	Refused    uint64
+	Duplicates uint64
+	Unheard    uint64
+
+	PendingBytes uint64
+	ParkedBytes  uint64
+	// Lanes counts those that hold something, and WaitingLanes those of them that are backing off.
+	Lanes        uint64
+	WaitingLanes uint64
+}
+
+// Balanced reports whether the books add up.
+func (l Ledger) Balanced() bool {
+	total := l.Delivered + l.Pending + l.Parked
+	for _, dropped := range l.Dropped {
+		total += dropped
+	}
+	return total == l.Accepted
+}
+
+// UpstreamStatus is a destination's ledger and state.
+type UpstreamStatus struct {
+	Ledger
+	InFlight int
+	// Full is true from a refusal for lack of room until there is room again.
+	Full bool
+	// RefusingAll holds the last reason while many different messages are refused and none is accepted.
+	RefusingAll string
+	// LastRetry is why a lane last had to back off.
+	LastRetry string
+}
+
+// Status is a snapshot of the queue's counters. Its map must not be changed.
+type Status struct {
+	// Upstreams has every destination that is configured or has ever held a message, Local included.
+	Upstreams map[string]UpstreamStatus
+	// StoreError is the failure of the last save, or of a read in the last minute.
+	StoreError error
+	// Saves counts the successful saves since Open.
+	Saves uint64
+	// ClockTrusted says whether the wall clock can be believed.
+	ClockTrusted bool
+	// TimeFloor is the latest time that was ever trusted; zero if none was. It is never later than now.
+	TimeFloor time.Time
+}
