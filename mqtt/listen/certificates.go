@@ -49,7 +49,7 @@ func loadCertificates(o Options) (*certificates, error) {
 		return nil, errors.New("TLS needs a certificate file and a key file")
 	}
 	if o.Now == nil {
-		o.Now = time.Now
+		o.Now = func() (time.Time, bool) { return time.Now(), true }
 	}
 	c := &certificates{options: o}
 	c.config = &tls.Config{GetConfigForClient: c.configForClient}
@@ -167,8 +167,8 @@ func (c *certificates) verifyClient(m *material, chain []*x509.Certificate) erro
 // verificationTime is the clock's time, unless the clock may be behind. Then it is the earliest that it can really
 // be, given that these certificates exist. That only moves it forward, so it revives no expired certificate.
 func (c *certificates) verificationTime(m *material, chain []*x509.Certificate) time.Time {
-	now, trusted := c.options.Now(), c.options.ClockTrusted
-	if now.After(m.own.Leaf.NotBefore) && (trusted == nil || trusted()) {
+	now, trusted := c.options.Now()
+	if trusted && now.After(m.own.Leaf.NotBefore) {
 		return now
 	}
 	times := []time.Time{now, m.own.Leaf.NotBefore}

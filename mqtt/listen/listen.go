@@ -31,11 +31,9 @@ type Options struct {
 	// AllowedOrigins are the web pages that may use a WebSocket listener, as ParseOrigin reads them.
 	AllowedOrigins []string
 
-	// Now is the time at which client certificates are checked. It defaults to time.Now.
-	Now func() time.Time
-	// ClockTrusted, if set, reports whether Now is right and not merely a lower bound. While it is not,
-	// a client certificate is not refused for being too new.
-	ClockTrusted func() bool
+	// Now gives the time at which client certificates are checked. While that is not trusted it counts as a lower
+	// bound, and no certificate is refused for being too new. The default believes the system's clock.
+	Now func() (now time.Time, trusted bool)
 
 	// HandshakeTimeout bounds a connection's TLS and WebSocket handshakes together. The default is 20 s.
 	HandshakeTimeout time.Duration

@@ -100,8 +100,20 @@ func (c *wsConn) receive() error {
 		if kind != websocket.MessageBinary {
 			return errors.New("MQTT must be sent in binary WebSocket messages, not text")
 		}
-		if _, err := io.CopyBuffer(c.in, message, buffer); err != nil {
-			return err
+		for {
+			n, err := message.Read(buffer)
+			if errors.Is(err, io.EOF) {
+				break
+			}
+			// Bytes that come with an error are from a frame that was cut, and the library has not unmasked them.
+			if err != nil {
+				return err
+			}
+			if n > 0 {
+				if _, err := c.in.Write(buffer[:n]); err != nil {
+					return err
+				}
+			}
 		}
 	}
 }

@@ -1,0 +1,105 @@
+package listen
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"layover/mqtt/mqtttest"
+)
+
+const upgradeRequest = "GET /any/path HTTP/1.1\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
+	"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n"
+
+// upgrade sends a request with further headers and then frames, all at once, and returns the response's head.
+func (r *rig) upgrade(headers, frames string) (response string, tcp, server net.Conn) {
+	tcp, server = r.dial()
+	_, err := io.WriteString(tcp, upgradeRequest+headers+"\r\n\r\n"+frames)
+	must(r.t, err)
+	_, _ = Identify(r.t.Context(), server) // the response tells
+	for lines := bufio.NewScanner(tcp); lines.Scan() && lines.Text() != ""; {
+		response += lines.Text() + "\n"
+	}
+	return response, tcp, server
+}
+
+// frame is a masked binary frame of a short payload.
+func frame(payload string) string {
+	out := []byte{0x82, 0x80 | byte(len(payload)), 1, 1, 1, 1}
+	for _, b := range []byte(payload) {
+		out = append(out, b^1)
+	}
+	return string(out)
+}
+
+func TestSubprotocols(t *testing.T) {
+	r := newRig(t, "ws")
+	for offered, want := range map[string]string{"mqtt": "mqtt", "mqttv3.1": "mqttv3.1", "chat, mqttv3.1, mqtt": "mqtt"} {
+		response, _, _ := r.upgrade("Host: x\r\nSec-WebSocket-Protocol: "+offered, "")
+		if !strings.Contains(response, "\nSec-WebSocket-Protocol: "+want+"\n") {
+			t.Errorf("offered %s, got %s", offered, response)
+		}
+	}
+}
+
+func TestOrigins(t *testing.T) {
+	for _, test := range []struct {
+		host, origin, allowed string
+		want                  int
+	}{
+		{"broker.example.com", "", "", 101},
+		{"127.0.0.1:9001", "https://other.example", "", 403},
+		{"127.0.0.1:9001", "http://127.0.0.1:1880", "", 403},
+		{"127.0.0.1:9001", "null", "", 403},
+		{"127.0.0.1:9001", "*", "", 403},
+		{"127.0.0.1:9001", "http://127.0.0.1:9001", "", 101},
+		{"[::1]:9001", "https://[::1]:9001", "", 101},
+		{"pi.local", "http://pi.local:80", "", 101},
+		{"raspberrypi:9001", "http://raspberrypi:9001", "", 101},
+		{"rebound.example:9001", "http://rebound.example:9001", "", 403},
+		{"pi.local.example:9001", "http://pi.local.example:9001", "", 403},
+		{"pi:9001", "https://dash.example", "HTTPS://Dash.example:443/", 101},
+		{"pi:9001", "http://dash.example", "https://dash.example", 403},
+		{"pi:9001", "https://dash.example.net", "https://dash.example", 403},
+		{"pi:9001", "file://", "file://", 101},
+		{"pi:9001", "https://any.example", "*", 101},
+	} {
+		r := newRig(t, "ws", func(o *Options, _ *mqtttest.CA) { o.AllowedOrigins = strings.Fields(test.allowed) })
+		response, tcp, _ := r.upgrade("Host: "+test.host+"\r\nOrigin: "+test.origin, "")
+		if !strings.HasPrefix(response, fmt.Sprint("HTTP/1.1 ", test.want)) {
+			t.Errorf("%+v: got %s", test, response)
+		}
+		if test.want == 403 {
+			r.wantLog(test.origin, "allowed_origins", tcp.LocalAddr().String())
+		}
+	}
+}
+
+func TestCutFrameYieldsNoFalseBytes(t *testing.T) {
+	cut := frame("never finished")
+	_, tcp, server := newRig(t, "ws").upgrade("Host: x", frame("who")+frame("")+frame("le")+cut[:len(cut)-3])
+	tcp.Close()
+	if got, err := io.ReadAll(server); string(got) != "whole" || err == nil {
+		t.Errorf("read %q, %v", got, err)
+	}
+}
+
+func TestTextMessageIsRefused(t *testing.T) {
+	p := newRig(t, "ws").connect()
+	must(t, p.ws.Write(t.Context(), websocket.MessageText, []byte("hello")))
+	if _, err := p.server.Read(make([]byte, 1)); !strings.Contains(fmt.Sprint(err), "binary") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPingIsAnsweredAfterAWriteDeadlineHasPassed(t *testing.T) {
+	p := newRig(t, "ws").connect()
+	must(t, p.server.SetWriteDeadline(time.Now()))
+	must(t, p.ws.Ping(p.ws.CloseRead(t.Context())))
+}
