@@ -1,0 +1,120 @@
+// Package config reads layover.toml into checked, typed values with the defaults filled in.
+//
+// Its promises:
+//
+//   - Every fault is an *Error that names the file, the line and the fix, and quotes no secret.
+//   - A key that is unknown, or that would do nothing where it stands, is a fault.
+//   - No listener is open beyond loopback without authentication, unless it says so.
+//   - Loading reads the one file. It opens none that the file names, and touches neither the data
+//     directory nor the network.
+package config
+
+import (
+	"net/url"
+	"time"
+
+	"layover/gateway/route"
+	"layover/mqtt/listen"
+	"layover/mqtt/uplink"
+	"layover/mqtt/uplink/preset"
+)
+
+// Config is a whole configuration. Its paths are absolute, or empty where nothing was given.
+type Config struct {
+	Site
+	// TrustClock believes the system's clock without the kernel's word that it is synchronised.
+	TrustClock bool
+	Listeners  []Listener
+	Upstreams  []Upstream
+	Routes     *route.Table
+	Queue      Queue
+	Limits     Limits
+}
+
+// Site says where a gateway's things are.
+type Site struct {
+	// File is the file that was read. It is empty if there was none at the default path.
+	File    string
+	DataDir string
+	Auth    Auth
+	Admin   Admin
+}
+
+// Auth names the files that package auth reads.
+type Auth struct {
+	PasswordFile, ACLFile string
+}
+
+// Admin configures the operator's HTTP port.
+type Admin struct {
+	// Listen is a host and port, or empty for none.
+	Listen string
+}
+
+// Queue configures the store.
+type Queue struct {
+	// MaxSize is in bytes. Zero leaves it to the size of the file system.
+	MaxSize int64
+}
+
+// Listener is one address that devices connect to.
+type Listener struct {
+	// Options lacks only Now and Log.
+	listen.Options
+	// AllowAnonymous admits clients with no user name and, if there is no password file, with any.
+	AllowAnonymous bool
+}
+
+// Upstream is one destination, with a backlog of its own.
+type Upstream struct {
+	Name string
+	// URLs are in order of preference, and all MQTT or all HTTP. They hold no user or password, but a path or query may
+	// be secret: show them through uplink.Address.
+	URLs []*url.URL
+	// At most one of Password and PasswordFile is set.
+	Username     string
+	Password     Secret
+	PasswordFile string
+
+	Dial        uplink.DialOptions
+	Concurrency int
+	MaxAttempts int
+	RateLimits  []uplink.RateLimit
+	DataCap     uplink.DataCap
+
+	// Exactly one of these is set.
+	MQTT *MQTT
+	HTTP *HTTP
+}
+
+// MQTT holds the settings of an mqtt, mqtts, ws or wss upstream. The preset's values are not merged into the others.
+type MQTT struct {
+	// Protocol is "auto", "5", "3.1.1" or "3.1".
+	Protocol string
+	// ClientID is empty if the uplink is to choose.
+	ClientID         string
+	Keepalive        time.Duration
+	Metadata, Retain bool
+	Preset           preset.Preset
+	// LaneWindow is zero if not limited.
+	LaneWindow  int
+	StatusTopic string
+}
+
+// HTTP holds the settings of an http or https upstream.
+type HTTP struct {
+	// Format is "ndjson", "json" or "raw".
+	Format     string
+	Gzip       bool
+	BatchDelay time.Duration
+	TokenFile  string
+	// Headers may hold secrets.
+	Headers map[string]string
+}
+
+// Secret is text that does not show itself when printed or encoded. Convert it to a string to use it.
+type Secret string
+
+func (Secret) String() string                 { return "[secret]" }
+func (s Secret) GoString() string             { return s.String() }
+func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }

@@ -1,0 +1,128 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// The keys of an upstream that only one kind has.
+var (
+	mqttKeys = []string{"protocol", "client_id", "keepalive", "metadata", "retain", "preset", "lane_window", "status_topic"}
+	httpKeys = []string{"format", "gzip", "batch_delay", "token_file", "headers"}
+)
+
+type section struct {
+	name     string
+	repeated bool
+	keys     []string
+}
+
+// sections lists every key. The first is the top of the file.
+var sections = []section{
+	{"", false, []string{"data_dir", "trust_clock"}},
+	{"listener", true, []string{"url", "allow_anonymous", "cert_file", "key_file", "client_ca_file", "allowed_origins"}},
+	{"auth", false, []string{"password_file", "acl_file"}},
+	{"upstream", true, slices.Concat([]string{
+		"name", "url", "username", "password", "password_file", "ca_file", "cert_file", "key_file", "alpn", "proxy",
+		"concurrency", "max_attempts", "rate_limit", "data_cap",
+	}, mqttKeys, httpKeys)},
+	{"route", true, []string{"topic", "direction", "upstream", "lane", "priority", "keep", "ttl", "rewrite", "stamp"}},
+	{"queue", false, []string{"max_size"}},
+	{"limits", false, limitKeys},
+	{"admin", false, []string{"listen"}},
+}
+
+func (s section) heading() string {
+	if s.repeated {
+		return "[[" + s.name + "]]"
+	}
+	return "[" + s.name + "]"
+}
+
+func (s section) where() string {
+	if s.name == "" {
+		return "at the top of the file"
+	}
+	return "under " + s.heading()
+}
+
+// checkKeys runs before any value is read, since a misspelt key explains a missing one.
+func (t table) checkKeys() {
+	top := sections[0]
+	for _, s := range sections[1:] {
+		top.keys = append(slices.Clip(top.keys), s.name)
+	}
+	t.checkKeysOf(top)
+	for _, s := range sections[1:] {
+		switch {
+		case !t.has(s.name):
+		case !s.repeated && t.table(s.name).values != nil:
+			t.table(s.name).checkKeysOf(s)
+		case s.repeated && t.tables(s.name) != nil:
+			for _, entry := range t.tables(s.name) {
+				entry.checkKeysOf(s)
+			}
+		default:
+			t.fail(s.name, "%s must be written as %s, on a line of its own, with its keys below it", s.name, s.heading())
+		}
+	}
+}
+
+func (t table) checkKeysOf(s section) {
+	for _, key := range t.keysInOrder() {
+		if !slices.Contains(s.keys, key) {
+			t.fail(key, "unknown key %.60q %s; %s", key, s.where(), s.advice(key))
+			return
+		}
+	}
+}
+
+func (t table) keysInOrder() []string {
+	return slices.SortedFunc(maps.Keys(t.values), func(a, b string) int {
+		return cmp.Compare(t.doc.offsets[t.at.key(a)], t.doc.offsets[t.at.key(b)])
+	})
+}
+
+// advice names the nearest key of the section, or where this very key belongs.
+func (s section) advice(key string) string {
+	var homes []string
+	for _, other := range sections {
+		if slices.Contains(other.keys, key) {
+			homes = append(homes, other.where())
+		}
+	}
+	if len(homes) > 0 {
+		return "it belongs " + strings.Join(homes, " or ")
+	}
+	key = strings.ToLower(key[:min(len(key), 60)])
+	nearest := slices.MinFunc(s.keys, func(a, b string) int { return cmp.Compare(distance(key, a), distance(key, b)) })
+	if distance(key, nearest) > max(2, len(nearest)/2) {
+		return fmt.Sprintf("the nearest is %q, and the keys here are %s", nearest, strings.Join(s.keys, ", "))
+	}
+	return fmt.Sprintf("did you mean %q?", nearest)
+}
+
+// distance counts the bytes to insert, delete or replace to get from a to b. A key that was cut short counts as near.
+func distance(a, b string) int {
+	if len(a) > 3 && strings.HasPrefix(b, a) && a != b {
+		return 2
+	}
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

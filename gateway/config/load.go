@@ -1,0 +1,140 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const maxFileSize = 1 << 20
+
+// Options say what to load.
+type Options struct {
+	// Path must exist if it is given. Otherwise DefaultPath is read, if there is such a file.
+	Path      string
+	Overrides Overrides
+
+	// LookupEnv and Hostname default to the operating system's.
+	LookupEnv func(name string) (string, bool)
+	Hostname  func() (string, error)
+}
+
+// Overrides are command-line flags, which come before the file and are checked with it.
+type Overrides struct {
+	// Upstream replaces the url of the only upstream, which keeps its name and so its backlog.
+	Upstream []string
+	// Listen replaces all listeners.
+	Listen []string
+	// AllowAnonymous applies to every listener.
+	AllowAnonymous bool
+	// DataDir is relative to the working directory.
+	DataDir string
+}
+
+// DefaultPath is where the configuration is unless --config says otherwise.
+func DefaultPath() string {
+	if runtime.GOOS == "windows" {
+		return filepath.Join(os.Getenv("ProgramData"), "layover", "layover.toml")
+	}
+	return "/etc/layover/layover.toml"
+}
+
+// Load reads and checks the configuration. Its error is always an *Error.
+func Load(o Options) (*Config, error) { return load(o, DefaultPath(), readConfig) }
+
+// LoadSite reads only where things are. It is for commands that run from an operator's shell, where the service's
+// environment variables are not set, and that must work while an upstream or a route is half edited.
+func LoadSite(o Options) (*Site, error) { return load(o, DefaultPath(), readSite) }
+
+func load[T Config | Site](o Options, defaultPath string, read func(root table) *T) (*T, error) {
+	path := cmp.Or(o.Path, defaultPath)
+	text, err := readFile(path)
+	switch {
+	case o.Path == "" && errors.Is(err, fs.ErrNotExist):
+		path = ""
+	case err != nil:
+		if cause, ok := errors.AsType[*fs.PathError](err); ok {
+			err = cause.Err
+		}
+		return nil, &Error{File: path, Message: fmt.Sprintf("cannot read the configuration: %v", err)}
+	}
+	return decode(o, path, text, read)
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+	if len(text) > maxFileSize {
+		return nil, errors.New("it is larger than 1 MiB")
+	}
+	return text, err
+}
+
+func decode[T Config | Site](o Options, path string, text []byte, read func(root table) *T) (*T, error) {
+	if o.LookupEnv == nil {
+		o.LookupEnv = os.LookupEnv
+	}
+	if o.Hostname == nil {
+		o.Hostname = os.Hostname
+	}
+	doc := &document{options: o, file: path, text: text, offsets: map[place]int{}, flags: map[place]string{}}
+	root := doc.parse()
+	root.applyOverrides(o.Overrides)
+	result := read(root)
+	if doc.fault != nil {
+		return nil, doc.fault
+	}
+	return result, nil
+}
+
+func readConfig(root table) *Config {
+	c := &Config{
+		Site:       *readSite(root),
+		TrustClock: root.boolean("trust_clock", false),
+		Queue:      readQueue(root.table("queue")),
+		Limits:     readLimits(root.table("limits")),
+		Upstreams:  readUpstreams(root),
+	}
+	c.Listeners = readListeners(root, c.Auth)
+	c.Routes = readRoutes(root, c.Upstreams)
+	return c
+}
+
+// applyOverrides edits the values as if the file had them, and notes which flag each came from.
+func (t table) applyOverrides(o Overrides) {
+	if o.DataDir != "" {
+		t.override("data_dir", o.DataDir, "--data-dir")
+	}
+	if len(o.Listen) > 0 {
+		var listeners []any
+		for _, url := range o.Listen {
+			listeners = append(listeners, map[string]any{"url": url})
+		}
+		t.override("listener", listeners, "--listen")
+	}
+	if len(o.Upstream) > 0 {
+		if len(t.tables("upstream")) == 0 {
+			t.override("upstream", []any{map[string]any{}}, "--upstream")
+		}
+		var urls []any
+		for _, url := range o.Upstream {
+			urls = append(urls, url)
+		}
+		upstreams := t.tables("upstream")
+		if upstreams[0].override("url", urls, "--upstream"); len(upstreams) > 1 {
+			upstreams[0].fail("url", "%s has several upstreams, so it is unclear which one is meant; change its url there", t.doc.file)
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package config
+
+import (
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"layover/mqtt/listen"
+)
+
+func readSite(root table) *Site {
+	auth := root.table("auth")
+	site := &Site{
+		File:    root.doc.file,
+		DataDir: root.path("data_dir"),
+		Auth:    Auth{PasswordFile: auth.path("password_file"), ACLFile: auth.path("acl_file")},
+		Admin:   readAdmin(root.table("admin")),
+	}
+	if site.DataDir == "" {
+		site.DataDir = defaultDataDir(runtime.GOOS, os.Geteuid() == 0, root.doc.options.LookupEnv)
+	}
+	if site.DataDir == "" {
+		root.fail("data_dir", `there is no home directory to keep the data in; set data_dir = "/var/lib/layover", or pass --data-dir`)
+	}
+	return site
+}
+
+// defaultDataDir is empty if the environment gives no place.
+func defaultDataDir(system string, root bool, lookupEnv func(string) (string, bool)) string {
+	under := func(variable, rest string) string {
+		if dir, _ := lookupEnv(variable); filepath.IsAbs(dir) {
+			return filepath.Join(dir, rest)
+		}
+		return ""
+	}
+	switch state := under("XDG_STATE_HOME", "layover"); {
+	case system == "windows":
+		return under("ProgramData", "layover/data")
+	case root:
+		return "/var/lib/layover"
+	case state != "":
+		return state
+	case system == "darwin":
+		return under("HOME", "Library/Application Support/layover")
+	}
+	return under("HOME", ".local/state/layover")
+}
+
+func readAdmin(t table) Admin {
+	if !t.has("listen") {
+		return Admin{Listen: "127.0.0.1:8383"}
+	}
+	address := t.text("listen")
+	if address == "" {
+		return Admin{}
+	}
+	_, port, _ := net.SplitHostPort(address)
+	if endpoint, err := listen.ParseURL("mqtt://" + address); err != nil || port == "" {
+		t.fail("listen", `listen must be an address and a port, such as "127.0.0.1:8383", or "" for none`)
+	} else if !endpoint.Loopback() {
+		t.fail("listen", `the admin port has no authentication, so it must be on loopback; use "127.0.0.1:%d", and reach it through SSH`, endpoint.Port)
+	}
+	return Admin{Listen: address}
+}
+
+func readQueue(t table) Queue {
+	return Queue{MaxSize: t.size("max_size", 0, 1<<20, 1<<50)}
+}

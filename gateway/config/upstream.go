@@ -1,0 +1,150 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"layover/mqtt/uplink"
+)
+
+const maxUpstreams = 32
+
+// upstreamName keeps names fit for a topic level, a key in the store and a command line.
+var upstreamName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]{0,63}$`)
+
+func readUpstreams(root table) []Upstream {
+	var upstreams []Upstream
+	for i, t := range root.tables("upstream") {
+		u := readUpstream(t)
+		if slices.ContainsFunc(upstreams, func(earlier Upstream) bool { return earlier.Name == u.Name }) {
+			t.fail("name", `there is already an upstream named %q; give this one its own, such as name = "archive"`, u.Name)
+		}
+		if i == maxUpstreams {
+			t.fail("name", "there are more than %d upstreams; remove some", maxUpstreams)
+		}
+		if root.doc.fault != nil {
+			return nil
+		}
+		upstreams = append(upstreams, u)
+	}
+	return upstreams
+}
+
+func readUpstream(t table) Upstream {
+	u := Upstream{
+		Name:         cmp.Or(t.text("name"), "default"),
+		URLs:         parseEach(t, "url", t.doc.parseUpstreamURL),
+		Username:     parseOne(t, "username", t.doc.expand),
+		Password:     Secret(parseOne(t, "password", t.doc.expandPassword)),
+		PasswordFile: t.path("password_file"),
+		Concurrency:  t.integer("concurrency", 4, 1, 64),
+		MaxAttempts:  t.integer("max_attempts", 20, 1, 1_000_000),
+		RateLimits:   parseEach(t, "rate_limit", uplink.ParseRateLimit),
+		DataCap:      parseOne(t, "data_cap", uplink.ParseDataCap),
+	}
+	if !upstreamName.MatchString(u.Name) {
+		t.fail("name", `name must be up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit, such as "cloud"`)
+	}
+	if len(u.URLs) == 0 {
+		t.fail("url", `this upstream has no url; add one, such as url = "mqtts://broker.example.com:8883"`)
+		return u
+	}
+	u.settleLogin(t)
+	u.Dial = readDial(t, slices.ContainsFunc(u.URLs, uplink.Secure))
+	switch overHTTP := isHTTP(u.URLs[0]); {
+	case slices.ContainsFunc(u.URLs, func(other *url.URL) bool { return isHTTP(other) != overHTTP }):
+		t.fail("url", "a failover list cannot mix MQTT and HTTP; make them two upstreams")
+	case overHTTP:
+		t.forbid("is only for MQTT upstreams; remove it", mqttKeys...)
+		u.HTTP = readHTTP(t, u)
+	default:
+		t.forbid("is only for HTTP upstreams; remove it", httpKeys...)
+		u.MQTT = readMQTT(t, u)
+	}
+	return u
+}
+
+func isHTTP(u *url.URL) bool { return u.Scheme == "http" || u.Scheme == "https" }
+
+// parseUpstreamURL never quotes the text, which may hold a password or a token.
+func (d *document) parseUpstreamURL(text string) (*url.URL, error) {
+	const encode = "in a password, write @ as %40, / as %2F, # as %23, ? as %3F and % as %25, or use the password key"
+	text, err := d.expandURL(text)
+	if err != nil {
+		return nil, err
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil && strings.Contains(text, "@"):
+		return nil, errors.New("this is not a URL; " + encode)
+	case err != nil || u.Hostname() == "":
+		return nil, errors.New(`expected a URL such as "mqtts://broker.example.com:8883" or "https://example.com/ingest"`)
+	case !slices.Contains([]string{"mqtt", "mqtts", "ws", "wss", "http", "https"}, u.Scheme):
+		return nil, errors.New("the URL must start with mqtt:// (plain TCP), mqtts:// (TLS), ws://, wss://, http:// or https://")
+	case strings.Contains(u.Host, ":") && strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@"):
+		// In "user:12/34@host", the start of the password would pass for a port, and be shown.
+		return nil, errors.New("the URL has an @ after its port, which must be written %40; " + encode)
+	case u.Fragment != "" || strings.HasPrefix(u.Scheme, "mqtt") && (len(u.Path) > 1 || u.RawQuery != ""):
+		return nil, errors.New("the end of the URL would never be sent; remove what follows the port, or the # in a path")
+	case strings.Contains(u.Hostname(), ":") && !strings.HasPrefix(u.Host, "["):
+		return nil, errors.New(`an IPv6 address needs brackets, as in "mqtt://[2001:db8::1]:1883"`)
+	}
+	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
+		return nil, errors.New("the port must be from 1 to 65535")
+	}
+	return u, nil
+}
+
+// settleLogin moves a user and password out of the URLs, so that they are kept in one place.
+func (u *Upstream) settleLogin(t table) {
+	if t.has("password") {
+		t.forbid("cannot be used with password; remove one of them", "password_file")
+	}
+	login := u.URLs[0].User
+	for _, target := range u.URLs {
+		if target.User.String() != login.String() {
+			t.fail("url", "all addresses of an upstream share one login; take it out of the URLs, and use username and password")
+		}
+		target.User = nil
+	}
+	if login.Username() != "" {
+		t.forbid("is also given in the url; remove one of them", "username")
+		u.Username = login.Username()
+	}
+	if password, ok := login.Password(); ok {
+		t.forbid("cannot be used with a password in the url; remove one of them", "password", "password_file")
+		u.Password = Secret(password)
+	}
+}
+
+func readDial(t table, secure bool) uplink.DialOptions {
+	if !secure {
+		t.forbid("does nothing without TLS; start the url with mqtts://, wss:// or https://, or remove it", "ca_file", "cert_file", "key_file", "alpn")
+	}
+	if !t.has("cert_file") {
+		t.forbid("needs cert_file too; add it", "key_file")
+	} else if !t.has("key_file") {
+		t.fail("cert_file", "cert_file needs key_file too; add it, with the same path if one file holds both")
+	}
+	return uplink.DialOptions{
+		CAFile: t.path("ca_file"), CertFile: t.path("cert_file"), KeyFile: t.path("key_file"),
+		ALPN: parseEach(t, "alpn", func(name string) (string, error) {
+			if name == "" || len(name) > 255 {
+				return "", errors.New(`a protocol's name must be 1 to 255 bytes long, such as "mqtt"`)
+			}
+			return name, nil
+		}),
+		Proxy: parseOne(t, "proxy", func(text string) (*url.URL, error) {
+			text, err := t.doc.expandURL(text)
+			if err != nil {
+				return nil, err
+			}
+			return uplink.ParseProxy(text)
+		}),
+	}
+}

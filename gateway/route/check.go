@@ -1,0 +1,182 @@
+package route
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// checker tests the routes against each other by running examples through the table itself.
+//
+// A few examples stand for all topics. Routes tell levels apart only by the words that they spell out, so a word that
+// none of them uses is the hardest for an earlier route to catch, and past the deepest level that any of them
+// looks at, all depths are alike.
+type checker struct {
+	*Table
+	upstreams []Upstream
+	// word and client occur in no route.
+	word, client string
+	depth        int
+}
+
+func newChecker(t *Table, upstreams []Upstream) *checker {
+	c := &checker{Table: t, upstreams: upstreams, depth: 1}
+	var text strings.Builder
+	for _, r := range t.routes {
+		text.WriteString(r.Topic + " " + r.Lane + " " + r.Rewrite + " ")
+		c.depth = max(c.depth, len(r.levels)+1, len(r.remote)+r.rewrite.deepest()+1, r.lane.deepest()+1, r.rewrite.deepest()+1)
+	}
+	unused := func(stem string) string {
+		for n := 1; ; n++ {
+			if word := stem + strconv.Itoa(n); !strings.Contains(text.String(), word) {
+				return word
+			}
+		}
+	}
+	c.word, c.client = unused("x"), unused("client")
+	return c
+}
+
+// shapes gives a filter's levels once for each depth that it matches, up to maxDepth, with + for every free level.
+func (r *route) shapes(maxDepth int) [][]string {
+	if !r.open() {
+		return [][]string{r.levels}
+	}
+	var shapes [][]string
+	for shape := r.levels[:len(r.levels)-1]; len(shape) <= maxDepth; shape = append(slices.Clip(shape), "+") {
+		if strings.Join(shape, "/") != "" {
+			shapes = append(shapes, shape)
+		}
+	}
+	return shapes
+}
+
+// example makes a topic of a shape. A free level takes the word that chosen gives for its index, or else an unused one.
+func (c *checker) example(shape []string, chosen map[int]string) string {
+	levels := slices.Clone(shape)
+	for i, level := range levels {
+		if word, ok := chosen[i]; level == "+" && ok {
+			levels[i] = word
+		} else if level == "+" {
+			levels[i] = c.word
+		}
+	}
+	return strings.Join(levels, "/")
+}
+
+// decides reports whether r is the route for a topic, from a device or on its way onward.
+func (c *checker) decides(r *route, name string) bool {
+	first := c.first(name)
+	return first == r || first != nil && firstMatch(first.onward, name) == r
+}
+
+func (c *checker) reachable(r *route) bool {
+	return slices.ContainsFunc(r.shapes(c.depth), func(shape []string) bool { return c.decides(r, c.example(shape, nil)) })
+}
+
+// checkReachable refuses a route that earlier ones hide. One that goes up from inside an earlier route's downlink, to
+// another upstream, is not hidden: it passes that downlink on.
+func (c *checker) checkReachable() *Error {
+	for i, r := range c.routes {
+		if c.reachable(r) {
+			continue
+		}
+		for _, earlier := range c.routes[:i] {
+			if earlier.Direction == Down && r.Direction == Up && covers(earlier.levels, r.levels) && leadsElsewhere(earlier.from, r.to) {
+				earlier.onward, r.isOnward = append(earlier.onward, r), true
+			}
+		}
+		if c.reachable(r) {
+			continue
+		}
+		earlier := c.first(c.example(r.shapes(c.depth)[0], nil))
+		fix := "move it above that one"
+		switch {
+		case earlier.Topic != r.Topic:
+		case earlier.Direction.up() && r.Direction.up():
+			fix = "make them one route, which can list several upstreams"
+		case earlier.Direction == Local || r.Direction == Local || earlier.Direction == r.Direction:
+			fix = "remove one of them"
+		case r.Direction != Down || !leadsElsewhere(r.from, earlier.to):
+			fix = `make them one route with direction = "both"`
+		}
+		return r.fault("topic", "the route for %q never applies, because the first match wins and %v comes before it; %s", r.Topic, earlier, fix)
+	}
+	return nil
+}
+
+func leadsElsewhere(from, to []string) bool {
+	return len(from) > 0 && slices.ContainsFunc(to, func(name string) bool { return len(from) > 1 || from[0] != name })
+}
+
+// addDefault adds the route for topics that match no other, if there are any.
+func (c *checker) addDefault() *Error {
+	r := &route{Rule: Rule{Topic: "#", Direction: Up}, index: -1, levels: []string{"#"}, to: upstreamNames(c.upstreams)}
+	c.routes = append(c.routes, r)
+	switch {
+	case !c.reachable(r):
+		c.routes = c.routes[:len(c.routes)-1]
+	case len(r.to) > 1:
+		return r.fault("", `with several upstreams, every topic needs a route that says where it goes; end the file with a [[route]] `+
+			`that has topic = "#" and either upstream = %s (or some of them) or direction = "local"`, tomlList(r.to))
+	}
+	return nil
+}
+
+// checkLanes refuses two routes that put one entity in one lane at different priorities. Names that could
+// only meet by chance, such as a client id that spells a topic, pass: the queue keeps order even then.
+func (c *checker) checkLanes() *Error {
+	var named []*route
+	for _, r := range c.routes {
+		if r.lane == nil || r.lane.has(topicPart) {
+			continue // a topic has one route
+		}
+		for _, earlier := range named {
+			if earlier.Priority == r.Priority || !slices.ContainsFunc(r.to, func(name string) bool { return slices.Contains(earlier.to, name) }) {
+				continue
+			}
+			if lane, ours, theirs, ok := c.sharedLane(r, earlier); ok {
+				return r.fault("lane", "%q would be in lane %q at priority %d, and %q by %v at priority %d, but a lane has one priority; "+
+					"give both routes the same priority, or different lanes, such as lane = %q",
+					ours, lane, r.Priority, theirs, earlier, earlier.Priority, "other/"+r.Lane)
+			}
+		}
+		named = append(named, r)
+	}
+	return nil
+}
+
+func (c *checker) sharedLane(a, b *route) (lane, topicA, topicB string, ok bool) {
+	examplesB := c.laneExamples(b, a)
+	for _, exampleA := range c.laneExamples(a, b) {
+		for _, exampleB := range examplesB {
+			if exampleA.lane == exampleB.lane && c.decides(a, exampleA.topic) && c.decides(b, exampleB.topic) {
+				return exampleA.lane, exampleA.topic, exampleB.topic, true
+			}
+		}
+	}
+	return "", "", "", false
+}
+
+type laneExample struct{ topic, lane string }
+
+// laneExamples gives topics of r. Where its lane comes from a level that other spells out, some use that word.
+func (c *checker) laneExamples(r, other *route) []laneExample {
+	choices := []map[int]string{nil, {}}
+	for i, level := range other.levels {
+		if !wild(level) && r.lane.usesLevel(i+1) {
+			choices[1][i] = level
+		}
+	}
+	if len(choices[1]) == 0 {
+		choices = choices[:1]
+	}
+	var examples []laneExample
+	for _, shape := range r.shapes(c.depth) {
+		for _, chosen := range choices {
+			name := c.example(shape, chosen)
+			examples = append(examples, laneExample{name, r.message(Publish{ClientID: c.client, Topic: name}).Lane})
+		}
+	}
+	return examples
+}

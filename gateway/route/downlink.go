@@ -1,0 +1,193 @@
+package route
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"layover/mqtt/topic"
+)
+
+// To see what a rewrite does to a filter, each wildcard is replaced by a mark and the result is rewritten like a
+// topic. A mark is the level's index between NULs, which no topic can hold.
+var markPattern = regexp.MustCompile("\x00([0-9]+)\x00")
+
+func mark(index int) string { return "\x00" + strconv.Itoa(index) + "\x00" }
+
+// markIndex is the index in a level that is one mark and nothing else.
+func markIndex(level string) (index int, ok bool) {
+	index, err := strconv.Atoi(strings.Trim(level, "\x00"))
+	return index, err == nil && level == mark(index)
+}
+
+func (r *route) rewriteMarked(filter []string) []string {
+	marked := slices.Clone(filter)
+	for i, level := range marked {
+		if wild(level) {
+			marked[i] = mark(i)
+		}
+	}
+	return strings.Split(r.rewrite.expand(Publish{Topic: strings.Join(marked, "/")}), "/")
+}
+
+// rewriteKeepsTopicsApart reports whether all that the filter leaves open is still there after the rewrite.
+func (r *route) rewriteKeepsTopicsApart() bool {
+	if r.rewrite == nil || r.rewrite.has(topicPart) {
+		return true
+	}
+	for i, level := range r.levels {
+		kept := slices.ContainsFunc(r.rewrite, func(p part) bool {
+			return p.kind == tailPart && p.level <= i+1 || level == "+" && p.level == i+1
+		})
+		if wild(level) && !kept {
+			return false
+		}
+	}
+	return true
+}
+
+// planSubscription works out the route's filter at the upstream, from which the local topic must be recoverable.
+func (r *route) planSubscription() *Error {
+	r.remote = r.rewriteMarked(r.levels)
+	last := len(r.levels) - 1
+	ok := r.rewriteKeepsTopicsApart() && topic.CheckFilter(r.subscription()) == nil
+	for _, level := range r.remote {
+		if _, whole := markIndex(level); !whole && strings.Contains(level, "\x00") {
+			ok = false
+		}
+	}
+	for _, p := range r.rewrite {
+		if r.open() && (p.level > last+1 || p.kind == levelPart && p.level == last+1) {
+			ok = false // it picks from among the levels that # stands for
+		}
+	}
+	if !ok {
+		return r.fault("rewrite", "messages cannot come down through this rewrite, because it cannot be undone; keep each + of %q "+
+			`as a whole level and its # at the end, as "sites/{hostname}/{topic}" does`, r.Topic)
+	}
+	if r.remote[0] == "$share" {
+		return r.fault("rewrite", `a route cannot be a shared subscription; leave out "$share/GROUP/"`)
+	}
+	return nil
+}
+
+func (r *route) subscription() string {
+	levels := slices.Clone(r.remote)
+	for i, level := range levels {
+		if index, ok := markIndex(level); ok {
+			levels[i] = r.levels[index]
+		}
+	}
+	return strings.Join(levels, "/")
+}
+
+// localTopic undoes the rewrite. The caller must still check that the result is this route's.
+func (r *route) localTopic(remoteTopic string) (string, bool) {
+	if r.rewrite == nil {
+		return remoteTopic, true
+	}
+	local, remote := slices.Clone(r.levels), strings.SplitN(remoteTopic, "/", len(r.remote))
+	for i, level := range r.remote {
+		index, ok := markIndex(level)
+		switch {
+		case !ok:
+		case i < len(remote):
+			local[index] = remote[i]
+		case r.levels[index] == "#":
+			local = local[:index]
+		default:
+			return "", false
+		}
+	}
+	name := strings.Join(local, "/")
+	return name, topic.CheckName(name) == nil && r.rewrite.expand(Publish{Topic: name}) == remoteTopic
+}
+
+func (c *checker) planDownlink() *Error {
+	for _, upstream := range c.upstreams {
+		subscribers, err := c.subscribers(upstream.Name)
+		if err != nil {
+			return err
+		}
+		for _, down := range subscribers {
+			c.subscriptions[upstream.Name] = append(c.subscriptions[upstream.Name], down.text)
+			sent, found := c.findEcho(upstream.Name, down)
+			if found && upstream.Echoes {
+				return down.route.fault("topic", "upstream %q is set to MQTT 3, where what layover sends to %q would come back through this "+
+					`route's subscription to %q; set its protocol to "5", or use different topics for up and down`, upstream.Name, sent, down.text)
+			}
+			c.echoes[upstream.Name] = c.echoes[upstream.Name] || found
+		}
+	}
+	return nil
+}
+
+type subscription struct {
+	route  *route
+	text   string
+	levels []string
+}
+
+// subscribers gives the fewest subscriptions that bring down all that the routes want. A broker may send a copy
+// for each subscription that matches, so they must not overlap.
+func (c *checker) subscribers(upstream string) ([]subscription, *Error) {
+	var kept []subscription
+	for _, r := range c.routes {
+		if !slices.Contains(r.from, upstream) {
+			continue
+		}
+		s := subscription{route: r, text: r.subscription()}
+		s.levels = strings.Split(s.text, "/")
+		if !slices.ContainsFunc(kept, func(other subscription) bool { return covers(other.levels, s.levels) }) {
+			kept = append(slices.DeleteFunc(kept, func(other subscription) bool { return covers(s.levels, other.levels) }), s)
+		}
+	}
+	for i, s := range kept {
+		for _, earlier := range kept[:i] {
+			if overlap(s.levels, earlier.levels) {
+				return nil, s.route.fault("topic", "the subscriptions to %q and %q overlap, so upstream %q could deliver a message twice; "+
+					"use filters that share no topic, or one that covers both", earlier.text, s.text, upstream)
+			}
+		}
+	}
+	return kept, nil
+}
+
+// findEcho looks for a topic that is sent to an upstream and matches a subscription there.
+func (c *checker) findEcho(upstream string, s subscription) (sent string, found bool) {
+	for _, r := range c.routes {
+		if !slices.Contains(r.to, upstream) || r.rewrite == nil && !overlap(r.levels, s.levels) {
+			continue
+		}
+		for _, shape := range r.shapes(c.depth + len(s.levels)) {
+			name := c.example(shape, solve(r.rewriteMarked(shape), s.levels))
+			if sent := r.rewrite.expand(Publish{Topic: name}); topic.Match(s.text, sent) && c.decides(r, name) {
+				return sent, true
+			}
+		}
+	}
+	return "", false
+}
+
+// solve picks words for the marks so that each marked level spells what the filter has there, where it can.
+func solve(marked, filter []string) map[int]string {
+	chosen := map[int]string{}
+	for i, level := range marked[:min(len(marked), len(filter))] {
+		if wild(filter[i]) || !strings.Contains(level, "\x00") {
+			continue
+		}
+		if index, ok := markIndex(level); ok {
+			chosen[index] = filter[i]
+			continue
+		}
+		pattern := regexp.MustCompile("(?s)^" + markPattern.ReplaceAllString(regexp.QuoteMeta(level), "(.*)") + "$")
+		if words := pattern.FindStringSubmatch(filter[i]); words != nil {
+			for n, text := range markPattern.FindAllString(level, -1) {
+				index, _ := markIndex(text)
+				chosen[index] = words[n+1]
+			}
+		}
+	}
+	return chosen
+}

@@ -1,0 +1,48 @@
+package route
+
+import "strings"
+
+// These take filters as their levels.
+
+func wild(level string) bool { return level == "+" || level == "#" }
+
+// apart reports whether just one of two filters is for topics that start with $, which wildcards do not match.
+func apart(a, b []string) bool { return strings.HasPrefix(a[0], "$") != strings.HasPrefix(b[0], "$") }
+
+// covers reports whether wide matches every topic that narrow does.
+func covers(wide, narrow []string) bool {
+	if apart(wide, narrow) {
+		return false
+	}
+	if narrow[0] == "#" {
+		narrow = []string{"+", "#"} // the same, since a topic has at least one level
+	}
+	for i, level := range wide {
+		if level == "#" {
+			return true
+		}
+		if i == len(narrow) || narrow[i] == "#" || level != "+" && level != narrow[i] {
+			return false
+		}
+	}
+	return len(wide) == len(narrow)
+}
+
+// overlap reports whether some topic matches both filters.
+func overlap(a, b []string) bool {
+	if apart(a, b) {
+		return false
+	}
+	if len(a) > len(b) {
+		a, b = b, a
+	}
+	for i := range a {
+		if a[i] == "#" || b[i] == "#" {
+			return true
+		}
+		if a[i] != b[i] && a[i] != "+" && b[i] != "+" {
+			return false
+		}
+	}
+	return len(a) == len(b) || b[len(a)] == "#"
+}

@@ -1,0 +1,151 @@
+package route
+
+import (
+	"slices"
+	"strings"
+)
+
+// A Sparkplug topic is NAMESPACE/GROUP/TYPE/NODE, with /DEVICE for the types that start with D. One counter runs through
+// all that a node and its devices send, so a host that sees a gap or a swap throws away what follows.
+const (
+	sparkplugNamespace = "spBv1.0"
+	sparkplugState     = sparkplugNamespace + "/STATE/"
+)
+
+var sparkplugTypes = []string{"NBIRTH", "NDATA", "NDEATH", "DBIRTH", "DDATA", "DDEATH", "NCMD", "DCMD"}
+
+// edgeNode finds the node that a topic in the Sparkplug namespace belongs to.
+func edgeNode(name string) (group, node string, ok bool) {
+	group, rest, _ := strings.Cut(name[len(sparkplugNamespace)+1:], "/")
+	kind, rest, ok := strings.Cut(rest, "/")
+	node, _, _ = strings.Cut(rest, "/")
+	return group, node, ok && group != "STATE" && slices.Contains(sparkplugTypes, kind)
+}
+
+func namesSparkplug(filter []string) bool {
+	return filter[0] == sparkplugNamespace || filter[0] == "+" && len(filter) > 2 && slices.Contains(sparkplugTypes, filter[2])
+}
+
+// setsNodeLane reports whether the route's own lane applies to edge nodes. That of a general route, such as one for #, was
+// not chosen with them in mind.
+func (r *route) setsNodeLane() bool { return r.namesSparkplug && r.lane != nil }
+
+// checkSparkplug tries every edge node that the routes can tell from another.
+func (c *checker) checkSparkplug() *Error {
+	const groupLevel, nodeLevel, deviceLevel = 1, 3, 4
+	all := admitting(c.routes, 0, sparkplugNamespace)
+	for _, group := range c.wordsAt(all, groupLevel) {
+		if group == "STATE" {
+			continue
+		}
+		ofGroup := admitting(all, groupLevel, group)
+		for _, node := range c.wordsAt(ofGroup, nodeLevel) {
+			ofNode := admitting(ofGroup, nodeLevel, node)
+			topics := nodeTopics(group, node, c.wordsAt(ofNode, deviceLevel))
+			origins := []string{""}
+			for _, r := range ofNode {
+				origins = append(origins, r.from...)
+			}
+			slices.Sort(origins)
+			for _, origin := range slices.Compact(origins) {
+				if err := checkNode(&Table{routes: ofNode}, topics, origin); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func admitting(routes []*route, level int, word string) []*route {
+	return slices.DeleteFunc(slices.Clone(routes), func(r *route) bool {
+		return level < len(r.levels) && !wild(r.levels[level]) && r.levels[level] != word
+	})
+}
+
+func (c *checker) wordsAt(routes []*route, level int) []string {
+	words := []string{c.word}
+	for _, r := range routes {
+		if level < len(r.levels) && !wild(r.levels[level]) && !slices.Contains(words, r.levels[level]) {
+			words = append(words, r.levels[level])
+		}
+	}
+	return words
+}
+
+func nodeTopics(group, node string, devices []string) []string {
+	var topics []string
+	for _, kind := range sparkplugTypes {
+		name := strings.Join([]string{sparkplugNamespace, group, kind, node}, "/")
+		if kind[0] == 'N' {
+			topics = append(topics, name)
+			continue
+		}
+		for _, device := range devices {
+			topics = append(topics, name+"/"+device)
+		}
+	}
+	return topics
+}
+
+// checkNode insists that all of a node's topics from one origin go the same way.
+func checkNode(t *Table, topics []string, origin string) *Error {
+	var (
+		model      *route
+		modelTopic string
+	)
+	for _, name := range topics {
+		r := t.first(name)
+		if origin != "" && !slices.Contains(r.from, origin) {
+			continue
+		}
+		if onward := t.outbound(name, origin); onward != nil {
+			r = onward
+		}
+		// Commands come from the host and carry no counter, so they are free to stay behind.
+		if command := strings.Split(name, "/")[2][1:] == "CMD"; command && (len(r.to) == 0 || model == nil || len(model.to) == 0) {
+			continue
+		}
+		if err := r.carryNodes(); err != nil {
+			return err
+		}
+		if model == nil {
+			model, modelTopic = r, name
+		}
+		if !sameWay(model, modelTopic, r, name) {
+			narrow, wide := model, r
+			if model.index < 0 || r.index >= 0 && r.index < model.index {
+				narrow, wide = r, model
+			}
+			return narrow.fault("topic", "this route and %v would send %q and %q different ways, but a Sparkplug edge node's messages must "+
+				`stay together in one lane; route whole nodes, as "spBv1.0/GROUP/+/NODE/#" does, or put a route for "spBv1.0/#" first`, wide, modelTopic, name)
+		}
+	}
+	return nil
+}
+
+func sameWay(a *route, topicA string, b *route, topicB string) bool {
+	if !slices.Equal(slices.Sorted(slices.Values(a.to)), slices.Sorted(slices.Values(b.to))) {
+		return false
+	}
+	return len(a.to) == 0 || a.Priority == b.Priority && a.message(Publish{Topic: topicA}).Lane == b.message(Publish{Topic: topicB}).Lane
+}
+
+// carryNodes notes that edge nodes go up by r, and refuses what was written for them and would harm them.
+func (r *route) carryNodes() *Error {
+	r.carriesNodes = len(r.to) > 0
+	const gaps = "would leave gaps in a Sparkplug edge node's sequence, and its host would discard what follows; remove it"
+	switch {
+	case !r.namesSparkplug || !r.carriesNodes:
+	case r.Lane == "{topic}" || r.lane.has(topicPart) || r.lane.has(clientPart) || r.lane.usesLevel(3) || r.lane.deepest() > 4:
+		return r.fault("lane", "this lane would split a Sparkplug edge node's messages, which must stay in order; "+
+			"remove it to get a lane for each node, or build it from the group {2} and the node {4}")
+	case r.LatestOnly:
+		return r.fault("keep", `keep = "latest" %s`, gaps)
+	case r.TTL > 0:
+		return r.fault("ttl", "ttl %s", gaps)
+	case r.Stamp != "":
+		return r.fault("stamp", "stamp would spoil Sparkplug's binary payloads, which carry their own time; remove it")
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package route
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"layover/mqtt/topic"
+	"layover/queue"
+)
+
+// Table is a checked set of routes.
+type Table struct {
+	routes        []*route
+	subscriptions map[string][]string
+	echoes        map[string]bool
+}
+
+type route struct {
+	Rule
+	index    int // -1 for the default route
+	levels   []string
+	to, from []string
+	lane     template // nil for the topic itself
+	rewrite  template
+	stamp    []byte
+	remote   []string // for a route that comes down: its filter at the upstream, as marked levels
+
+	// onward lists the later routes that pass this one's downlink on. Those have isOnward set.
+	onward   []*route
+	isOnward bool
+	// namesSparkplug is set if the filter was written for Sparkplug, and carriesNodes if edge nodes go up by it.
+	namesSparkplug, carriesNodes bool
+}
+
+// Publish is a message to be routed.
+type Publish struct {
+	ClientID, Topic string
+	// Origin is the upstream that a downlink message came from, and otherwise empty.
+	Origin string
+}
+
+// Downlink is what an upstream's message becomes on the site.
+type Downlink struct {
+	Topic string
+	// TTL, unless zero, is the longest that it may wait for a device.
+	TTL time.Duration
+}
+
+// Up gives a message's copies for the upstreams, without payload, retain flag, properties and expiry.
+func (t *Table) Up(p Publish) []queue.Message {
+	r := t.outbound(p.Topic, p.Origin)
+	if r == nil || len(r.to) == 0 {
+		return nil
+	}
+	message := r.message(p)
+	copies := make([]queue.Message, 0, len(r.to))
+	for _, upstream := range r.to {
+		if upstream != p.Origin {
+			message.Upstream = upstream
+			copies = append(copies, message)
+		}
+	}
+	return copies
+}
+
+// Down maps a topic that an upstream delivered to the site's. It reports false if no route lets the message in.
+func (t *Table) Down(upstream, remoteTopic string) (Downlink, bool) {
+	if topic.CheckName(remoteTopic) != nil {
+		return Downlink{}, false
+	}
+	for _, r := range t.routes {
+		if !slices.Contains(r.from, upstream) {
+			continue
+		}
+		if local, ok := r.localTopic(remoteTopic); ok && t.first(local) == r {
+			return Downlink{Topic: local, TTL: r.TTL}, true
+		}
+	}
+	return Downlink{}, false
+}
+
+// Subscriptions lists the filters to subscribe to at an upstream. No two of them overlap.
+func (t *Table) Subscriptions(upstream string) []string {
+	return slices.Clone(t.subscriptions[upstream])
+}
+
+// CanEcho reports whether something that is sent to an upstream matches a subscription there. It then comes back,
+// unless the subscription has MQTT 5's No Local option.
+func (t *Table) CanEcho(upstream string) bool { return t.echoes[upstream] }
+
+// Describe lists the routes in the order in which they are tried, the default one last if anything reaches it.
+func (t *Table) Describe() []Description {
+	var all []Description
+	for _, r := range t.routes {
+		d := Description{
+			Topic: r.Topic, Direction: r.Direction, Default: r.index < 0, Onward: r.isOnward,
+			To: slices.Clone(r.to), Priority: r.Priority, LatestOnly: r.LatestOnly, Stamp: r.Stamp,
+			From: slices.Clone(r.from), Rewrite: r.Rewrite, TTL: r.TTL,
+		}
+		if len(r.to) > 0 {
+			d.Lane, d.Sparkplug = cmp.Or(r.Lane, "{topic}"), r.carriesNodes && !r.setsNodeLane()
+		}
+		if len(r.from) > 0 {
+			d.Subscription = r.subscription()
+		}
+		if len(r.to)+len(r.from) == 0 {
+			d.Direction = Local
+		}
+		all = append(all, d)
+	}
+	return all
+}
+
+func (t *Table) first(name string) *route { return firstMatch(t.routes, name) }
+
+func firstMatch(routes []*route, name string) *route {
+	for _, r := range routes {
+		if topic.Match(r.Topic, name) {
+			return r
+		}
+	}
+	return nil
+}
+
+// outbound is the route that says where a message goes up, if any does.
+func (t *Table) outbound(name, origin string) *route {
+	r := t.first(name)
+	switch {
+	case origin == "" || r == nil:
+		return r
+	case !slices.Contains(r.from, origin):
+		return nil
+	case r.Direction == Down:
+		return firstMatch(r.onward, name)
+	}
+	return r
+}
+
+func (r *route) message(p Publish) queue.Message {
+	m := queue.Message{Topic: r.rewrite.expand(p), Priority: r.Priority}
+	if strings.HasPrefix(p.Topic, sparkplugNamespace+"/") {
+		if group, node, ok := edgeNode(p.Topic); ok {
+			if m.Lane = sparkplugNamespace + "/" + group + "/" + node; r.setsNodeLane() {
+				m.Lane = r.lane.expand(p)
+			}
+			return m
+		}
+		if strings.HasPrefix(p.Topic, sparkplugState) {
+			m.Lane = p.Topic
+		}
+	}
+	if m.Lane == "" {
+		m.Lane = r.lane.expand(p)
+	}
+	m.TTL, m.LatestOnly, m.Note = r.TTL, r.LatestOnly, r.stamp
+	return m
+}

@@ -1,0 +1,120 @@
+package route
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type partKind uint8
+
+const (
+	literalPart partKind = iota
+	topicPart
+	clientPart
+	levelPart // one level of the topic
+	tailPart  // a level and all after it
+)
+
+type part struct {
+	kind  partKind
+	text  string
+	level int // counted from one
+}
+
+// template makes a lane or a topic from a message. An empty one gives the topic.
+type template []part
+
+var (
+	templateToken    = regexp.MustCompile(`\{[^{}]*\}|[{}]|[^{}]+`)
+	levelPlaceholder = regexp.MustCompile(`^\{([1-9][0-9]?)(\.\.)?\}$`)
+)
+
+func parseTemplate(text string) (template, error) {
+	if text == "{topic}" {
+		return nil, nil
+	}
+	var t template
+	for _, token := range templateToken.FindAllString(text, -1) {
+		p := part{text: token}
+		switch level := levelPlaceholder.FindStringSubmatch(token); {
+		case token == "{topic}":
+			p.kind = topicPart
+		case token == "{client}":
+			p.kind = clientPart
+		case level != nil:
+			p.level, _ = strconv.Atoi(level[1]) // one or two digits
+			if p.kind = levelPart; level[2] != "" {
+				p.kind = tailPart
+			}
+		case strings.ContainsAny(token, "{}"):
+			return nil, fmt.Errorf("%q is not a placeholder", token)
+		}
+		t = append(t, p)
+	}
+	return t, nil
+}
+
+func (t template) has(kind partKind) bool {
+	return slices.ContainsFunc(t, func(p part) bool { return p.kind == kind })
+}
+
+func (t template) usesLevel(level int) bool {
+	return slices.ContainsFunc(t, func(p part) bool { return p.level == level })
+}
+
+// deepest is the highest level that the template names.
+func (t template) deepest() int {
+	deepest := 0
+	for _, p := range t {
+		deepest = max(deepest, p.level)
+	}
+	return deepest
+}
+
+// expand fills the template in. A level that the topic lacks is empty. Neither a lane nor a topic can be
+// empty, so the topic stands in for an empty result.
+func (t template) expand(p Publish) string {
+	var text string
+	if len(t) == 1 {
+		text, _ = t[0].value(p)
+	} else if len(t) > 1 {
+		out := make([]byte, 0, 128)
+		for _, part := range t {
+			value, present := part.value(p)
+			// As "a/#" matches "a", so "b/{2..}" makes that "b".
+			if part.kind == tailPart && !present && len(out) > 0 && out[len(out)-1] == '/' {
+				out = out[:len(out)-1]
+			}
+			out = append(out, value...)
+		}
+		text = string(out)
+	}
+	if text == "" {
+		return p.Topic
+	}
+	return text
+}
+
+func (part part) value(p Publish) (value string, present bool) {
+	switch part.kind {
+	case literalPart:
+		return part.text, true
+	case topicPart:
+		return p.Topic, true
+	case clientPart:
+		return p.ClientID, true
+	}
+	value = p.Topic
+	for range part.level - 1 {
+		if _, value, present = strings.Cut(value, "/"); !present {
+			return "", false
+		}
+	}
+	if part.kind == levelPart {
+		value, _, _ = strings.Cut(value, "/")
+	}
+	return value, true
+}
