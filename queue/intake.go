@@ -25,6 +25,9 @@ func (w *Write) size() int {
 
 func (c *core) write(w *Write, done func(Receipt, error)) {
 	receipt, err := c.accept(w)
+	if err != nil && w.Gate != nil {
+		w.Gate.refusal = err
+	}
 	if !receipt.Duplicate {
 		c.changeRecords(w.Records)
 	}
@@ -35,6 +38,9 @@ func (c *core) write(w *Write, done func(Receipt, error)) {
 
 // accept queues a write's messages. It reads first and changes after, so a failed read changes nothing.
 func (c *core) accept(w *Write) (Receipt, error) {
+	if len(w.Messages) > 0 && w.Gate != nil && w.Gate.refusal != nil {
+		return Receipt{}, c.refuse(w, w.Gate.refusal)
+	}
 	if len(w.Messages) > 0 && c.saveError != nil && c.view.unsavedBytes+c.unsavedIntake > c.options.Limits.UnsavedBytes {
 		return Receipt{}, c.refuse(w, c.saveError)
 	}

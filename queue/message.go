@@ -65,8 +65,16 @@ type Write struct {
 	// the record exists, a write with the same Once is a duplicate. Delete it through Records.
 	Once []byte
 
+	// Gate, if set, shuts when this write is refused, and then refuses every later write that has it.
+	Gate *Gate
+
 	// Records are changes to the caller's own opaque records, which Record and Records read.
 	Records []Change
+}
+
+// Gate keeps a producer's later writes from getting in behind one that was refused. Its zero value is open.
+type Gate struct {
+	refusal error // belongs to the writer
 }
 
 // Receipt says what became of a write that is on disk.

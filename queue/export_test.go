@@ -1,0 +1,116 @@
+package queue
+
+import (
+	"fmt"
+	"runtime"
+	"time"
+)
+
+// These let a test be the writer, so that it decides what happens between any two turns.
+
+// OpenStepped opens a queue whose turns happen only in Step.
+var OpenStepped = newQueue
+
+// Step runs one turn, and returns how long the writer would sleep.
+func (q *Queue) Step() time.Duration {
+	commands, _ := q.takeInbox(nil)
+	return q.core.turn(commands, q.publish)
+}
+
+// During runs a call that waits for the writer, with a turn for each command that it sends.
+func (q *Queue) During(call func()) {
+	q.Step()
+	finished := make(chan struct{})
+	go func() {
+		defer close(finished)
+		call()
+	}()
+	for {
+		select {
+		case <-finished:
+			return
+		default:
+		}
+		q.mutex.Lock()
+		waiting := len(q.inbox) > 0
+		q.mutex.Unlock()
+		if waiting {
+			q.Step()
+		}
+		runtime.Gosched()
+	}
+}
+
+// Request is the first half of Take, Poll the second, and Withdraw its cancellation.
+func (l *Link) Request(budget Budget) { l.request(budget) }
+func (l *Link) Withdraw()             { l.queue.post(func(c *core) { c.withdraw(l) }) }
+
+func (l *Link) Poll() (batch []Delivery, answered bool) {
+	select {
+	case batch = <-l.replies:
+		return batch, true
+	default:
+		return nil, false
+	}
+}
+
+// InMemory reports how many lanes, and how many bytes of messages, a stepped queue holds.
+func (q *Queue) InMemory() (lanes, bytes int) {
+	for _, dest := range q.core.destinations {
+		lanes += len(dest.lanes)
+	}
+	return lanes, q.core.loadedBytes
+}
+
+// CheckMemory recounts what a stepped queue keeps running totals of.
+func (q *Queue) CheckMemory() error {
+	loaded := 0
+	for _, dest := range q.core.destinations {
+		inFlight := 0
+		for _, l := range dest.lanes {
+			held := map[*chunk]bool{}
+			for _, e := range l.window {
+				held[e.chunk] = true
+				if e.outcome.Verdict == 0 {
+					inFlight++
+				}
+			}
+			for _, k := range l.ahead {
+				held[k] = true
+			}
+			for k := range held {
+				loaded += k.memory
+			}
+		}
+		if inFlight != dest.inFlight {
+			return fmt.Errorf("%s has %d in flight, and counts %d", dest.name, inFlight, dest.inFlight)
+		}
+	}
+	if loaded != q.core.loadedBytes {
+		return fmt.Errorf("lanes hold %d bytes, and the queue counts %d", loaded, q.core.loadedBytes)
+	}
+	return nil
+}
+
+// StoredLanes reads from a store each lane's in-flight mark, by name.
+func StoredLanes(store Store) (map[string]StoredLane, error) {
+	page, err := store.Scan(Span{From: []byte{spaceLane}, To: []byte{spaceLane + 1}, MaxRecords: 1 << 20, MaxBytes: 1 << 30})
+	lanes := map[string]StoredLane{}
+	for _, record := range page.Records {
+		var r laneRecord
+		if err := r.decode(record.Value); err != nil {
+			return nil, err
+		}
+		lanes[string(record.Key[3:])] = StoredLane{Started: r.started, Mark: r.mark, Count: r.count, Attempts: r.attempts}
+	}
+	return lanes, err
+}
+
+// StoredLane is part of a lane's record.
+type StoredLane struct {
+	Started               Moment
+	Mark, Count, Attempts uint64
+}
+
+// MessageSpaces are the key spaces that an empty queue leaves empty.
+var MessageSpaces = []byte{spaceChunk, spaceExpiry, spaceGarbage, spaceLaneIndex, spaceLane, spaceReady, spaceWaiting}
