@@ -1,0 +1,81 @@
+package broker
+
+import (
+	"slices"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// ackFor is the packet that answers a PUBLISH; zero for QoS 0.
+func ackFor(qos byte) wire.Type { return [...]wire.Type{0, wire.PUBACK, wire.PUBREC}[qos] }
+
+// handleAck takes a subscriber's PUBACK, PUBREC or PUBCOMP.
+func (c *conn) handleAck(ack wire.Ack) error {
+	c.broker.mu.Lock()
+	defer c.broker.mu.Unlock()
+	out, s := &c.out, c.session
+	at := out.flightOf(ack.ID)
+	if at < 0 {
+		// In a persistent session it may be for a message that is about to be sent again, and releasing
+		// that now would let the client take it twice.
+		if ack.Type == wire.PUBREC && !ack.Reason.Failed() && s.lane == nil {
+			c.answer(reply{ack: wire.Ack{Type: wire.PUBREL, ID: ack.ID, Reason: wire.PacketIDNotFound}})
+		}
+		return nil
+	}
+	was := out.flights[at]
+	switch {
+	case ack.Type == wire.PUBREC && was.awaits == wire.PUBCOMP:
+		c.release(ack.ID)
+		return nil
+	case ack.Type != was.awaits:
+		return wire.Errorf(wire.ProtocolError, "packet %d needs %s, and the client sent %s", ack.ID, was.awaits, ack.Type)
+	}
+
+	releases := ack.Type == wire.PUBREC && !ack.Reason.Failed()
+	if releases {
+		out.flights[at].awaits = wire.PUBCOMP
+	} else {
+		out.flights = slices.Delete(out.flights, at, at+1)
+	}
+	if s.lane != nil {
+		c.recordAck(ack, was.seq, releases)
+	}
+	if releases {
+		c.release(ack.ID)
+	}
+	if len(out.ready) > 0 {
+		c.wake()
+	}
+	return nil
+}
+
+func (c *conn) recordAck(ack wire.Ack, seq uint64, releases bool) {
+	s, lane := c.session, c.session.lane
+	if ack.Type == wire.PUBCOMP {
+		lane.releasing = slices.DeleteFunc(lane.releasing, func(id uint16) bool { return id == ack.ID })
+		c.broker.save(s.progressRecord())
+		return
+	}
+	if releases {
+		lane.releasing = append(lane.releasing, ack.ID)
+	}
+	lane.early = append(lane.early, seq)
+	// The record goes ahead of the outcomes, or a crash between them would forget to release the id.
+	if s.measureProgress(); ack.Type == wire.PUBREC {
+		c.broker.save(s.progressRecord())
+	}
+	lane.settle()
+}
+
+// release sends PUBREL. For a persistent session the disk must know first: once the client has let go of
+// the id, the same PUBLISH would be a new message to it.
+func (c *conn) release(id uint16) {
+	answer := reply{ack: wire.Ack{Type: wire.PUBREL, ID: id}}
+	if c.session.lane == nil {
+		c.answer(answer)
+	} else {
+		c.answerAfter(queue.Write{Records: []queue.Change{c.session.progressRecord()}}, answer)
+	}
+}

@@ -1,0 +1,98 @@
+package broker
+
+// target is one copy of a message.
+type target struct {
+	session *session
+	grant   grant
+	// extra is set when another copy for the same session's lane follows.
+	extra bool
+}
+
+// audience is scratch space for findAudience.
+type audience struct {
+	nodes   []*node
+	targets []target
+	round   uint64
+}
+
+// mark is a session's place among the targets, if it is from the present round.
+type mark struct {
+	round uint64
+	index int
+}
+
+// findAudience gives one copy to each session whose own subscriptions match, however many do, and one to a
+// member of each shared subscription. The result is good until the next call.
+func (b *Broker) findAudience(p *publication) []target {
+	a, policy := &b.audience, b.policy.Load()
+	a.nodes, a.targets = b.tree.match(p.topic, a.nodes[:0]), a.targets[:0]
+	a.round++
+	for _, matched := range a.nodes {
+		for _, sub := range matched.plain.list {
+			switch s := sub.session; {
+			case sub.NoLocal && s.clientID == p.clientID:
+			case s.mark.round == a.round:
+				a.targets[s.mark.index].grant.widen(sub, &p.message)
+			case s.rights(policy).MayReceive(p.topic):
+				a.add(sub, &p.message)
+			}
+		}
+	}
+	for _, matched := range a.nodes {
+		for _, group := range matched.groups {
+			if sub := group.choose(policy, p.topic); sub != nil {
+				a.add(sub, &p.message)
+			}
+		}
+	}
+	return a.targets
+}
+
+func (a *audience) add(sub *subscription, m *message) {
+	s, next := sub.session, target{session: sub.session}
+	next.grant.widen(sub, m)
+	if s.mark.round == a.round {
+		earlier := &a.targets[s.mark.index]
+		earlier.extra = earlier.grant.qos > 0 && next.grant.qos > 0
+		if next.grant.qos == 0 {
+			a.targets = append(a.targets, next) // it is not stored, so the mark stays on the one that may be
+			return
+		}
+	}
+	s.mark = mark{round: a.round, index: len(a.targets)}
+	a.targets = append(a.targets, next)
+}
+
+func (g *grant) widen(sub *subscription, m *message) {
+	g.qos = max(g.qos, min(sub.QoS, m.qos))
+	g.retain = g.retain || m.retain && sub.RetainAsPublished
+	if sub.id != 0 {
+		g.ids = append(g.ids, sub.id)
+	}
+}
+
+// choose takes the members in turn. It passes over those that are away or behind while there are others.
+func (m *members) choose(policy *Policy, name string) *subscription {
+	const unfit, away, behind, free = 0, 1, 2, 3
+	best, bestRank := 0, unfit
+	for step := 0; step < len(m.list) && bestRank < free; step++ {
+		i := (m.next + step) % len(m.list)
+		rank := free
+		switch s := m.list[i].session; {
+		case !s.rights(policy).MayReceive(name):
+			rank = unfit
+		case s.conn == nil:
+			rank = away
+		case s.conn.out.bytes > min(laneLead, policy.Limits.subscriberMemory())/2:
+			rank = behind
+		}
+		if rank > bestRank {
+			best, bestRank = i, rank
+		}
+	}
+	if bestRank == unfit {
+		return nil
+	}
+	m.next = best + 1
+	return m.list[best]
+}

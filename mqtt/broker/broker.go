@@ -1,0 +1,217 @@
+package broker
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// ErrClosed is the answer of a broker that has been closed.
+var ErrClosed = errors.New("the broker is closed")
+
+var errShuttingDown = wire.Errorf(wire.ServerShuttingDown, "the broker is stopping")
+
+// Broker serves MQTT clients. It is safe for concurrent use.
+type Broker struct {
+	queue   *queue.Queue
+	log     zerolog.Logger
+	policy  atomic.Pointer[Policy]
+	started time.Time
+	intake  intake
+	tally   tally
+
+	running context.Context // ends when Close begins
+	stop    context.CancelFunc
+	patient context.Context // ends when Close can wait no longer
+	giveUp  context.CancelFunc
+	workers sync.WaitGroup
+
+	// mu guards what follows, and every session, will, outbox and shared message. Writes are submitted
+	// under it, so the queue's order is the order that subscribers see. It is never held during I/O, is taken
+	// before a connection's own lock, and is never taken by a callback from the queue.
+	mu           sync.Mutex
+	closed       bool
+	listeners    map[net.Listener]struct{}
+	conns        map[*conn]struct{}
+	silent       list.List // of the conns that have yet to send CONNECT, oldest first
+	clients      int
+	sessions     map[string]*session
+	persistent   int
+	sessionBytes int
+	tree         tree
+	retained     retainedStore
+	wills        map[string]*will   // of clients that are away, by client id
+	orphans      map[string][]*will // those of them that a restart left behind, by topic
+	buffered     int                // bytes in outboxes
+	audience     audience
+	received     uint64
+	sent         uint64
+	dropped      uint64
+}
+
+// New recovers sessions, wills and retained messages from the queue. It reads none of the backlog.
+func New(ctx context.Context, options Options) (*Broker, error) {
+	b := &Broker{
+		queue:     options.Queue,
+		log:       options.Log,
+		started:   time.Now(),
+		listeners: map[net.Listener]struct{}{},
+		conns:     map[*conn]struct{}{},
+		sessions:  map[string]*session{},
+		retained:  newRetainedStore(),
+		wills:     map[string]*will{},
+		orphans:   map[string][]*will{},
+	}
+	b.intake.broker = b
+	b.SetPolicy(options.Policy)
+	if err := b.recover(ctx); err != nil {
+		return nil, fmt.Errorf("reading the broker's state: %w", err)
+	}
+	b.running, b.stop = context.WithCancel(context.Background())
+	b.patient, b.giveUp = context.WithCancel(context.Background())
+	b.workers.Go(b.sweepRetained)
+	return b, nil
+}
+
+// SetPolicy takes effect from the next packet. Clients that are connected stay so, under the new ACL.
+func (b *Broker) SetPolicy(policy Policy) { b.policy.Store(policy.withDefaults()) }
+
+func (b *Broker) limits() *Limits { return &b.policy.Load().Limits }
+
+// uptime is a monotonic clock that fits an atomic, and is never zero.
+func (b *Broker) uptime() time.Duration { return time.Since(b.started) + 1 }
+
+// Serve accepts clients until the listener or the broker is closed. Other failures to accept, such as a
+// lack of file descriptors, are logged and waited out. The clients outlive the listener.
+func (b *Broker) Serve(listener net.Listener, options ListenerOptions) error {
+	defer listener.Close()
+	b.mu.Lock()
+	if b.running.Err() != nil {
+		b.mu.Unlock()
+		return ErrClosed
+	}
+	b.listeners[listener] = struct{}{}
+	b.mu.Unlock()
+	defer b.locked(func() { delete(b.listeners, listener) })
+
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			if !b.adopt(socket, options) {
+				socket.Close()
+			}
+		case errors.Is(err, net.ErrClosed) || b.running.Err() != nil:
+			return nil
+		default:
+			b.log.Error().Err(err).Stringer("listener", listener.Addr()).Msg("cannot accept a connection")
+			select {
+			case <-time.After(100 * time.Millisecond):
+			case <-b.running.Done():
+			}
+		}
+	}
+}
+
+func (b *Broker) adopt(socket net.Conn, options ListenerOptions) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.running.Err() != nil {
+		return false
+	}
+	c := newConn(b, socket)
+	// Sockets that say nothing must not keep real clients out, so the oldest of them makes way.
+	if len(b.conns) >= b.limits().MaxConnections+spareConnections {
+		oldest := b.silent.Front()
+		if oldest == nil {
+			c.report(wire.Errorf(wire.QuotaExceeded, "too many sockets are open"), "connection refused")
+			return false
+		}
+		b.silent.Remove(oldest).(*conn).abort(wire.Errorf(wire.QuotaExceeded, "too many sockets are open, and this one has sent no CONNECT"))
+	}
+	b.conns[c] = struct{}{}
+	c.silent = b.silent.PushBack(c)
+	b.workers.Go(func() {
+		c.serve(options)
+		b.locked(func() { delete(b.conns, c) })
+	})
+	return true
+}
+
+// Close stops accepting, queues what clients have already sent, acknowledges what gets saved, and
+// disconnects them. Their wills are kept for the next start. If ctx ends first, the rest are cut off.
+func (b *Broker) Close(ctx context.Context) error {
+	b.locked(func() {
+		b.stop()
+		for listener := range b.listeners {
+			listener.Close()
+		}
+		for c := range b.conns {
+			c.stop(errShuttingDown)
+		}
+	})
+	cutOff := context.AfterFunc(ctx, func() {
+		b.giveUp()
+		b.locked(func() {
+			for c := range b.conns {
+				c.abandon()
+			}
+		})
+	})
+	b.workers.Wait()
+	cutOff()
+	b.giveUp()
+	b.locked(func() {
+		b.closed = true
+		for _, s := range b.sessions {
+			stopTimer(&s.timer)
+		}
+		for _, w := range b.wills {
+			stopTimer(&w.timer)
+		}
+	})
+	_, err := b.queue.Commit(ctx, queue.Write{})
+	return err
+}
+
+func (b *Broker) locked(action func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	action()
+}
+
+// startTimer runs an action under the lock after a delay, unless stopTimer comes first. Both need the lock.
+func (b *Broker) startTimer(slot **time.Timer, delay time.Duration, action func()) {
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
+		b.locked(func() {
+			if *slot == timer {
+				*slot = nil
+				action()
+			}
+		})
+	})
+	*slot = timer
+}
+
+func stopTimer(slot **time.Timer) {
+	if *slot != nil {
+		(*slot).Stop()
+		*slot = nil
+	}
+}
+
+// save changes records without waiting. The queue reports a failure itself, and tries again.
+func (b *Broker) save(changes ...queue.Change) {
+	b.queue.Submit(queue.Write{Records: changes}, nil)
+}

@@ -1,0 +1,286 @@
+package broker
+
+import (
+	"container/list"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+var (
+	// errDisconnected ends a connection whose client said goodbye.
+	errDisconnected = errors.New("the client disconnected")
+	// errStopped tells the reader to end the connection, for the cause given to stop.
+	errStopped = errors.New("stopped")
+	// errSeized tells the reader that the connection was ended while it waited for bytes.
+	errSeized = errors.New("seized")
+)
+
+// seized in conn.waitingSince means that the reader's turn is over.
+const seized = -1
+
+// A connection that is told to stop first reads what has already arrived. No portable call says when that
+// is done, so its reader is watched: until it has waited quietTicks in one read, or has spent busyTicks in
+// all waiting for a client that keeps sending, or has read more than kernel buffers hold.
+const (
+	drainTick  = 5 * time.Millisecond
+	quietTicks = 10
+	busyTicks  = 100
+	drainBytes = 16 << 20
+
+	// partingTimeout bounds each write to a connection that is ending.
+	partingTimeout = time.Second
+	// lingerTime lets a client read the last packets. Closing on unread input would reset the connection.
+	lingerTime = 250 * time.Millisecond
+)
+
+// conn is one client's socket. Its one lasting goroutine reads; another exists only while there is
+// something to write.
+type conn struct {
+	broker  *Broker
+	socket  net.Conn
+	opened  time.Duration
+	helpers sync.WaitGroup
+	left    chan struct{} // closed once the session has been let go
+
+	// These are fixed once the client is accepted.
+	identity
+	version   wire.Version
+	bridge    bool
+	keepAlive time.Duration
+	maxPacket uint32 // that the client takes; zero is any
+	session   *session
+	takeovers int
+	onSaved   func(queue.Receipt, error)
+
+	// These belong to the reader.
+	input   input
+	publish wire.Publish
+	aliases map[uint16]string
+	// gate is set from the first publish that brings its own id. After a refusal the queue takes nothing
+	// more that has it.
+	gate      *queue.Gate
+	submitted bool // whether the last packet gave the queue work
+
+	waitingSince atomic.Int64 // the uptime at which the present read began, or zero, or seized
+	midPacket    atomic.Bool
+	bytesRead    atomic.Int64
+	deaf         atomic.Bool // read no more
+	halted       atomic.Bool // nor handle what has been read
+
+	// These are under the broker's lock.
+	silent     *list.Element
+	will       *will
+	aliasBytes int
+	out        outbox
+	displaced  bool // by a client with the same id, while still open
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	accepted bool
+	cause    error // why it is ending
+	watchdog *time.Timer
+	replyState
+}
+
+func newConn(b *Broker, socket net.Conn) *conn {
+	c := &conn{broker: b, socket: socket, opened: b.uptime(), left: make(chan struct{})}
+	c.changed.L = &c.mu
+	c.onSaved = c.saved
+	return c
+}
+
+func (c *conn) peer() string { return c.socket.RemoteAddr().String() }
+
+func (c *conn) describe(event *zerolog.Event) *zerolog.Event {
+	if !event.Enabled() {
+		return event
+	}
+	event.Str("peer", c.peer())
+	if c.clientID != "" {
+		event.Str("client", c.clientID)
+	}
+	if c.user != "" {
+		event.Str("user", c.user)
+	}
+	return event
+}
+
+// report logs and counts the end of a connection.
+func (c *conn) report(cause error, message string) {
+	level := zerolog.DebugLevel
+	if ours, ok := errors.AsType[*wire.Error](cause); ok {
+		if kind := refusalOf(ours.Reason); kind != "" {
+			c.broker.tally.refuse(kind)
+		}
+		if ours.Reason != wire.ServerShuttingDown && ours.Reason != wire.SessionTakenOver {
+			level = zerolog.WarnLevel
+		}
+	}
+	c.describe(c.broker.log.WithLevel(level)).Err(cause).Msg(message)
+}
+
+func (c *conn) serve(options ListenerOptions) {
+	defer c.socket.Close()
+	err := c.handshake(options)
+	if err != nil {
+		c.turnAway(err)
+	} else if err = c.readPackets(); !errors.Is(err, errSeized) {
+		c.end(err)
+	}
+	c.helpers.Wait()
+	if _, ours := errors.AsType[*wire.Error](c.cause); ours {
+		_, _ = io.Copy(io.Discard, c.socket) // until the client closes, or the deadline that hangUp set
+	}
+}
+
+// stop ends the connection once it has handled what the client has sent so far. It does not wait.
+func (c *conn) stop(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopLocked(cause)
+}
+
+// abort is stop without reading any more.
+func (c *conn) abort(cause error) {
+	c.deaf.Store(true)
+	c.stop(cause)
+}
+
+func (c *conn) stopLocked(cause error) {
+	if c.cause != nil {
+		return
+	}
+	c.cause = cause
+	if c.accepted {
+		c.helpers.Go(c.drain)
+	} else {
+		c.helpers.Go(func() { c.socket.Close() })
+	}
+}
+
+// abandon gives up on whatever the connection is waiting for.
+func (c *conn) abandon() {
+	c.halted.Store(true)
+	c.abort(errShuttingDown)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.finished = true
+	c.changed.Broadcast()
+}
+
+func (c *conn) drain() {
+	c.hurryWrites()
+	ticker := time.NewTicker(drainTick)
+	defer ticker.Stop()
+	before := c.bytesRead.Load()
+	var previous int64
+	for quiet, busy := 0, 0; ; {
+		since := c.waitingSince.Load()
+		if since != 0 {
+			busy++
+		}
+		if quiet++; since == 0 || since != previous {
+			quiet = 0
+		}
+		previous = since
+		if quiet >= quietTicks || busy >= busyTicks || c.bytesRead.Load()-before > drainBytes {
+			c.deaf.Store(true)
+		}
+		if c.deaf.Load() && since != 0 && c.waitingSince.CompareAndSwap(since, seized) {
+			c.end(errStopped)
+			return
+		}
+		select {
+		case <-ticker.C:
+		case <-c.left:
+			return
+		}
+	}
+}
+
+// conclude fixes why the connection ends. What the reader found outranks what stop was told.
+func (c *conn) conclude(cause error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !errors.Is(cause, errStopped) {
+		c.cause = cause
+	}
+	stopTimer(&c.watchdog)
+	stopTimer(&c.roomTimer)
+	return c.cause
+}
+
+// end runs once for an accepted client, when no more of its packets will be handled.
+func (c *conn) end(cause error) {
+	cause = c.conclude(cause)
+	c.report(cause, "connection closed")
+	c.broker.leave(c, cause)
+	close(c.left)
+	c.hurryWrites()
+	writable := c.finishReplies()
+
+	var farewell []byte
+	if ours, ok := errors.AsType[*wire.Error](cause); ok && writable && c.version == wire.V5 {
+		farewell = c.firstThatFits(&wire.Disconnect{Reason: ours.Reason, ReasonString: ours.Text}, &wire.Disconnect{Reason: ours.Reason})
+	}
+	c.hangUp(farewell)
+}
+
+func (c *conn) hangUp(farewell []byte) {
+	// Whatever fails here, the socket is about to be closed.
+	if farewell != nil {
+		_ = c.socket.SetWriteDeadline(time.Now().Add(partingTimeout))
+		_, _ = c.socket.Write(farewell)
+	}
+	if half, ok := c.socket.(interface{ CloseWrite() error }); ok {
+		_ = half.CloseWrite()
+	}
+	_ = c.socket.SetReadDeadline(time.Now().Add(lingerTime))
+}
+
+func (c *conn) fits(size int) bool { return c.maxPacket == 0 || int64(size) <= int64(c.maxPacket) }
+
+// firstThatFits encodes the first packet that is within the client's maximum size, if any is.
+func (c *conn) firstThatFits(packets ...wire.Packet) []byte {
+	for _, packet := range packets {
+		if encoded := packet.Append(nil, c.version); c.fits(len(encoded)) {
+			return encoded
+		}
+	}
+	return nil
+}
+
+// watch ends a connection that has gone silent. Only time spent waiting for the client counts against it.
+func (c *conn) watch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cause != nil {
+		return
+	}
+	var silence time.Duration
+	if since := c.waitingSince.Load(); since > 0 {
+		silence = c.broker.uptime() - time.Duration(since)
+	}
+	stall, patience := c.broker.limits().StallTimeout, c.keepAlive*3/2
+	switch {
+	case patience > 0 && silence >= patience:
+		c.stopLocked(wire.Errorf(wire.KeepAliveTimeout, "nothing came for one and a half times the keepalive of %s", c.keepAlive))
+	case silence >= stall && c.midPacket.Load():
+		c.stopLocked(wire.Errorf(wire.MalformedPacket, "a packet was begun, and nothing more of it came for %s", stall))
+	default:
+		next := stall - silence%stall
+		if patience > 0 {
+			next = min(next, patience-silence)
+		}
+		c.watchdog = time.AfterFunc(next, c.watch)
+	}
+}

@@ -1,0 +1,94 @@
+package broker
+
+import (
+	"cmp"
+	"fmt"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// A persistent session has two records for a QoS 2 publish that it has not released: the receipt, which
+// lands with the subscribers' copies, and another that lands with the upstreams'. The queue can refuse
+// either part alone, and a repeat then stores just the part that is missing.
+
+// checkRepeat answers a QoS 2 publish that subscribers have had already.
+func (c *conn) checkRepeat(p *publication, answer reply) (handled bool, err error) {
+	b, s, id := c.broker, c.session, answer.ack.ID
+	b.mu.Lock()
+	_, repeat := s.received[id]
+	unreleased := len(s.received)
+	b.mu.Unlock()
+	switch {
+	case !repeat && unreleased >= receiveMaximum && c.version == wire.V5:
+		return false, wire.Errorf(wire.ReceiveMaximumExceeded, "more than %d QoS 2 publishes are unreleased", receiveMaximum)
+	case !repeat:
+		return false, nil
+	case s.lane == nil:
+		c.answerAfter(queue.Write{}, answer)
+		return true, nil
+	}
+	_, stored, err := b.queue.Record(b.patient, receiptKey(s.clientID, id))
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", wire.Errorf(wire.UnspecifiedError, "the session could not be read"), err)
+	}
+	if !stored {
+		p.storeOnly = true
+		return false, nil
+	}
+	p.write.Once = onceKey(s.clientID, id)
+	c.answerAfter(p.write, answer)
+	return true, nil
+}
+
+// noteReceived adds the records to a publish's write, whose first messages are the upstreams' copies.
+func (c *conn) noteReceived(id uint16, write *queue.Write, upstreamCopies int) {
+	s := c.session
+	s.markReceived(id)
+	if s.lane == nil {
+		return
+	}
+	receipt := receiptKey(s.clientID, id)
+	if local := write.Messages[upstreamCopies:]; len(local) == 0 {
+		write.Records = append(write.Records, queue.Change{Key: receipt})
+	} else if upstreamCopies == 0 {
+		write.Once = receipt
+	} else {
+		// A write has one Once, so the local part goes just ahead. Through the gate, its refusal is the publish's.
+		write.Gate = cmp.Or(write.Gate, new(queue.Gate))
+		c.broker.queue.Submit(queue.Write{Messages: local, Records: write.Records, Once: receipt, Gate: write.Gate}, nil)
+		write.Messages, write.Records = write.Messages[:upstreamCopies], nil
+	}
+	if upstreamCopies > 0 {
+		write.Once = onceKey(s.clientID, id)
+	}
+}
+
+func (s *session) markReceived(id uint16) {
+	if s.received == nil {
+		s.received = map[uint16]struct{}{}
+	}
+	s.received[id] = struct{}{}
+}
+
+func (s *session) forgetReceived(id uint16) []queue.Change {
+	delete(s.received, id)
+	return []queue.Change{deletion(receiptKey(s.clientID, id)), deletion(onceKey(s.clientID, id))}
+}
+
+// handleRelease answers PUBREL. The id must be off the disk first, or after a crash the client's next
+// message with that id would be taken for a repeat.
+func (c *conn) handleRelease(id uint16) {
+	c.broker.mu.Lock()
+	defer c.broker.mu.Unlock()
+	s, answer := c.session, reply{ack: wire.Ack{Type: wire.PUBCOMP, ID: id}}
+	if _, known := s.received[id]; !known {
+		answer.ack.Reason = wire.PacketIDNotFound
+	}
+	if s.lane == nil {
+		delete(s.received, id)
+		c.answer(answer)
+		return
+	}
+	c.answerAfter(queue.Write{Records: s.forgetReceived(id)}, answer)
+}

@@ -1,0 +1,158 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"layover/mqtt/listen"
+	"layover/mqtt/wire"
+)
+
+// The first bytes of a CONNECT and of a TLS handshake.
+const (
+	startsConnect = 0x10
+	startsTLS     = 0x16
+)
+
+// handshake accepts the client or says why not. What came behind the CONNECT stays in the buffer.
+func (c *conn) handshake(options ListenerOptions) error {
+	defer c.releasePacket()
+	b := c.broker
+	certified, err := listen.Identify(b.running, c.socket)
+	var connect *wire.Connect
+	if err == nil {
+		connect, err = c.readConnect()
+	}
+	b.locked(func() { b.silent.Remove(c.silent) })
+	if err != nil {
+		return err
+	}
+
+	c.clientID, c.bridge, c.keepAlive = connect.ClientID, connect.Bridge, seconds(connect.KeepAlive)
+	if connect.AuthMethod != nil {
+		return wire.Errorf(wire.BadAuthenticationMethod, "enhanced authentication is not offered; use a password or a certificate")
+	}
+	if c.clientID == "" {
+		if c.version == wire.V31 || c.version == wire.V311 && !connect.CleanStart {
+			return wire.Errorf(wire.ClientIDNotValid, "an empty client id needs MQTT 5, or 3.1.1 with a clean session")
+		}
+		c.clientID = "auto-" + rand.Text()
+	}
+	if c.user = certified; certified == "" {
+		if err := c.logIn(connect, options); err != nil {
+			return err
+		}
+	}
+	if err := b.join(c, connect); err != nil {
+		return err
+	}
+	c.describe(b.log.Debug()).Stringer("version", c.version).Msg("client connected")
+	c.watch()
+	return nil
+}
+
+func (c *conn) readConnect() (*wire.Connect, error) {
+	limit := c.broker.limits().ConnectTimeout
+	timeout := time.AfterFunc(limit, func() {
+		c.abort(wire.Errorf(wire.ProtocolError, "no whole CONNECT came within %s", limit))
+	})
+	defer timeout.Stop()
+
+	for c.input.end == 0 {
+		if err := c.fill(); err != nil {
+			return nil, err
+		}
+	}
+	switch first := c.input.buffer[0]; first {
+	case startsConnect:
+	case startsTLS:
+		return nil, wire.Errorf(wire.MalformedPacket, "the client speaks TLS, and this listener does not")
+	case 'G':
+		return nil, wire.Errorf(wire.MalformedPacket, "the client speaks HTTP or WebSocket, and this listener does not")
+	default:
+		return nil, wire.Errorf(wire.ProtocolError, "the first packet is not a CONNECT: it starts with 0x%02X", first)
+	}
+	header, body, err := c.nextPacket(maxConnectSize)
+	if err != nil {
+		return nil, err
+	}
+	packet, err := wire.Decode(header, body, 0)
+	connect := packet.(*wire.Connect)
+	c.version, c.maxPacket = connect.Version, connect.MaximumPacketSize
+	return connect, err
+}
+
+// badLogin is all that a client learns, whether its user name or its password was wrong.
+const badLogin = "bad user name or password"
+
+func (c *conn) logIn(connect *wire.Connect, options ListenerOptions) error {
+	passwords := c.broker.policy.Load().Passwords
+	if passwords == nil || connect.Username == nil || *connect.Username == "" {
+		switch {
+		case options.AllowAnonymous:
+			return nil
+		case passwords == nil:
+			return wire.Errorf(wire.NotAuthorized, "no login can succeed: set password_file under [auth], or allow_anonymous = true on this listener")
+		}
+		return wire.Errorf(wire.NotAuthorized, "no user name was given, and this listener does not have allow_anonymous = true")
+	}
+	c.user = *connect.Username
+	ctx, cancel := context.WithTimeout(c.broker.running, passwordWait)
+	defer cancel()
+	switch err := passwords.Verify(ctx, c.user, connect.Password); {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.Canceled):
+		return errShuttingDown
+	case errors.Is(err, context.DeadlineExceeded):
+		return wire.Errorf(wire.ServerBusy, "too many logins are waiting")
+	default:
+		return wire.Errorf(wire.BadUserNameOrPassword, "%v", err)
+	}
+}
+
+// turnAway ends a connection that was not accepted, with a CONNACK if its version has one for the cause.
+func (c *conn) turnAway(cause error) {
+	c.mu.Lock()
+	if c.cause != nil {
+		cause = c.cause // the socket was closed for this, which is what the reader ran into
+	}
+	c.cause = cause
+	c.mu.Unlock()
+	c.report(cause, "connection refused")
+
+	refusal, ours := errors.AsType[*wire.Error](cause)
+	if !ours {
+		return
+	}
+	reason, text := refusal.Reason, refusal.Text
+	answer := c.version == wire.V5
+	switch reason {
+	case wire.UnsupportedVersion:
+		c.version, answer = wire.V311, true
+	case wire.BadUserNameOrPassword:
+		text, answer = badLogin, true
+	case wire.ServerShuttingDown:
+		reason, answer = wire.ServerUnavailable, true
+	case wire.ClientIDNotValid, wire.NotAuthorized, wire.ServerBusy, wire.QuotaExceeded:
+		answer = true
+	}
+	var connack []byte
+	if answer && c.version != 0 {
+		connack = c.firstThatFits(&wire.Connack{Reason: reason, ReasonString: text}, &wire.Connack{Reason: reason})
+	}
+	c.hangUp(connack)
+}
+
+func (c *conn) connack(connect *wire.Connect, resumed bool) []byte {
+	bare := wire.Connack{SessionPresent: resumed}
+	if connect.ClientID == "" {
+		bare.AssignedClientID = c.clientID
+	}
+	full := bare
+	full.ReceiveMaximum, full.TopicAliasMaximum = receiveMaximum, maxTopicAliases
+	full.MaximumPacketSize = uint32(min(c.broker.limits().packetSize(), wire.MaxLength))
+	return c.firstThatFits(&full, &bare)
+}

@@ -1,0 +1,125 @@
+package broker
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"layover/mqtt/auth"
+	"layover/queue"
+)
+
+// Options configure a broker. Only Queue is required.
+type Options struct {
+	// Queue keeps all that is durable. It must stay open until the broker's Close has returned.
+	Queue *queue.Queue
+	Log   zerolog.Logger
+	Policy
+}
+
+// Policy is what SetPolicy can replace while the broker runs.
+type Policy struct {
+	// Route gives a publish's upstream copies in a new slice, with their Upstream, Lane, Topic and rules
+	// set. origin names the upstream that an injected message came from. Nil forwards nothing.
+	Route func(clientID, topic, origin string) []queue.Message
+	// Passwords may be nil. Then a user name proves nothing, and a client without a certificate is anonymous.
+	Passwords *auth.Passwords
+	// ACL may be nil, which allows everything.
+	ACL    *auth.ACL
+	Limits Limits
+}
+
+// ListenerOptions are what differs between listeners.
+type ListenerOptions struct {
+	// AllowAnonymous admits clients that have proved no user name.
+	AllowAnonymous bool
+}
+
+// Limits bound what clients can cost. Zero means the default.
+type Limits struct {
+	// MaxConnections is how many clients may be connected: 10,000.
+	MaxConnections int
+	// MaxMessageSize is the largest payload: 4 MiB.
+	MaxMessageSize int
+	// MaxSubscriptions is for one client: 20,000.
+	MaxSubscriptions int
+	// MaxSessions is how many persistent sessions may exist: 100,000.
+	MaxSessions int
+	// MaxRetainedBytes bounds all retained messages: 64 MiB.
+	MaxRetainedBytes int
+	// MaxSessionBytes bounds all sessions with their subscriptions, wills and topic aliases: 64 MiB.
+	// One client may use a quarter.
+	MaxSessionBytes int
+	// MaxMemory bounds the packets on their way in and out, across all connections: 64 MiB. A quarter is
+	// for those coming in, and one subscriber may use another quarter.
+	MaxMemory int
+	// ConnectTimeout is the time to send CONNECT: 10 s.
+	ConnectTimeout time.Duration
+	// StallTimeout is how long a packet may stand still half way, in either direction: one minute.
+	StallTimeout time.Duration
+	// WillGrace is the longest that a client has to come back after a restart before its will is published: 30 s.
+	WillGrace time.Duration
+}
+
+// Limits that no site needs to change.
+const (
+	// maxConnectSize holds five fields of 64 KiB, which is the largest CONNECT of 3.1.1, and some properties.
+	maxConnectSize = 384 << 10
+	// packetSlack is what a packet may hold besides its payload: the longest topic, and as much again.
+	packetSlack = 128 << 10
+	// spareConnections is how many sockets beyond MaxConnections may be open, so that they can be told why not.
+	spareConnections = 1024
+	// receiveMaximum is how many of a client's packets may wait for an answer.
+	receiveMaximum = 1024
+	// sendWindow is how many messages may wait for a subscriber's acknowledgement.
+	sendWindow      = 128
+	maxTopicAliases = 128
+	maxFilterLevels = 200
+	// passwordWait is how long a login may wait for its turn at hashing.
+	passwordWait = time.Minute
+)
+
+func (p Policy) withDefaults() *Policy {
+	if p.Route == nil {
+		p.Route = func(_, _, _ string) []queue.Message { return nil }
+	}
+	l := &p.Limits
+	l.MaxConnections = cmp.Or(l.MaxConnections, 10_000)
+	l.MaxMessageSize = cmp.Or(l.MaxMessageSize, 4<<20)
+	l.MaxSubscriptions = cmp.Or(l.MaxSubscriptions, 20_000)
+	l.MaxSessions = cmp.Or(l.MaxSessions, 100_000)
+	l.MaxRetainedBytes = cmp.Or(l.MaxRetainedBytes, 64<<20)
+	l.MaxSessionBytes = cmp.Or(l.MaxSessionBytes, 64<<20)
+	l.MaxMemory = cmp.Or(l.MaxMemory, 64<<20)
+	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 10*time.Second)
+	l.StallTimeout = cmp.Or(l.StallTimeout, time.Minute)
+	l.WillGrace = cmp.Or(l.WillGrace, 30*time.Second)
+	return &p
+}
+
+func (l *Limits) packetSize() int       { return l.MaxMessageSize + packetSlack }
+func (l *Limits) inboundMemory() int    { return l.MaxMemory / 4 }
+func (l *Limits) subscriberMemory() int { return l.MaxMemory / 4 }
+
+// outboundMemory always has room for two of the largest packets, or such a message could reach nobody.
+func (l *Limits) outboundMemory() int {
+	return max(l.MaxMemory-l.inboundMemory(), 2*l.packetSize())
+}
+
+// identity is who a client is, with its rights under the policy that was last asked about.
+type identity struct {
+	clientID string
+	user     string // empty for anonymous
+	policy   *Policy
+	cached   *auth.Rights
+}
+
+func (i *identity) rights(policy *Policy) *auth.Rights {
+	if i.policy != policy {
+		i.policy, i.cached = policy, policy.ACL.For(i.user, i.clientID)
+	}
+	return i.cached
+}
+
+func seconds[T uint16 | uint32](count T) time.Duration { return time.Duration(count) * time.Second }

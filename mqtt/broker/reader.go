@@ -1,0 +1,178 @@
+package broker
+
+import (
+	"fmt"
+	"slices"
+
+	"layover/mqtt/wire"
+)
+
+// A connection's buffer starts small, and doubles whenever the client fills it. Larger packets get memory
+// of their own, from the intake.
+const (
+	minReadBuffer = 512
+	maxReadBuffer = 8 << 10
+)
+
+// input is what has been read and not yet handled.
+type input struct {
+	buffer     []byte
+	start, end int
+	// large is set while the present packet has memory of its own, which a handler may keep.
+	large bool
+}
+
+func (in *input) unread() []byte { return in.buffer[in.start:in.end] }
+
+func (c *conn) read(into []byte) (int, error) {
+	if c.deaf.Load() {
+		return 0, errStopped
+	}
+	c.waitingSince.Store(int64(c.broker.uptime()))
+	n, err := c.socket.Read(into)
+	if c.waitingSince.Swap(0) == seized {
+		return 0, errSeized
+	}
+	c.bytesRead.Add(int64(n))
+	if n > 0 {
+		return n, nil // an error that came with bytes will come again
+	}
+	return 0, err
+}
+
+func (c *conn) fill() error {
+	in := &c.input
+	unread := in.unread()
+	if in.end == len(in.buffer) && len(in.buffer) < maxReadBuffer {
+		in.buffer = make([]byte, max(minReadBuffer, 2*len(in.buffer)))
+	}
+	in.start, in.end = 0, copy(in.buffer, unread)
+	c.midPacket.Store(in.end > 0)
+	n, err := c.read(in.buffer[in.end:])
+	in.end += n
+	return err
+}
+
+// nextPacket returns a body that is good until releasePacket, which must follow even after an error.
+func (c *conn) nextPacket(maxSize int) (wire.Header, []byte, error) {
+	for {
+		unread := c.input.unread()
+		header, headerSize, err := wire.ParseHeader(unread)
+		size := headerSize + header.Length
+		switch {
+		case err != nil:
+			return header, nil, err
+		case size > maxSize:
+			return header, nil, wire.Errorf(wire.PacketTooLarge, "a %s of %d bytes is over the limit of %d", header.Type, size, maxSize)
+		case headerSize > 0 && size <= len(unread):
+			c.input.start += size
+			return header, unread[headerSize:size], nil
+		case size > maxReadBuffer && len(unread) == maxReadBuffer:
+			c.input.start, c.input.end = 0, 0
+			body, err := c.assemble(unread[headerSize:], header.Length)
+			return header, body, err
+		}
+		if err := c.fill(); err != nil {
+			if len(unread) > 0 {
+				err = fmt.Errorf("in the middle of a packet: %w", err)
+			}
+			return header, nil, err
+		}
+	}
+}
+
+// assemble reads the rest of a large body, into memory that is never more than twice what has arrived.
+func (c *conn) assemble(start []byte, length int) ([]byte, error) {
+	c.input.large = true
+	c.midPacket.Store(true)
+	body := slices.Clip(start)
+	for len(body) < length {
+		if len(body) == cap(body) {
+			size := min(length, 2*len(body))
+			if err := c.broker.intake.reserve(c, size, length); err != nil {
+				return nil, err
+			}
+			body = append(make([]byte, 0, size), body...)
+		}
+		n, err := c.read(body[len(body):cap(body)])
+		if err != nil {
+			return nil, fmt.Errorf("in the middle of a packet: %w", err)
+		}
+		body = body[:len(body)+n]
+	}
+	return body, nil
+}
+
+func (c *conn) releasePacket() {
+	if c.input.large {
+		c.input.large = false
+		c.publish = wire.Publish{} // it may point into the body
+		c.broker.intake.release(c)
+	}
+}
+
+func (c *conn) readPackets() error {
+	defer c.releasePacket()
+	for !c.halted.Load() {
+		header, body, err := c.nextPacket(c.broker.limits().packetSize())
+		if err == nil {
+			err = c.handle(header, body)
+		}
+		if err != nil {
+			return err
+		}
+		c.pace()
+		c.releasePacket()
+	}
+	return errStopped
+}
+
+// pace holds back a client that outruns the disk. One that gives the queue no work never waits here.
+func (c *conn) pace() {
+	if c.submitted {
+		c.submitted = false
+		_ = c.broker.queue.Admit(c.broker.patient) // fails only once the connection has been abandoned
+	}
+}
+
+func (c *conn) handle(header wire.Header, body []byte) error {
+	switch header.Type {
+	case wire.PUBLISH:
+		if err := c.publish.Decode(header, body, c.version); err != nil {
+			return err
+		}
+		c.awaitReplyRoom()
+		return c.handlePublish(&c.publish)
+	case wire.PUBACK, wire.PUBREC, wire.PUBREL, wire.PUBCOMP:
+		var ack wire.Ack
+		if err := ack.Decode(header, body, c.version); err != nil {
+			return err
+		}
+		c.awaitReplyRoom()
+		if ack.Type == wire.PUBREL {
+			c.handleRelease(ack.ID)
+			return nil
+		}
+		return c.handleAck(ack)
+	case wire.SUBSCRIBE, wire.UNSUBSCRIBE, wire.PINGREQ, wire.DISCONNECT, wire.AUTH, 0:
+	default:
+		return wire.Errorf(wire.ProtocolError, "a connected client may not send %s", header.Type)
+	}
+
+	packet, err := wire.Decode(header, body, c.version)
+	if err != nil {
+		return err
+	}
+	c.awaitReplyRoom()
+	switch packet := packet.(type) {
+	case *wire.Subscribe:
+		return c.handleSubscribe(packet)
+	case *wire.Unsubscribe:
+		c.handleUnsubscribe(packet)
+	case *wire.Disconnect:
+		return c.handleDisconnect(packet)
+	case *wire.Ping:
+		c.answerPing()
+	}
+	return nil
+}

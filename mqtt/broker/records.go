@@ -1,0 +1,181 @@
+package broker
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// The broker's records in the queue. No client id or topic contains NUL.
+//
+//	b/r/TOPIC              a retained message: when it was stored, then a PUBLISH of MQTT 5
+//	b/s/CLIENT NUL a       sessionRecord
+//	b/s/CLIENT NUL c       the number of the newest message in the session's lane
+//	b/s/CLIENT NUL o ID    a QoS 2 publish whose upstream copies are stored
+//	b/s/CLIENT NUL p       progressRecord
+//	b/s/CLIENT NUL r ID    a QoS 2 publish whose local copies are stored
+//	b/s/CLIENT NUL s FILTER  subscriptionRecord
+//	b/w/CLIENT             willRecord
+const (
+	retainedPrefix = "b/r/"
+	sessionPrefix  = "b/s/"
+	willPrefix     = "b/w/"
+
+	kindSession      = 'a' // sorts first, so that the rest find their session
+	kindCounter      = 'c'
+	kindOnce         = 'o'
+	kindProgress     = 'p'
+	kindReceipt      = 'r'
+	kindSubscription = 's'
+)
+
+var errDamaged = errors.New("the record makes no sense")
+
+func retainedKey(name string) []byte { return []byte(retainedPrefix + name) }
+func willKey(clientID string) []byte { return []byte(willPrefix + clientID) }
+
+func sessionKey(clientID string, kind byte) []byte {
+	return append([]byte(sessionPrefix+clientID), 0, kind)
+}
+
+func subscriptionKey(clientID, filter string) []byte {
+	return append(sessionKey(clientID, kindSubscription), filter...)
+}
+
+func receiptKey(clientID string, id uint16) []byte {
+	return binary.BigEndian.AppendUint16(sessionKey(clientID, kindReceipt), id)
+}
+
+func onceKey(clientID string, id uint16) []byte {
+	return binary.BigEndian.AppendUint16(sessionKey(clientID, kindOnce), id)
+}
+
+func deletion(key []byte) queue.Change { return queue.Change{Key: key, Delete: true} }
+
+type sessionRecord struct {
+	User   string `json:"user,omitzero"`
+	Expiry uint32 `json:"expiry"`
+	// Left is nil while the client is connected.
+	Left *queue.Moment `json:"left,omitzero"`
+}
+
+type progressRecord struct {
+	Sent      uint64   `json:"sent"`
+	Done      uint64   `json:"done"`
+	Early     []uint64 `json:"early,omitempty"`
+	Releasing []uint16 `json:"releasing,omitempty"`
+}
+
+type subscriptionRecord struct {
+	QoS               byte   `json:"qos"`
+	NoLocal           bool   `json:"no_local,omitzero"`
+	RetainAsPublished bool   `json:"retain_as_published,omitzero"`
+	ID                uint32 `json:"id,omitzero"`
+}
+
+type willRecord struct {
+	User       string `json:"user,omitzero"`
+	Topic      string `json:"topic"`
+	Payload    []byte `json:"payload"`
+	QoS        byte   `json:"qos"`
+	Retain     bool   `json:"retain,omitzero"`
+	Properties []byte `json:"properties,omitempty"`
+	Expiry     uint32 `json:"expiry,omitzero"`
+	Delay      uint32 `json:"delay,omitzero"`
+	KeepAlive  uint16 `json:"keepalive,omitzero"`
+	// Left is nil while the client is connected.
+	Left *queue.Moment `json:"left,omitzero"`
+}
+
+func jsonRecord[T sessionRecord | progressRecord | subscriptionRecord | willRecord](key []byte, record T) queue.Change {
+	value, _ := json.Marshal(record) // these types cannot fail
+	return queue.Change{Key: key, Value: value}
+}
+
+func (s *session) record(left *queue.Moment) queue.Change {
+	return jsonRecord(sessionKey(s.clientID, kindSession), sessionRecord{User: s.user, Expiry: s.expiry, Left: left})
+}
+
+func (s *session) progressRecord() queue.Change {
+	l := s.lane
+	return jsonRecord(sessionKey(s.clientID, kindProgress), progressRecord{Sent: l.sent, Done: l.done, Early: l.early, Releasing: l.releasing})
+}
+
+func (sub *subscription) record() queue.Change {
+	return jsonRecord(subscriptionKey(sub.session.clientID, sub.Filter),
+		subscriptionRecord{QoS: sub.QoS, NoLocal: sub.NoLocal, RetainAsPublished: sub.RetainAsPublished, ID: sub.id})
+}
+
+func (w *will) record(sessionExpiry uint32, left *queue.Moment) queue.Change {
+	return jsonRecord(willKey(w.clientID), willRecord{
+		User: w.user, Topic: w.Topic, Payload: w.Payload, QoS: w.QoS, Retain: w.Retain, Properties: w.Properties,
+		Expiry: w.Expiry, Delay: min(w.Delay, sessionExpiry), KeepAlive: uint16(w.keepAlive / time.Second), Left: left})
+}
+
+// deletions remove every record of a session.
+func (s *session) deletions() []queue.Change {
+	var changes []queue.Change
+	for _, kind := range []byte{kindSession, kindCounter, kindProgress} {
+		changes = append(changes, deletion(sessionKey(s.clientID, kind)))
+	}
+	for filter := range s.subscriptions {
+		changes = append(changes, deletion(subscriptionKey(s.clientID, filter)))
+	}
+	for id := range s.received {
+		changes = append(changes, s.forgetReceived(id)...)
+	}
+	return changes
+}
+
+func retainedRecord(m *message, now queue.Moment) queue.Change {
+	packet := m.packet()
+	packet.ID = 1
+	value := make([]byte, 0, 2*binary.MaxVarintLen64+packet.Size(wire.V5))
+	value = binary.AppendUvarint(binary.AppendUvarint(value, now.Boot), now.Run)
+	return queue.Change{Key: retainedKey(m.topic), Value: packet.Append(value, wire.V5)}
+}
+
+func decodeRetained(value []byte) (*message, dating, error) {
+	var stored queue.Moment
+	if !takeUvarint(&value, &stored.Boot) || !takeUvarint(&value, &stored.Run) {
+		return nil, dating{}, errDamaged
+	}
+	var packet wire.Publish
+	header, size, err := wire.ParseHeader(value)
+	if err != nil || size+header.Length != len(value) || packet.Decode(header, value[size:], wire.V5) != nil {
+		return nil, dating{}, errDamaged
+	}
+	m := &message{topic: packet.Topic, payload: packet.Payload, properties: packet.Properties, qos: packet.QoS, retain: true}
+	return m, dating{stored: stored, expiry: seconds(packet.Expiry)}, nil
+}
+
+// encodeNote is what a message in a session's lane needs beside itself: its number, QoS and subscription ids.
+func encodeNote(seq uint64, how grant) []byte {
+	note := append(binary.AppendUvarint(nil, seq), how.qos)
+	for _, id := range how.ids {
+		note = binary.AppendUvarint(note, uint64(id))
+	}
+	return note
+}
+
+func decodeNote(note []byte) (seq uint64, how grant, ok bool) {
+	var qos uint64
+	ok = takeUvarint(&note, &seq) && takeUvarint(&note, &qos) && seq > 0 && (qos == 1 || qos == 2)
+	how.qos = byte(qos)
+	for id := uint64(0); takeUvarint(&note, &id); {
+		how.ids = append(how.ids, uint32(id))
+	}
+	return seq, how, ok
+}
+
+func takeUvarint(data *[]byte, into *uint64) bool {
+	value, size := binary.Uvarint(*data)
+	if size > 0 {
+		*data, *into = (*data)[size:], value
+	}
+	return size > 0
+}

@@ -1,0 +1,171 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"layover/mqtt/topic"
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// recovery reads the records back. Nothing is timed or published until all have been read.
+type recovery struct {
+	*Broker
+	sessionsAway map[*session]absence
+	willsAway    map[*will]absence
+}
+
+// absence is how long a client has been gone. One that was connected at the end left when the broker came back.
+type absence struct {
+	elapsed      time.Duration
+	wasConnected bool
+}
+
+func (b *Broker) recover(ctx context.Context) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r := recovery{Broker: b, sessionsAway: map[*session]absence{}, willsAway: map[*will]absence{}}
+	for prefix, restore := range map[string]func(context.Context, []byte, []byte) error{
+		retainedPrefix: r.restoreRetained, sessionPrefix: r.restoreSession, willPrefix: r.restoreWill,
+	} {
+		err := b.queue.Records(ctx, []byte(prefix), func(record queue.Record) error {
+			err := restore(ctx, record.Key[len(prefix):], record.Value)
+			if errors.Is(err, errDamaged) {
+				b.log.Error().Bytes("key", record.Key).Msg("a damaged record of the broker's was discarded")
+				b.save(deletion(record.Key))
+				return nil
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+
+	lanesEmpty := b.queue.Status().Upstreams[queue.Local].Pending == 0
+	for s, away := range r.sessionsAway {
+		r.resumeSession(s, away, lanesEmpty)
+	}
+	for w, away := range r.willsAway {
+		b.sessionBytes += w.cost()
+		w.orphaned = away.wasConnected
+		b.scheduleWill(w, seconds(w.Delay)-away.elapsed)
+	}
+	return nil
+}
+
+func (r *recovery) resumeSession(s *session, away absence, lanesEmpty bool) {
+	if s.expiry != wire.NeverExpires && away.elapsed >= seconds(s.expiry) {
+		r.endSession(s)
+		return
+	}
+	lane := s.lane
+	lane.last = max(lane.last, lane.sent, lane.done)
+	if lanesEmpty {
+		lane.done, lane.early = lane.last, nil
+	}
+	if away.wasConnected {
+		lane.sent = lane.last
+		r.save(s.record(new(r.queue.Now())), s.progressRecord())
+	}
+	r.expireSession(s, away.elapsed)
+}
+
+// absenceSince counts time of unknown length as none, which keeps a session rather than ends it.
+func (r *recovery) absenceSince(ctx context.Context, left *queue.Moment) (absence, error) {
+	if left == nil {
+		return absence{wasConnected: true}, nil
+	}
+	age, err := r.queue.Age(ctx, *left)
+	return absence{elapsed: age.Elapsed}, err
+}
+
+func (r *recovery) restoreRetained(ctx context.Context, name, value []byte) error {
+	m, was, err := decodeRetained(bytes.Clone(value)) // or it would keep its whole page alive
+	if err != nil || m.topic != string(name) {
+		return errDamaged
+	}
+	if was.expiry > 0 {
+		age, err := r.queue.Age(ctx, was.stored)
+		if err != nil {
+			return err
+		}
+		m.expires = time.Now().Add(was.expiry - age.Elapsed)
+		if !age.Known {
+			r.retained.undated[m] = was
+		}
+	}
+	r.retained.add(m)
+	return nil
+}
+
+func (r *recovery) restoreWill(ctx context.Context, clientID, value []byte) (err error) {
+	var record willRecord
+	if json.Unmarshal(value, &record) != nil || record.QoS > 2 || topic.CheckName(record.Topic) != nil {
+		return errDamaged
+	}
+	w := &will{
+		Will: wire.Will{Topic: record.Topic, Payload: record.Payload, QoS: record.QoS, Retain: record.Retain,
+			Properties: record.Properties, Expiry: record.Expiry, Delay: record.Delay},
+		identity:  identity{clientID: string(clientID), user: record.User},
+		keepAlive: seconds(record.KeepAlive),
+	}
+	r.willsAway[w], err = r.absenceSince(ctx, record.Left)
+	return err
+}
+
+func (r *recovery) restoreSession(ctx context.Context, key, value []byte) (err error) {
+	clientID, rest, _ := bytes.Cut(key, []byte{0})
+	if len(rest) == 0 {
+		return errDamaged
+	}
+	if rest[0] != kindSession {
+		if s := r.sessions[string(clientID)]; s != nil && r.restorePart(s, rest[0], rest[1:], value) {
+			return nil
+		}
+		return errDamaged
+	}
+	var record sessionRecord
+	if len(rest) > 1 || json.Unmarshal(value, &record) != nil {
+		r.queue.DropLane(queue.Local, string(clientID), queue.DroppedDamaged)
+		return errDamaged
+	}
+	s := r.addSession(string(clientID), true)
+	s.user, s.expiry = record.User, record.Expiry
+	r.sessionsAway[s], err = r.absenceSince(ctx, record.Left)
+	return err
+}
+
+func (r *recovery) restorePart(s *session, kind byte, name, value []byte) (ok bool) {
+	switch kind {
+	case kindCounter:
+		return takeUvarint(&value, &s.lane.last)
+	case kindOnce, kindReceipt:
+		if len(name) == 2 {
+			s.markReceived(binary.BigEndian.Uint16(name))
+			return true
+		}
+	case kindProgress:
+		var record progressRecord
+		if json.Unmarshal(value, &record) == nil {
+			s.lane.sent, s.lane.done, s.lane.early, s.lane.releasing = record.Sent, record.Done, record.Early, record.Releasing
+			return true
+		}
+	case kindSubscription:
+		var record subscriptionRecord
+		if json.Unmarshal(value, &record) != nil || record.QoS > 2 {
+			return false
+		}
+		options := wire.Subscription{Filter: string(name), QoS: record.QoS, NoLocal: record.NoLocal, RetainAsPublished: record.RetainAsPublished}
+		if sub, err := newSubscription(s, options, record.ID); err == nil {
+			r.addSubscription(sub)
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,168 @@
+package broker
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+const (
+	// maxReplyBytes bounds the encoded replies, such as SUBACKs, that wait for one client.
+	maxReplyBytes = 4 << 10
+	// roomInterval is how often a connection whose acks are withheld looks whether the queue has room.
+	roomInterval = 500 * time.Millisecond
+)
+
+// reply is an answer that waits for its save, and for the answers before it.
+type reply struct {
+	ack wire.Ack // has no Type if there is none to send
+	// packet is a CONNACK, SUBACK or UNSUBACK. It is sent even if its save fails, so that a broken
+	// disk does not stop local traffic.
+	packet   *[]byte
+	unsaved  bool
+	endsHold bool // deliveries have been waiting behind it
+	gated    bool // its write has the connection's gate
+}
+
+func (r *reply) answersPublish() bool { return r.ack.Type == wire.PUBACK || r.ack.Type == wire.PUBREC }
+
+// replyState is the part of a conn, under its lock, that decides what to write.
+type replyState struct {
+	replies    []reply
+	ready      int // how many of the first replies may go
+	replyBytes int
+	pings      int
+	greeted    bool // the CONNACK has gone
+	// withheld is set once a publish has gone unanswered. No later one is acknowledged either, so the
+	// client repeats them all in order.
+	withheld  bool
+	upstreams []string // that the client's messages have been routed to
+	roomTimer *time.Timer
+
+	deliverable bool // the outbox may have something to send
+	flushing    bool
+	broken      bool // a write has failed
+	finished    bool
+}
+
+// awaitReplyRoom holds back a client that is far ahead of the disk, or is not reading its answers.
+func (c *conn) awaitReplyRoom() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for (len(c.replies)+c.pings >= 2*receiveMaximum || c.replyBytes > maxReplyBytes) && !c.finished {
+		c.changed.Wait()
+	}
+}
+
+// answer sends a reply in its turn.
+func (c *conn) answer(r reply) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.enqueue(r)
+}
+
+// answerAfter submits a write, and sends the reply when that is on disk. Only the reader calls it, so
+// replies are in the order of their saves.
+func (c *conn) answerAfter(write queue.Write, r reply) {
+	r.unsaved, c.submitted = true, true
+	c.mu.Lock()
+	for i := range write.Messages {
+		if name := write.Messages[i].Upstream; !slices.Contains(c.upstreams, name) {
+			c.upstreams = append(c.upstreams, name)
+		}
+	}
+	c.enqueue(r)
+	c.mu.Unlock()
+	c.broker.queue.Submit(write, c.onSaved)
+}
+
+func (c *conn) enqueue(r reply) {
+	if r.packet != nil {
+		c.replyBytes += len(*r.packet)
+	}
+	c.replies = append(c.replies, r)
+	c.releaseReplies()
+}
+
+// saved is the queue's callback, for the oldest reply that is waiting.
+func (c *conn) saved(_ queue.Receipt, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := &c.replies[c.ready]
+	r.unsaved = false
+	if err != nil && r.packet == nil {
+		c.saveFailed(r, err)
+	}
+	c.releaseReplies()
+}
+
+func (c *conn) saveFailed(r *reply, err error) {
+	full := errors.Is(err, queue.ErrFull)
+	switch {
+	case !full:
+		r.ack.Type, c.withheld = 0, true
+		c.stopLocked(wire.Errorf(wire.UnspecifiedError, "a message could not be saved"))
+	case c.version == wire.V5:
+		r.ack.Reason = wire.QuotaExceeded
+		for i := c.ready + 1; r.ack.Type == wire.PUBREC && i < len(c.replies); i++ {
+			if repeat := &c.replies[i].ack; repeat.Type == wire.PUBREC && repeat.ID == r.ack.ID {
+				repeat.Reason = wire.QuotaExceeded
+			}
+		}
+	case !c.withheld:
+		c.withheld = true
+		c.roomTimer = time.AfterFunc(roomInterval, c.lookForRoom)
+	}
+	if r.gated {
+		// The client will send it again, and what follows must not get in ahead of it.
+		c.halted.Store(true)
+		c.deaf.Store(true)
+		c.stopLocked(wire.Errorf(wire.QuotaExceeded, "the queue is full"))
+	}
+}
+
+// lookForRoom closes a 3.x connection once the queue has room, which is the only way to make it resend.
+func (c *conn) lookForRoom() {
+	status := c.broker.queue.Status()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.cause != nil:
+	case slices.ContainsFunc(c.upstreams, func(name string) bool { return status.Upstreams[name].Full }):
+		c.roomTimer.Reset(roomInterval)
+	default:
+		c.stopLocked(wire.Errorf(wire.UnspecifiedError, "the queue has room again, so the client can resend what was refused"))
+	}
+}
+
+func (c *conn) releaseReplies() {
+	for ; c.ready < len(c.replies) && !c.replies[c.ready].unsaved; c.ready++ {
+		if r := &c.replies[c.ready]; c.withheld && r.answersPublish() {
+			r.ack.Type = 0
+		}
+	}
+	c.startFlush()
+}
+
+// answerPing goes ahead of replies that wait for the disk, lest a slow save look like a dead broker.
+func (c *conn) answerPing() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pings++
+	c.startFlush()
+}
+
+// finishReplies waits until every reply has been written, and reports whether more could be.
+func (c *conn) finishReplies() (writable bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for (len(c.replies) > 0 || c.flushing) && !c.finished {
+		c.changed.Wait()
+	}
+	writable = !c.finished && !c.broken
+	c.finished = true
+	return writable
+}

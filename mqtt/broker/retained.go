@@ -1,0 +1,162 @@
+package broker
+
+import (
+	"bytes"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/google/btree"
+
+	"layover/mqtt/topic"
+	"layover/queue"
+)
+
+// sweepInterval is how often expired retained messages give back their room. None is sent meanwhile.
+const sweepInterval = 10 * time.Second
+
+// retainedStore holds the retained messages in topic order. Each is also a record in the queue.
+type retainedStore struct {
+	messages *btree.BTreeG[*message]
+	bytes    int
+	expiring map[*message]struct{}
+	// undated are from before a power cut of unknown length. They may have expired, so they are held back.
+	undated map[*message]dating
+	probe   message
+}
+
+// dating is when a message was stored, and how long it had to live then.
+type dating struct {
+	stored queue.Moment
+	expiry time.Duration
+}
+
+func newRetainedStore() retainedStore {
+	return retainedStore{
+		messages: btree.NewG(16, func(a, b *message) bool { return a.topic < b.topic }),
+		expiring: map[*message]struct{}{},
+		undated:  map[*message]dating{},
+	}
+}
+
+func (r *retainedStore) get(name string) *message {
+	r.probe.topic = name
+	m, _ := r.messages.Get(&r.probe)
+	return m
+}
+
+func (r *retainedStore) holds(name string, payload []byte) bool {
+	if m := r.get(name); m != nil {
+		return bytes.Equal(m.payload, payload)
+	}
+	return len(payload) == 0
+}
+
+func (r *retainedStore) hasRoom(m *message, limits *Limits) bool {
+	growth := m.cost()
+	if old := r.get(m.topic); old != nil {
+		growth -= old.cost()
+	}
+	return len(m.payload) == 0 || growth <= 0 || r.bytes+growth <= limits.MaxRetainedBytes
+}
+
+func (r *retainedStore) add(m *message) {
+	m.retained = true
+	r.messages.ReplaceOrInsert(m)
+	r.bytes += m.cost()
+	if !m.expires.IsZero() {
+		r.expiring[m] = struct{}{}
+	}
+}
+
+// each visits the live messages that a filter matches. Only those under its literal start are looked at.
+func (r *retainedStore) each(filter string, visit func(*message)) {
+	prefix, wild := filter, false
+	if at := strings.IndexAny(filter, "+#"); at >= 0 {
+		prefix, wild = strings.TrimSuffix(filter[:at], "/"), true
+	}
+	r.messages.AscendGreaterOrEqual(&message{topic: prefix}, func(m *message) bool {
+		if _, undated := r.undated[m]; topic.Match(filter, m.topic) && !undated && m.timeLeft() >= 0 {
+			visit(m)
+		}
+		return wild && strings.HasPrefix(m.topic, prefix)
+	})
+}
+
+func (b *Broker) unretain(m *message) {
+	r := &b.retained
+	r.messages.Delete(m)
+	r.bytes -= m.cost()
+	delete(r.expiring, m)
+	delete(r.undated, m)
+	m.retained = false
+	if m.holders > 0 {
+		b.buffered += m.cost()
+	}
+}
+
+// retain replaces a topic's retained message. One that does not fit still removes the stale one.
+func (b *Broker) retain(m *message, p *publication) {
+	fits := p.volatile || b.retained.hasRoom(m, b.limits())
+	if !fits {
+		b.noteRetainedFull(p)
+	}
+	if old := b.retained.get(m.topic); old != nil {
+		b.unretain(old)
+	}
+	keep := fits && len(m.payload) > 0
+	if keep {
+		b.retained.add(m)
+	}
+	switch {
+	case p.volatile:
+	case keep:
+		p.write.Records = append(p.write.Records, retainedRecord(m, b.queue.Now()))
+	default:
+		p.write.Records = append(p.write.Records, deletion(retainedKey(m.topic)))
+	}
+}
+
+func (b *Broker) noteRetainedFull(p *publication) {
+	b.tally.refuse(RefusedLimit)
+	b.log.Warn().Str("client", p.clientID).Str("topic", p.topic).Int("limit", b.limits().MaxRetainedBytes).
+		Msg("not retained: retained messages are at their limit")
+}
+
+func (b *Broker) sweepRetained() {
+	ticker := time.NewTicker(sweepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-b.running.Done():
+			return
+		}
+		b.dateRetained()
+		b.locked(func() {
+			for m := range b.retained.expiring {
+				if m.timeLeft() < 0 {
+					b.unretain(m)
+					b.save(deletion(retainedKey(m.topic)))
+				}
+			}
+		})
+	}
+}
+
+// dateRetained releases the undated messages whose age has become known.
+func (b *Broker) dateRetained() {
+	if !b.queue.Status().ClockTrusted {
+		return
+	}
+	var undated map[*message]dating
+	b.locked(func() { undated = maps.Clone(b.retained.undated) })
+	for m, was := range undated {
+		if age, err := b.queue.Age(b.running, was.stored); err == nil && age.Known {
+			b.locked(func() {
+				m.expires = time.Now().Add(was.expiry - age.Elapsed)
+				delete(b.retained.undated, m)
+			})
+		}
+	}
+}

@@ -1,0 +1,212 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// sessionOverhead is roughly what a session costs beyond its names.
+const sessionOverhead = 384
+
+var (
+	errTakenOver    = wire.Errorf(wire.SessionTakenOver, "another connection took over this client id")
+	errSessionsFull = wire.Errorf(wire.QuotaExceeded, "the memory for subscriptions, wills and topic aliases is at its limit")
+)
+
+// session is what the broker knows of a client id. It is under the broker's lock.
+type session struct {
+	identity
+	conn   *conn  // nil while the client is away
+	expiry uint32 // in seconds
+	timer  *time.Timer
+	// lane is nil unless the session is persistent. That is fixed when the session is made.
+	lane          *lane
+	subscriptions map[string]*subscription
+	received      map[uint16]struct{} // QoS 2 packet ids that the client has not released
+	bytes         int
+	mark          mark
+}
+
+func sessionCost(clientID string) int { return sessionOverhead + 2*len(clientID) }
+
+func (b *Broker) sessionHasRoom(held, growth int) bool {
+	limit := b.limits().MaxSessionBytes
+	return growth <= 0 || held+growth <= limit/4 && b.sessionBytes+b.tree.nodes*nodeOverhead+growth <= limit
+}
+
+func (b *Broker) charge(s *session, bytes int) {
+	s.bytes += bytes
+	b.sessionBytes += bytes
+}
+
+func (b *Broker) addSession(clientID string, persistent bool) *session {
+	s := &session{identity: identity{clientID: clientID}}
+	if persistent {
+		s.lane = &lane{counterKey: sessionKey(clientID, kindCounter)}
+		b.persistent++
+	}
+	b.sessions[clientID] = s
+	b.charge(s, sessionCost(clientID))
+	return s
+}
+
+// join gives a connection its session. One that holds it is first read to its end, so that all it has
+// sent, and then its will, come before anything from the new one.
+func (b *Broker) join(c *conn, connect *wire.Connect) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for {
+		s := b.sessions[c.clientID]
+		switch {
+		case b.running.Err() != nil:
+			return errShuttingDown
+		case s != nil && s.user != "" && s.user != c.user:
+			return wire.Errorf(wire.NotAuthorized, "this client id has a session that belongs to another user")
+		case s == nil || s.conn == nil:
+			return b.attach(c, s, connect)
+		}
+		old := s.conn
+		b.mu.Unlock()
+		old.stop(errTakenOver)
+		<-old.left
+		if old.displaced {
+			c.noteTakeover(old)
+		}
+		b.mu.Lock()
+	}
+}
+
+func sessionExpiry(connect *wire.Connect) uint32 {
+	if connect.Version != wire.V5 && !connect.CleanStart {
+		return wire.NeverExpires
+	}
+	return connect.SessionExpiry
+}
+
+func (b *Broker) checkConnectionLimits(c *conn, existing *session, connect *wire.Connect) error {
+	limits, growth := b.limits(), c.will.cost()
+	if existing == nil {
+		growth += sessionCost(c.clientID)
+	}
+	switch {
+	case b.clients >= limits.MaxConnections:
+		return wire.Errorf(wire.QuotaExceeded, "max_connections, which is %d, has been reached", limits.MaxConnections)
+	case existing == nil && sessionExpiry(connect) > 0 && b.persistent >= limits.MaxSessions:
+		return wire.Errorf(wire.QuotaExceeded, "the limit of %d persistent sessions has been reached", limits.MaxSessions)
+	case connect.Will != nil && len(connect.Will.Payload) > limits.MaxMessageSize:
+		return wire.Errorf(wire.PacketTooLarge, "the will is over max_message_size, which is %d", limits.MaxMessageSize)
+	case !b.sessionHasRoom(0, growth):
+		return errSessionsFull
+	}
+	return nil
+}
+
+func (b *Broker) attach(c *conn, s *session, connect *wire.Connect) error {
+	c.will = newWill(c, connect)
+	if err := b.checkConnectionLimits(c, s, connect); err != nil {
+		return err
+	}
+	resumed := s != nil && !connect.CleanStart
+	connack := c.connack(connect, resumed)
+	if connack == nil {
+		return wire.Errorf(wire.ProtocolError, "the client's maximum packet size is too small for a CONNACK")
+	}
+	stores := s != nil || c.will != nil || sessionExpiry(connect) > 0
+	stores = b.settleEarlierWill(c, resumed) || stores
+	if !resumed {
+		if s != nil {
+			b.endSession(s)
+		}
+		s = b.addSession(c.clientID, sessionExpiry(connect) > 0)
+	}
+	stopTimer(&s.timer)
+	s.conn, s.identity, s.expiry = c, c.identity, sessionExpiry(connect)
+	c.session = s
+	c.out = outbox{holds: 1, window: min(sendWindow, int(cmp.Or(connect.ReceiveMaximum, sendWindow)))}
+	b.clients++
+	if s.lane != nil {
+		b.save(s.record(nil))
+	}
+	if c.will != nil {
+		b.registerWill(c)
+	}
+
+	c.mu.Lock()
+	c.accepted = true
+	c.mu.Unlock()
+	if greeting := (reply{packet: &connack, endsHold: true}); stores {
+		c.answerAfter(queue.Write{}, greeting)
+	} else {
+		c.answer(greeting)
+	}
+	if s.lane != nil {
+		b.resumeLane(c)
+	}
+	return nil
+}
+
+func (c *conn) handleDisconnect(packet *wire.Disconnect) error {
+	b, s := c.broker, c.session
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if expiry := packet.SessionExpiry; expiry != nil {
+		if s.expiry == 0 && *expiry != 0 {
+			return wire.Errorf(wire.ProtocolError, "DISCONNECT may not set a session expiry when CONNECT had none")
+		}
+		s.expiry = *expiry
+	}
+	if packet.Reason == wire.Success && c.will != nil {
+		b.discardWill(c.will)
+		c.will = nil
+	}
+	return errDisconnected
+}
+
+// leave parts a connection from its session.
+func (b *Broker) leave(c *conn, cause error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := c.session
+	c.displaced = errors.Is(cause, errTakenOver)
+	b.clients--
+	b.charge(s, -c.aliasBytes)
+	s.conn = nil
+	b.emptyOutbox(c)
+	if s.expiry == 0 {
+		b.endSession(s)
+	} else {
+		b.suspendLane(s)
+		b.save(s.record(new(b.queue.Now())), s.progressRecord())
+		b.expireSession(s, 0)
+	}
+	// When the broker stops, the client has done nothing wrong. Its will stays on disk, as after a crash.
+	if c.will != nil && !errors.Is(cause, errShuttingDown) {
+		b.releaseWill(c.will, s.expiry)
+	}
+}
+
+func (b *Broker) expireSession(s *session, away time.Duration) {
+	if s.expiry != wire.NeverExpires {
+		b.startTimer(&s.timer, seconds(s.expiry)-away, func() { b.endSession(s) })
+	}
+}
+
+func (b *Broker) endSession(s *session) {
+	stopTimer(&s.timer)
+	if s.lane != nil {
+		b.persistent--
+		s.lane.stopFeed()
+		// The lane goes first, so that no crash leaves its messages to the next session with this id.
+		b.queue.DropLane(queue.Local, s.clientID, queue.DroppedAbandoned)
+		b.save(s.deletions()...)
+	}
+	for _, sub := range s.subscriptions {
+		b.removeSubscription(sub)
+	}
+	b.charge(s, -s.bytes)
+	delete(b.sessions, s.clientID)
+}

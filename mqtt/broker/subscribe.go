@@ -1,0 +1,165 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"layover/mqtt/topic"
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// What a subscription and a node of the tree cost, roughly, beyond their text.
+const (
+	subscriptionOverhead = 192
+	nodeOverhead         = 320
+)
+
+func newSubscription(s *session, options wire.Subscription, id uint32) (*subscription, error) {
+	sub := &subscription{Subscription: options, id: id, session: s, pattern: options.Filter}
+	if rest, shared := strings.CutPrefix(options.Filter, "$share/"); shared {
+		sub.group, sub.pattern, _ = strings.Cut(rest, "/")
+		if sub.group == "" || strings.ContainsAny(sub.group, "+#") {
+			return nil, errors.New("its share name is empty or has a wildcard")
+		}
+	}
+	return sub, topic.CheckFilter(sub.pattern)
+}
+
+// cost counts the client id too, since each record's key has it.
+func (sub *subscription) cost() int {
+	return subscriptionOverhead + 2*len(sub.Filter) + len(sub.session.clientID)
+}
+
+func (b *Broker) addSubscription(sub *subscription) {
+	s := sub.session
+	if s.subscriptions == nil {
+		s.subscriptions = map[string]*subscription{}
+	}
+	s.subscriptions[sub.Filter] = sub
+	b.tree.add(sub)
+	b.charge(s, sub.cost())
+	s.bytes += sub.grown * nodeOverhead // the total counts the tree itself, whose nodes are shared
+}
+
+func (b *Broker) removeSubscription(sub *subscription) {
+	s := sub.session
+	delete(s.subscriptions, sub.Filter)
+	b.tree.remove(sub)
+	b.charge(s, -sub.cost())
+	s.bytes -= sub.grown * nodeOverhead
+}
+
+func (c *conn) handleSubscribe(packet *wire.Subscribe) error {
+	suback := wire.Suback{Type: wire.SUBACK, ID: packet.ID}
+	var answer reply
+	for _, options := range packet.Subscriptions {
+		if c.bridge {
+			options.RetainAsPublished = true
+		}
+		sub, err := newSubscription(c.session, options, packet.SubscriptionID)
+		reason := wire.TopicFilterInvalid
+		switch {
+		case err != nil && c.version != wire.V5:
+			return wire.Errorf(wire.ProtocolError, "bad topic filter: %v", err)
+		case err != nil:
+			c.refuseSubscription(RefusedProtocol, options.Filter, err)
+		case sub.NoLocal && sub.group != "":
+			return wire.Errorf(wire.ProtocolError, "a shared subscription may not have No Local set")
+		default:
+			sub.NoLocal = sub.NoLocal || c.bridge
+			reason = c.subscribe(sub, &answer)
+			c.pace()
+		}
+		suback.Reasons = append(suback.Reasons, reason)
+	}
+	c.answerSubscription(&suback, answer)
+	return nil
+}
+
+func (c *conn) refuseSubscription(kind Refusal, filter string, cause error) {
+	c.broker.tally.refuse(kind)
+	c.describe(c.broker.log.Warn()).Str("filter", filter).Err(cause).Msg("subscription refused")
+}
+
+func (c *conn) subscribe(sub *subscription, answer *reply) wire.Reason {
+	b, s, policy := c.broker, c.session, c.broker.policy.Load()
+	if !c.rights(policy).MaySubscribe(sub.pattern) {
+		c.refuseSubscription(RefusedByACL, sub.Filter, errors.New("the client may read nothing that it matches"))
+		// Much 3.x firmware gives up on a refusal. There it is granted, and the ACL keeps it silent.
+		if c.version == wire.V5 {
+			return wire.NotAuthorized
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	old := s.subscriptions[sub.Filter]
+	if old != nil {
+		b.removeSubscription(old)
+	} else if err := b.checkSubscriptionLimits(sub); err != nil {
+		c.refuseSubscription(RefusedLimit, sub.Filter, err)
+		return wire.QuotaExceeded
+	}
+	b.addSubscription(sub)
+	if s.lane != nil {
+		b.save(sub.record())
+		c.submitted = true
+	}
+	if sub.group == "" && (sub.RetainHandling == wire.SendRetained || sub.RetainHandling == wire.SendRetainedIfNew && old == nil) {
+		b.retained.each(sub.pattern, func(m *message) {
+			if !s.rights(policy).MayReceive(m.topic) {
+				return
+			}
+			if !answer.endsHold {
+				answer.endsHold = true
+				c.out.holds++
+			}
+			how := grant{retain: true}
+			how.widen(sub, m)
+			b.deliverAlone(s, m, how, false)
+		})
+	}
+	return wire.Reason(sub.QoS)
+}
+
+func (b *Broker) checkSubscriptionLimits(sub *subscription) error {
+	levels := strings.Count(sub.pattern, "/") + 1
+	switch limit := b.limits().MaxSubscriptions; {
+	case len(sub.session.subscriptions) >= limit:
+		return fmt.Errorf("the client is at the limit of %d subscriptions", limit)
+	case levels > maxFilterLevels:
+		return fmt.Errorf("it has more than %d levels", maxFilterLevels)
+	case !b.sessionHasRoom(sub.session.bytes, sub.cost()+levels*nodeOverhead):
+		return errSessionsFull
+	}
+	return nil
+}
+
+func (c *conn) handleUnsubscribe(packet *wire.Unsubscribe) {
+	b, s := c.broker, c.session
+	unsuback := wire.Suback{Type: wire.UNSUBACK, ID: packet.ID}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, filter := range packet.Filters {
+		reason := wire.NoSubscriptionExisted
+		if sub := s.subscriptions[filter]; sub != nil {
+			reason = wire.Success
+			b.removeSubscription(sub)
+			if s.lane != nil {
+				b.save(deletion(subscriptionKey(s.clientID, filter)))
+			}
+		}
+		unsuback.Reasons = append(unsuback.Reasons, reason)
+	}
+	c.answerSubscription(&unsuback, reply{})
+}
+
+func (c *conn) answerSubscription(packet *wire.Suback, answer reply) {
+	answer.packet = new(c.firstThatFits(packet))
+	if c.session.lane != nil {
+		c.answerAfter(queue.Write{}, answer)
+	} else {
+		c.answer(answer)
+	}
+}

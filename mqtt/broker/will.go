@@ -1,0 +1,137 @@
+package broker
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// minWillGrace is the least time that a client with a short keepalive gets to come back after a restart.
+const minWillGrace = 10 * time.Second
+
+// will is on disk from its client's CONNECT until it is published or discarded.
+type will struct {
+	wire.Will
+	identity
+	keepAlive time.Duration
+	timer     *time.Timer
+	// orphaned means that the client was still connected when the broker last stopped or crashed.
+	orphaned bool
+}
+
+func newWill(c *conn, connect *wire.Connect) *will {
+	if connect.Will == nil {
+		return nil
+	}
+	w := &will{Will: *connect.Will, identity: c.identity, keepAlive: c.keepAlive}
+	w.Payload = bytes.Clone(w.Payload)
+	return w
+}
+
+func (w *will) cost() int {
+	if w == nil {
+		return 0
+	}
+	return messageOverhead + len(w.clientID) + len(w.Topic) + len(w.Payload) + len(w.Properties)
+}
+
+func (b *Broker) registerWill(c *conn) {
+	w := c.will
+	b.sessionBytes += w.cost()
+	b.save(w.record(c.session.expiry, nil))
+	if !w.mayPublish(b.policy.Load(), w.Topic) {
+		c.describe(b.log.Warn()).Str("topic", w.Topic).Msg("the client's will is for a topic that it may not write to")
+		return
+	}
+	// A device that takes a new client id each time is known by its will.
+	for _, orphan := range b.orphans[w.Topic] {
+		if orphan.user == w.user && bytes.Equal(orphan.Payload, w.Payload) {
+			b.discardWill(orphan)
+			return
+		}
+	}
+}
+
+// settleEarlierWill deals with a will that still waits under the id of a client that has come back.
+func (b *Broker) settleEarlierWill(c *conn, resumed bool) (found bool) {
+	w := b.wills[c.clientID]
+	switch {
+	case w == nil:
+		return false
+	case resumed || w.orphaned && (w.user == "" || w.user == c.user):
+		b.discardWill(w)
+	default:
+		b.publishWill(w)
+	}
+	return true
+}
+
+// supersedeOrphans is called for a client's retained publish. A retained will from before the restart would
+// overwrite it with older news.
+func (b *Broker) supersedeOrphans(name string) {
+	for _, orphan := range slices.Clone(b.orphans[name]) {
+		if orphan.Retain {
+			b.discardWill(orphan)
+		}
+	}
+}
+
+// releaseWill publishes the will of a client that has gone, or starts its delay.
+func (b *Broker) releaseWill(w *will, sessionExpiry uint32) {
+	delay := min(w.Delay, sessionExpiry)
+	if delay == 0 {
+		b.publishWill(w)
+		return
+	}
+	b.save(w.record(sessionExpiry, new(b.queue.Now())))
+	b.scheduleWill(w, seconds(delay))
+}
+
+func (b *Broker) scheduleWill(w *will, delay time.Duration) {
+	if w.orphaned {
+		grace := b.limits().WillGrace
+		if w.keepAlive > 0 {
+			grace = min(grace, max(minWillGrace, w.keepAlive*3/2))
+		}
+		delay = max(delay, grace)
+		b.orphans[w.Topic] = append(b.orphans[w.Topic], w)
+	}
+	b.wills[w.clientID] = w
+	b.startTimer(&w.timer, delay, func() { b.publishWill(w) })
+}
+
+func (b *Broker) forgetWill(w *will) queue.Change {
+	stopTimer(&w.timer)
+	delete(b.wills, w.clientID)
+	b.sessionBytes -= w.cost()
+	if w.orphaned {
+		b.orphans[w.Topic] = slices.DeleteFunc(b.orphans[w.Topic], func(other *will) bool { return other == w })
+		if len(b.orphans[w.Topic]) == 0 {
+			delete(b.orphans, w.Topic)
+		}
+	}
+	return deletion(willKey(w.clientID))
+}
+
+func (b *Broker) discardWill(w *will) { b.save(b.forgetWill(w)) }
+
+func (b *Broker) publishWill(w *will) {
+	policy := b.policy.Load()
+	if !w.mayPublish(policy, w.Topic) {
+		b.tally.refuse(RefusedByACL)
+		b.log.Warn().Str("client", w.clientID).Str("user", w.user).Str("topic", w.Topic).
+			Msg("will refused: the client may not write to this topic")
+		b.discardWill(w)
+		return
+	}
+	p := publication{clientID: w.clientID, message: message{
+		topic: w.Topic, payload: w.Payload, properties: w.Properties, qos: w.QoS, retain: w.Retain}}
+	p.expireIn(seconds(w.Expiry))
+	p.route(policy, "")
+	p.write.Records = append(p.write.Records, b.forgetWill(w))
+	b.distribute(&p)
+	b.queue.Submit(p.write, nil)
+}
