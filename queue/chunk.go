@@ -17,6 +17,7 @@ const (
 type chunk struct {
 	number      uint64
 	first, last uint64 // bounds on its sequence numbers
+	began       Moment // when its first message came
 	lane        *lane
 
 	loaded  bool
@@ -69,9 +70,16 @@ func (k *chunk) decode(value []byte, floor uint64) (laneID uint64, err error) {
 	return laneID, d.err
 }
 
+// chunkOwner reads only whose a chunk is. No destination has the id zero, which a malformed one gives.
+func chunkOwner(value []byte) (destID uint16, lane string) {
+	d := newDecoder(value)
+	id, _, _ := d.uint(), d.uint(), d.uint()
+	return uint16(id), d.string()
+}
+
 func (k *chunk) encodeBounds() []byte {
-	value := newEncoder(8)
-	value.uint(k.first, k.last-k.first)
+	value := newEncoder(16)
+	value.uint(k.first, k.last-k.first, k.began.Boot, k.began.Run)
 	return value
 }
 
@@ -143,6 +151,23 @@ func (c *core) findChunk(l *lane, number uint64) (*chunk, error) {
 		c.hold(k)
 	}
 	return k, nil
+}
+
+// chunkFrom returns the lane's first chunk with at least that number, loaded, or nil if there is none.
+func (c *core) chunkFrom(l *lane, number uint64) (*chunk, error) {
+	page, err := c.view.scan(numberKey(spaceLaneIndex, l.id, max(number, l.headChunk)), numberKey(spaceLaneIndex, l.id+1), 1)
+	if err != nil {
+		return nil, err
+	}
+	if len(page.Records) > 0 {
+		return c.findChunk(l, trailingNumber(page.Records[0].Key, 0))
+	}
+	for _, k := range l.fresh {
+		if k.number >= number {
+			return k, nil
+		}
+	}
+	return nil, nil
 }
 
 // dropFrom removes from anywhere in a lane those of a chunk's entries that doomed picks, unless they are

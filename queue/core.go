@@ -28,6 +28,7 @@ type core struct {
 	cache        laneCache
 	loadedBytes  int
 	expiries     expirySweep
+	crampedLanes int  // lanes whose next message waits for an outcome
 	garbage      bool // dropped lanes may still have chunks on disk
 
 	// What the next save takes, besides the view's changes, and who waits for it.
@@ -40,6 +41,7 @@ type core struct {
 
 	savedSeq      uint64 // every message below this is on disk
 	unsavedIntake int    // bytes of messages that are still only in their lanes
+	turns         uint64
 	saves         uint64
 	saveError     error
 	readError     error
@@ -74,17 +76,19 @@ func openCore(store Store, options Options) (c *core, err error) {
 // writer may sleep.
 func (c *core) turn(commands []command, publish func(Status)) time.Duration {
 	c.time.tick()
+	c.turns++
 	c.wakeAt = c.time.after(idleTick)
 	for i := range commands {
 		if cmd := &commands[i]; cmd.action != nil {
 			cmd.action(c)
 		} else {
-			c.write(&cmd.write, cmd.done)
+			c.write(cmd)
 		}
 	}
 	for _, chore := range [...]func(){c.sweepExpired, c.collectGarbage, c.serveLinks} {
-		c.view.effort = 0
-		chore()
+		if c.view.effort = 0; !c.options.ReadOnly {
+			chore()
+		}
 	}
 	c.save()
 	publish(c.status())
@@ -100,12 +104,19 @@ func (c *core) finish(commands []command, publish func(Status)) error {
 			c.withdraw(c.asking[0])
 		}
 	}}), publish)
+	if c.options.ReadOnly {
+		return nil
+	}
 	return c.saveError
 }
 
 // save is the only place that writes to the store. It takes its snapshot here, at the last moment, from
 // the state as it stands, so no older state can land on a newer one.
 func (c *core) save() {
+	if c.options.ReadOnly {
+		c.saveError = ErrReadOnly
+		return
+	}
 	changes := c.snapshot(c.view.drain(c.changes))
 	if len(changes) == 0 {
 		return
@@ -163,10 +174,12 @@ func (c *core) status() Status {
 	status := Status{
 		Upstreams:    make(map[string]UpstreamStatus, len(c.destinations)),
 		StoreError:   c.saveError,
+		Turns:        c.turns,
+		Generation:   c.meta.nextChunk,
 		Saves:        c.saves,
 		ClockTrusted: c.time.current.mapped,
 	}
-	if status.StoreError == nil && elapsed(c.readErrorAt, c.time.now.Run) < readErrorShown {
+	if c.options.ReadOnly || status.StoreError == nil && elapsed(c.readErrorAt, c.time.now.Run) < readErrorShown {
 		status.StoreError = c.readError
 	}
 	if c.time.floor != 0 {

@@ -14,6 +14,7 @@ type destination struct {
 	policy Policy
 	ledger Ledger
 	acks   uint64 // acknowledgements ever, repeats included: the evidence that messages get through
+	pause  Pause
 	dirty  bool
 
 	lanes   map[string]*lane
@@ -24,6 +25,7 @@ type destination struct {
 	links     int
 	inFlight  int
 	full      bool
+	reserve   map[string]int64 // what each producer has taken of the last of the share
 	lastRetry string
 	doubts    doubts
 }
@@ -34,21 +36,12 @@ func (d *destination) diskUse() int64 {
 	return int64(d.ledger.PendingBytes + d.ledger.ParkedBytes + Overhead*(d.ledger.Pending+d.ledger.Parked))
 }
 
-// hasRoom keeps the last tenth of a share for lanes that hold less than their fair part of the rest.
-func (d *destination) hasRoom(l *lane, size int) bool {
-	limit := d.policy.MaxBytes
-	if limit == 0 || d.local() {
-		return true
-	}
-	use, crowded := d.diskUse()+int64(size+Overhead), limit/10*9
-	return use <= crowded || use <= limit && l.diskUse() <= crowded/int64(d.ledger.Lanes+1)
-}
-
 func (d *destination) status() UpstreamStatus {
 	// Room has returned only when there is enough of it to be worth a device's reconnecting.
-	d.full = d.full && d.diskUse() > d.policy.MaxBytes/10*8
+	d.full = d.full && (d.policy.NoRoom || d.policy.MaxBytes > 0 && d.diskUse() > d.policy.MaxBytes/10*8)
 	return UpstreamStatus{
 		Ledger: d.ledger, InFlight: d.inFlight, Full: d.full, RefusingAll: d.doubts.reason, LastRetry: d.lastRetry,
+		Pause: d.pause, Used: d.diskUse(), MaxBytes: d.policy.MaxBytes,
 	}
 }
 
@@ -61,6 +54,7 @@ func (d *destination) counters() []*uint64 {
 func (d *destination) encode() []byte {
 	value := newEncoder(64 + len(d.name))
 	value.string(d.name)
+	value.uint(uint64(d.pause))
 	for _, counter := range d.counters() {
 		value.uint(*counter)
 	}
@@ -71,7 +65,7 @@ func (d *destination) encode() []byte {
 
 func (d *destination) decode(value []byte) error {
 	in := newDecoder(value)
-	d.name = in.string()
+	d.name, d.pause = in.string(), Pause(in.uint())
 	in.uints(d.counters()...)
 	for reason := range min(in.count(), len(d.ledger.Dropped)) {
 		d.ledger.Dropped[reason] = in.uint()
@@ -96,19 +90,42 @@ func (c *core) loadDestinations() error {
 		}
 		more = page.More
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.options.Upstreams)) {
+	c.setPolicies(c.options.Upstreams)
+	return nil
+}
+
+func (c *core) setPolicies(policies map[string]Policy) {
+	c.options.Upstreams = policies
+	for _, name := range slices.Sorted(maps.Keys(policies)) {
 		c.destination(name)
 	}
-	return nil
+	for _, dest := range c.destinations {
+		dest.setPolicy(policies[dest.name])
+	}
+}
+
+func (d *destination) setPolicy(policy Policy) {
+	d.policy = policy
+	d.policy.MaxAttempts = cmp.Or(policy.MaxAttempts, defaultMaxAttempts)
+}
+
+// existing finds a destination by name, or returns ErrUnknownUpstream.
+func (c *core) existing(name string) (*destination, error) {
+	for _, dest := range c.destinations {
+		if dest.name == name {
+			return dest, nil
+		}
+	}
+	return nil, ErrUnknownUpstream
 }
 
 // destination finds one by name, or starts it. It is stored with its first change.
 func (c *core) destination(name string) *destination {
+	if dest, err := c.existing(name); err == nil {
+		return dest
+	}
 	id := uint16(0)
 	for _, dest := range c.destinations {
-		if dest.name == name {
-			return dest
-		}
 		id = max(id, dest.id)
 	}
 	dest := &destination{id: id + 1, name: name}
@@ -117,8 +134,7 @@ func (c *core) destination(name string) *destination {
 }
 
 func (c *core) addDestination(dest *destination) {
-	dest.policy = c.options.Upstreams[dest.name]
-	dest.policy.MaxAttempts = cmp.Or(dest.policy.MaxAttempts, defaultMaxAttempts)
+	dest.setPolicy(c.options.Upstreams[dest.name])
 	dest.lanes, dest.doomed = map[string]*lane{}, map[string]DropReason{}
 	dest.waiting = newLine(dest, dest.key(spaceWaiting, 0))
 	for i := range dest.levels {

@@ -131,7 +131,7 @@ func (link *Link) mayTake(l *lane) bool {
 
 func (c *core) fill(link *Link) {
 	dest := link.dest
-	if c.onHold(dest) {
+	if dest.pause == Paused || c.onHold(dest) {
 		return
 	}
 	var aside []*lane // lanes that this link cannot take from now
@@ -164,11 +164,12 @@ func (c *core) fill(link *Link) {
 
 // chooseFor keeps a link that holds all the lanes it may to those.
 func (c *core) chooseFor(link *Link) choice {
+	raisedOnly := link.budget.RaisedOnly || link.dest.pause == BulkPaused
 	if below(len(link.leased), link.options.Lanes) {
-		return c.choose(link.dest, link.budget.RaisedOnly)
+		return c.choose(link.dest, raisedOnly)
 	}
 	for _, l := range link.leased {
-		if l.sendable() && (l.priority > 0 || !link.budget.RaisedOnly) {
+		if l.sendable() && (l.priority > 0 || !raisedOnly) {
 			return choice{lane: l}
 		}
 	}
@@ -308,29 +309,4 @@ func (l *lane) endLease() {
 	leased[len(leased)-1] = nil
 	l.link.leased = leased[:len(leased)-1]
 	l.link, l.started, l.mark = nil, Moment{}, l.handedOut
-}
-
-// freezeTime decides the time that a message is sent with, so that it is the same in every repeat.
-func (c *core) freezeTime(link *Link, l *lane, e *entry) (err error) {
-	e.sent = e.received
-	if e.received.basis != timeGuessed {
-		return nil
-	}
-	boot := e.received.at.Boot
-	at := slices.IndexFunc(l.frozen, func(f frozenTimes) bool { return f.boot == boot })
-	if at < 0 || l.frozen[at].through < e.seq {
-		if e.sent, err = c.time.corrected(e.received); err != nil || e.sent.basis == timeCertain {
-			return err
-		}
-		// An earlier boot that was not mapped never will be, so only this one needs a note.
-		if boot == c.time.now.Boot {
-			if at < 0 {
-				at, l.frozen = len(l.frozen), append(l.frozen, frozenTimes{boot: boot})
-			}
-			l.frozen[at].through, link.needsSave = e.seq, true
-			c.touch(l)
-		}
-	}
-	e.sent.basis = timeUncertain
-	return nil
 }

@@ -137,3 +137,11 @@ func (c *core) sweepChunk(record Record) error {
 	}
 	return nil
 }
+
+// soonest is the earlier of two running times, for which zero means never.
+func soonest(a, b uint64) uint64 {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}

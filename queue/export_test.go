@@ -13,7 +13,9 @@ var OpenStepped = newQueue
 
 // Step runs one turn, and returns how long the writer would sleep.
 func (q *Queue) Step() time.Duration {
-	commands, _ := q.takeInbox(nil)
+	q.mutex.Lock()
+	commands := q.takeInbox(nil)
+	q.mutex.Unlock()
 	return q.core.turn(commands, q.publish)
 }
 
@@ -32,7 +34,7 @@ func (q *Queue) During(call func()) {
 		default:
 		}
 		q.mutex.Lock()
-		waiting := len(q.inbox) > 0
+		waiting := len(q.inbox.commands) > 0
 		q.mutex.Unlock()
 		if waiting {
 			q.Step()

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"time"
 )
 
 // target is one copy of a write, with all that had to be read for it.
@@ -23,8 +24,19 @@ func (w *Write) size() int {
 	return size
 }
 
-func (c *core) write(w *Write, done func(Receipt, error)) {
-	receipt, err := c.accept(w)
+func (c *core) write(cmd *command) {
+	w, done := &cmd.write, cmd.done
+	received := c.time.arrival(c.nonce)
+	if !cmd.since.IsZero() {
+		received.backdate(time.Since(cmd.since))
+	}
+	if !w.Received.IsZero() {
+		received.wall, received.basis = w.Received.UnixMilli(), timeCertain
+		if w.ReceivedUncertain {
+			received.basis = timeUncertain
+		}
+	}
+	receipt, err := c.accept(w, received)
 	if err != nil && w.Gate != nil {
 		w.Gate.refusal = err
 	}
@@ -37,7 +49,7 @@ func (c *core) write(w *Write, done func(Receipt, error)) {
 }
 
 // accept queues a write's messages. It reads first and changes after, so a failed read changes nothing.
-func (c *core) accept(w *Write) (Receipt, error) {
+func (c *core) accept(w *Write, received arrival) (Receipt, error) {
 	if len(w.Messages) > 0 && w.Gate != nil && w.Gate.refusal != nil {
 		return Receipt{}, c.refuse(w, w.Gate.refusal)
 	}
@@ -60,13 +72,13 @@ func (c *core) accept(w *Write) (Receipt, error) {
 		switch {
 		case duplicate || t.duplicate:
 			dest.ledger.Duplicates++
-		case !dest.hasRoom(t.lane, t.message.Size()):
+		case !c.findRoom(t.lane, t.message, w.Producer):
 			dest.ledger.Refused++
 			dest.full, err = true, ErrFull
 		default:
 			c.meta.nextSeq = seq + 1
 			dest.ledger.Accepted++
-			e := &entry{Message: *t.message, seq: seq, received: c.time.arrival(c.nonce), fixedID: w.ID, indexed: t.ownID != nil}
+			e := &entry{Message: *t.message, seq: seq, received: received, fixedID: w.ID, indexed: t.ownID != nil}
 			c.enqueue(t.lane, e)
 			if e.indexed {
 				ownIDs = append(ownIDs, t.ownID)
@@ -103,7 +115,7 @@ func (c *core) resolve(w *Write) (targets []target, duplicate bool, err error) {
 	indexed, repeated := 0, 0
 	for i := range w.Messages {
 		t := target{message: &w.Messages[i]}
-		if t.lane, err = c.lane(c.destination(t.message.Upstream), t.message.Lane); err != nil {
+		if t.lane, err = c.laneFor(t.message); err != nil {
 			return nil, false, err
 		}
 		if w.ID != "" && !t.lane.dest.local() {
@@ -122,15 +134,26 @@ func (c *core) resolve(w *Write) (targets []target, duplicate bool, err error) {
 	return targets, duplicate || indexed > 0 && repeated == indexed, nil
 }
 
+func (c *core) laneFor(message *Message) (*lane, error) {
+	dest := c.destination(message.Upstream)
+	for _, former := range message.Former {
+		if l, err := c.lane(dest, former.Name); err != nil || l.count > 0 && l.id < former.Until {
+			return l, err
+		}
+	}
+	return c.lane(dest, message.Lane)
+}
+
 // enqueue puts a message at a lane's tail. The caller counts where it came from.
 func (c *core) enqueue(l *lane, e *entry) {
 	dest, size := l.dest, e.Size()
 	if l.count == 0 {
 		l.id, l.floor, l.headChunk = c.meta.nextChunk, e.seq, c.meta.nextChunk
+		l.oldest = e.received.at
 		l.complete, l.readFrom, l.woken = true, l.id, dest.links > 0
 		dest.ledger.Lanes++
 	}
-	k := c.openChunk(l, e.seq, size)
+	k := c.openChunk(l, e, size)
 	e.chunk, k.entries, k.last = k, append(k.entries, e), e.seq
 	k.size += size + Overhead
 	if k.memory > 0 {
@@ -139,7 +162,7 @@ func (c *core) enqueue(l *lane, e *entry) {
 	k.expiryDue = soonest(k.expiryDue, c.expiryDue(e.TTL, e.Expiry, Age{}))
 	c.unsavedIntake += size + Overhead
 
-	l.priority = clampPriority(e.Priority)
+	l.priority, l.barren = clampPriority(e.Priority), false
 	l.count, l.bytes = l.count+1, l.bytes+uint64(size)
 	dest.ledger.Pending++
 	dest.ledger.PendingBytes += uint64(size)
@@ -154,14 +177,14 @@ func (c *core) enqueue(l *lane, e *entry) {
 }
 
 // openChunk returns the lane's chunk for this save, or a new one if that has no room.
-func (c *core) openChunk(l *lane, seq uint64, size int) *chunk {
+func (c *core) openChunk(l *lane, e *entry, size int) *chunk {
 	if len(l.fresh) > 0 {
 		// Counting entries by their Overhead also bounds what a chunk of tiny messages takes in memory.
 		if k := l.fresh[len(l.fresh)-1]; k.size+size <= maxChunkBytes && k.sent == 0 {
 			return k
 		}
 	}
-	k := &chunk{number: c.meta.nextChunk, first: seq, lane: l, loaded: true, fresh: true, size: Overhead}
+	k := &chunk{number: c.meta.nextChunk, first: e.seq, began: e.received.at, lane: l, loaded: true, fresh: true, size: Overhead}
 	c.meta.nextChunk++
 	c.dirtyChunks[k.number] = k
 	l.fresh = append(l.fresh, k)
@@ -170,41 +193,4 @@ func (c *core) openChunk(l *lane, seq uint64, size int) *chunk {
 		c.extendAhead(l, k)
 	}
 	return k
-}
-
-// enforceLocalBound drops a Local lane's oldest messages while it holds more than its bound, or, when all
-// such lanes together are over their share, more than its fair part. The newest message always stays.
-func (c *core) enforceLocalBound(l *lane) {
-	dest := l.dest
-	over := func() bool {
-		bound := c.options.Limits.LocalLane
-		if share := dest.policy.MaxBytes; share > 0 && dest.diskUse() > share {
-			bound = min(bound, share/int64(dest.ledger.Lanes))
-		}
-		return l.diskUse() > bound && l.count > uint64(len(l.window))+1
-	}
-	// A bound that has just shrunk is reached over several writes, so that none of them is slow.
-	const chunksAtOnce = 16
-	for range chunksAtOnce {
-		if !over() {
-			return
-		}
-		k, err := c.nextChunk(l)
-		if k == nil {
-			if err != nil {
-				c.readFailed(err)
-			}
-			c.advance(l)
-			return
-		}
-		c.dropFrom(k, DroppedOverflow, func(*entry) bool { return over() })
-	}
-}
-
-// soonest is the earlier of two running times, for which zero means never.
-func soonest(a, b uint64) uint64 {
-	if a == 0 || b == 0 {
-		return max(a, b)
-	}
-	return min(a, b)
 }

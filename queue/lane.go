@@ -20,6 +20,7 @@ type laneRecord struct {
 	priority  int
 	floor     uint64 // every message below this sequence number has left
 	headChunk uint64 // and every chunk below this number
+	oldest    Moment // when its first message came, or one just before
 	count     uint64
 	bytes     uint64
 
@@ -34,10 +35,6 @@ type laneRecord struct {
 	trouble
 	// Messages up to suspectThrough have been refused once, when the upstream had accepted suspectAcks.
 	suspectThrough, suspectAcks uint64
-}
-
-type frozenTimes struct {
-	boot, through uint64
 }
 
 // trouble is the retry state of the message at a lane's head.
@@ -70,6 +67,9 @@ type lane struct {
 	halted    bool   // an outcome in the window calls for a resend
 	width     int    // a narrowed window after trouble; zero for none
 	woken     bool   // it was empty at some time since its upstream was attached
+	cramped   bool   // it counts in core.crampedLanes
+	barren    bool   // making room found nothing to drop since its last message
+	evictFrom uint64 // chunks below this number have nothing that making room could drop
 	consumers int    // links attached to this Local lane
 
 	dirty    bool
@@ -147,6 +147,7 @@ func (c *core) lookAhead(l *lane) error {
 		d := newDecoder(record.Value) // the bounds are only hints, so a fault in them is harmless
 		k.first = d.uint()
 		k.last = k.first + d.uint()
+		d.uints(&k.began.Boot, &k.began.Run)
 		c.extendAhead(l, k)
 	}
 	if !page.More {
@@ -249,9 +250,9 @@ func (l *lane) setDue(due uint64) {
 func (l *lane) tighten() {
 	switch {
 	case len(l.window) > 0:
-		l.floor, l.headChunk = l.window[0].seq, l.window[0].chunk.number
+		l.floor, l.headChunk, l.oldest = l.window[0].seq, l.window[0].chunk.number, l.window[0].received.at
 	case len(l.ahead) > 0:
-		l.floor, l.headChunk = l.nextSeq(), l.ahead[0].number
+		l.floor, l.headChunk, l.oldest = l.nextSeq(), l.ahead[0].number, l.ahead[0].began
 	default:
 		l.headChunk = l.readFrom
 	}
@@ -262,7 +263,7 @@ func (r *laneRecord) encode() []byte {
 	value := newEncoder(48 + len(r.lastError))
 	value.int(int64(r.priority))
 	value.uint(r.id, r.floor, r.headChunk, r.count, r.bytes, r.started.Boot, r.started.Run, r.mark, r.due,
-		r.failedSeq, r.failures, r.attempts, r.acksSeen, r.suspectThrough, r.suspectAcks)
+		r.failedSeq, r.failures, r.attempts, r.acksSeen, r.suspectThrough, r.suspectAcks, r.oldest.Boot, r.oldest.Run)
 	value.int(int64(r.delay))
 	value.string(r.lastError)
 	value.uint(uint64(len(r.frozen)))
@@ -276,7 +277,7 @@ func (r *laneRecord) decode(value []byte) error {
 	d := newDecoder(value)
 	r.priority = clampPriority(int(d.int()))
 	d.uints(&r.id, &r.floor, &r.headChunk, &r.count, &r.bytes, &r.started.Boot, &r.started.Run, &r.mark, &r.due,
-		&r.failedSeq, &r.failures, &r.attempts, &r.acksSeen, &r.suspectThrough, &r.suspectAcks)
+		&r.failedSeq, &r.failures, &r.attempts, &r.acksSeen, &r.suspectThrough, &r.suspectAcks, &r.oldest.Boot, &r.oldest.Run)
 	r.delay, r.lastError = time.Duration(d.int()), d.string()
 	for range d.count() {
 		r.frozen = append(r.frozen, frozenTimes{boot: d.uint(), through: d.uint()})

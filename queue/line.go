@@ -150,6 +150,13 @@ func (l *lane) place() place {
 // file puts a lane where its state now says, in the cache and in the heaps. Every change ends with it.
 func (c *core) file(l *lane) {
 	c.cache.use(l)
+	if cramped := l.link != nil && l.hasUnsent() && !l.sendable(); cramped != l.cramped {
+		if l.cramped = cramped; cramped {
+			c.crampedLanes++
+		} else {
+			c.crampedLanes--
+		}
+	}
 	switch {
 	case l.dest.local():
 	case l.due != 0:

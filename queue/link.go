@@ -85,7 +85,8 @@ func (l *Link) request(budget Budget) bool {
 // same delivery, or one after Close, is ignored.
 func (l *Link) Settle(delivery *Delivery, outcome Outcome) {
 	lane, entry, turn := delivery.lane, delivery.entry, delivery.turn
-	l.queue.post(func(c *core) { c.settle(l, lane, entry, turn, outcome) })
+	acknowledged := outcome.Verdict == Done || outcome.Verdict == Unheard
+	l.queue.push(command{action: func(c *core) { c.settle(l, lane, entry, turn, outcome) }}, 0, acknowledged)
 }
 
 // Close settles whatever is still out as Unsent, and ends a waiting Take. It does not wait.

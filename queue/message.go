@@ -24,6 +24,10 @@ var (
 	ErrClosed = errors.New("closed")
 	// ErrNewerFormat refuses a store that a later release wrote.
 	ErrNewerFormat = errors.New("the store was written by a newer layover")
+	// ErrReadOnly is why a queue that was opened read-only confirms nothing.
+	ErrReadOnly = errors.New("the queue is open only for reading")
+	// ErrUnknownUpstream means that no upstream has, or ever had, that name.
+	ErrUnknownUpstream = errors.New("no such upstream")
 	// ErrNotFound means that no parked message matches.
 	ErrNotFound = errors.New("no such parked message")
 )
@@ -35,6 +39,9 @@ type Message struct {
 	// Lane is the unit of order. A lane takes the priority of its newest message.
 	Lane     string
 	Priority int
+	// Former lists, oldest first, the lanes that earlier rules gave this message. It joins the first that
+	// still holds messages from then, so that a change of rules lets nothing overtake.
+	Former []FormerLane
 
 	Topic   string
 	Payload []byte
@@ -51,6 +58,12 @@ type Message struct {
 	LatestOnly bool
 }
 
+// FormerLane is a lane under rules that applied until the queue's Status.Generation was Until.
+type FormerLane struct {
+	Name  string
+	Until uint64
+}
+
 // Write is everything that one publish causes. It lands in one atomic save.
 type Write struct {
 	// Messages are the copies of one message, at most one for a lane. They share an id.
@@ -60,6 +73,16 @@ type Write struct {
 	// ID, if set, is the caller's own id, used in place of a new one. The same id, topic and payload
 	// again, while still queued or within the next Limits.RememberedIDs such ids, is a duplicate.
 	ID string
+
+	// Received, if set, is when an imported message was first received. It is sent with that time.
+	Received          time.Time
+	ReceivedUncertain bool
+
+	// Producer names who is writing, so that one producer cannot take all of a nearly full queue's room.
+	Producer string
+
+	// Patient lets the save wait, up to Limits.SaveDelay, for others to share it.
+	Patient bool
 
 	// Once, if set, is the key of a record that is created, empty, when the write is accepted. While
 	// the record exists, a write with the same Once is a duplicate. Delete it through Records.

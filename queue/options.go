@@ -18,6 +18,8 @@ type Options struct {
 	// Upstreams holds each upstream's policy. One that is not listed has the defaults.
 	Upstreams map[string]Policy
 	Limits    Limits
+	// ReadOnly makes a queue that only reads: every save that is asked for fails with ErrReadOnly.
+	ReadOnly bool
 	// OnError hears of failed reads and saves. It is called on the writer's goroutine.
 	OnError func(error)
 }
@@ -28,6 +30,10 @@ type Policy struct {
 	MaxAttempts int
 	// MaxBytes is the upstream's share of the disk, for pending and parked messages. Zero is no limit.
 	MaxBytes int64
+	// DropOldest makes room when the share is used up, in place of refusing.
+	DropOldest bool
+	// NoRoom refuses every write, whatever the share: the disk itself is full.
+	NoRoom bool
 }
 
 // Limits bound what the queue holds. Zero means the default.
@@ -40,6 +46,8 @@ type Limits struct {
 	RememberedIDs int
 	// LocalLane is how many bytes one Local lane keeps, at Overhead plus its size a message: 16 MiB.
 	LocalLane int64
+	// SaveDelay is how long patient writes and plain acknowledgements may wait to share a save: not at all.
+	SaveDelay time.Duration
 }
 
 // Overhead is what a message counts for against a limit on disk space, besides its Size.

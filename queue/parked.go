@@ -2,7 +2,7 @@ package queue
 
 import (
 	"context"
-	"time"
+	"errors"
 )
 
 // ParkReason says why a message was set aside.
@@ -23,13 +23,10 @@ type ParkedRef struct {
 
 // Parked is a message that stays aside until someone retries, amends or discards it.
 type Parked struct {
-	Message
-	Ref           ParkedRef
-	ID            string
-	Time          time.Time
-	TimeUncertain bool
-	Reason        ParkReason
-	LastError     string
+	Stored
+	Ref       ParkedRef
+	Reason    ParkReason
+	LastError string
 }
 
 // Amendment is what replaces a parked message.
@@ -77,33 +74,30 @@ func (c *core) park(l *lane, e *entry) {
 // Parked visits an upstream's parked messages, oldest first. It reads a page at a time, so visit may call
 // the queue. It stops at visit's first error, and returns it.
 func (q *Queue) Parked(ctx context.Context, upstream string, visit func(Parked) error) error {
-	for from := uint64(0); ; {
-		page, err := ask(ctx, q, func(c *core) (Page, error) {
-			dest := c.destination(upstream)
-			return c.view.scan(dest.parkedKey(from), prefixEnd(dest.key(spaceParked, 0)), pageRecords)
-		})
+	from := uint64(0)
+	return visitPages(ctx, q, visit, func(c *core) (items []Parked, more bool, err error) {
+		dest, err := c.existing(upstream)
 		if err != nil {
-			return err
+			return nil, false, err
 		}
-		for _, stored := range page.Records {
+		page, err := c.view.scan(dest.parkedKey(from), prefixEnd(dest.key(spaceParked, 0)), pageRecords)
+		for _, record := range page.Records {
 			var r parkedRecord
-			if err := r.decode(stored.Value); err != nil {
-				return err
+			if err := r.decode(record.Value); err != nil {
+				return nil, false, err
+			}
+			age, err := c.time.age(r.received.at)
+			if err != nil {
+				return nil, false, err
 			}
 			r.Upstream, from = upstream, r.seq+1
-			err := visit(Parked{
-				Message: r.Message, Ref: ParkedRef{Upstream: upstream, Seq: r.seq}, ID: r.id(),
-				Time: time.UnixMilli(r.received.wall), TimeUncertain: r.received.basis != timeCertain,
+			items = append(items, Parked{
+				Stored: r.stored(r.received, age), Ref: ParkedRef{Upstream: upstream, Seq: r.seq},
 				Reason: r.reason, LastError: r.lastError,
 			})
-			if err != nil {
-				return err
-			}
 		}
-		if !page.More {
-			return nil
-		}
-	}
+		return items, page.More, err
+	})
 }
 
 // Retry puts a parked message at its lane's tail, with the same id and no TTL. It loses its retain flag
@@ -118,6 +112,40 @@ func (q *Queue) Amend(ctx context.Context, ref ParkedRef, amendment Amendment) (
 	return order(ctx, q, func(c *core) (string, error) { return c.requeue(ref, &amendment) })
 }
 
+// RetryAll is Retry for many at once, in one save. It passes over those that are no longer parked.
+func (q *Queue) RetryAll(ctx context.Context, refs []ParkedRef) (retried int, err error) {
+	return q.eachParked(ctx, refs, func(c *core, ref ParkedRef) error {
+		_, err := c.requeue(ref, nil)
+		return err
+	})
+}
+
+// DiscardAll is the same for Discard.
+func (q *Queue) DiscardAll(ctx context.Context, refs []ParkedRef) (discarded int, err error) {
+	return q.eachParked(ctx, refs, (*core).discard)
+}
+
+// eachParked takes as many turns as it needs to keep each one short.
+func (q *Queue) eachParked(ctx context.Context, refs []ParkedRef, change func(*core, ParkedRef) error) (changed int, err error) {
+	for len(refs) > 0 {
+		var count int
+		count, err = order(ctx, q, func(c *core) (count int, err error) {
+			for c.view.effort = 0; len(refs) > 0 && !c.tired(); refs = refs[1:] {
+				if err := change(c, refs[0]); err == nil {
+					count++
+				} else if !errors.Is(err, ErrNotFound) {
+					return count, err
+				}
+			}
+			return count, nil
+		})
+		if changed += count; err != nil {
+			break
+		}
+	}
+	return changed, err
+}
+
 // Discard removes a parked message for good.
 func (q *Queue) Discard(ctx context.Context, ref ParkedRef) error {
 	_, err := order(ctx, q, func(c *core) (struct{}, error) { return struct{}{}, c.discard(ref) })
@@ -125,7 +153,10 @@ func (q *Queue) Discard(ctx context.Context, ref ParkedRef) error {
 }
 
 func (c *core) readParked(ref ParkedRef) (*destination, *parkedRecord, error) {
-	dest := c.destination(ref.Upstream)
+	dest, err := c.existing(ref.Upstream)
+	if err != nil {
+		return nil, nil, err
+	}
 	value, found, err := c.view.get(dest.parkedKey(ref.Seq))
 	if err != nil {
 		return nil, nil, err

@@ -6,10 +6,6 @@ import (
 	"time"
 )
 
-// maxInboxBytes is how much may wait for the writer before Admit holds publishers back. It keeps a save
-// well under half of a store's usual 4 MiB write buffer.
-const maxInboxBytes = 1 << 20
-
 // Queue is the handle through which everyone sends commands to the one writer. It is safe for concurrent
 // use. Commands take effect in the order in which they were made, and none lands before an earlier one.
 type Queue struct {
@@ -18,20 +14,11 @@ type Queue struct {
 	stopped chan struct{}
 	lastErr error // of the final save; set before stopped closes
 
-	mutex      sync.Mutex
-	inbox      []command
-	inboxBytes int
-	room       chan struct{} // non-nil while the inbox is over its bound; closed when it is taken
-	closing    bool
-	status     Status
-}
-
-// command is a write with its callback, or else any other action. Writes are the hot path, and have
-// fields of their own so that they cost no closure.
-type command struct {
-	write  Write
-	done   func(Receipt, error)
-	action func(*core)
+	mutex   sync.Mutex
+	inbox   inbox
+	room    chan struct{} // non-nil while the inbox is over its bound; closed when it is taken
+	closing bool
+	status  Status
 }
 
 // Open starts the writer on a store, which nothing else may use until Close has returned.
@@ -61,7 +48,7 @@ func newQueue(store Store, options Options) (*Queue, error) {
 //
 // Submit never waits, so a caller that can outrun the disk calls Admit first.
 func (q *Queue) Submit(write Write, done func(Receipt, error)) {
-	if !q.push(command{write: write, done: done}, write.size()) && done != nil {
+	if !q.push(command{write: write, done: done}, write.size(), write.Patient) && done != nil {
 		done(Receipt{}, ErrClosed)
 	}
 }
@@ -99,6 +86,14 @@ func (q *Queue) DropLane(upstream, lane string, reason DropReason) {
 	q.post(func(c *core) { c.dropLane(upstream, lane, reason) })
 }
 
+// Reconfigure replaces the upstreams' policies and Limits.SaveDelay, and does not wait.
+func (q *Queue) Reconfigure(upstreams map[string]Policy, saveDelay time.Duration) {
+	q.post(func(c *core) {
+		c.setPolicies(upstreams)
+		c.options.Limits.SaveDelay = saveDelay
+	})
+}
+
 // Status returns the counters as of the writer's last turn. It never waits for the disk.
 func (q *Queue) Status() Status {
 	q.mutex.Lock()
@@ -114,116 +109,4 @@ func (q *Queue) Close() error {
 	q.nudge()
 	<-q.stopped
 	return q.lastErr
-}
-
-func (q *Queue) post(action func(*core)) bool {
-	return q.push(command{action: action}, 0)
-}
-
-func (q *Queue) push(cmd command, size int) bool {
-	q.mutex.Lock()
-	if q.closing {
-		q.mutex.Unlock()
-		return false
-	}
-	first := len(q.inbox) == 0
-	q.inbox = append(q.inbox, cmd)
-	q.inboxBytes += size
-	if q.inboxBytes >= maxInboxBytes && q.room == nil {
-		q.room = make(chan struct{})
-	}
-	q.mutex.Unlock()
-	if first {
-		q.nudge()
-	}
-	return true
-}
-
-func (q *Queue) nudge() {
-	select {
-	case q.wake <- struct{}{}:
-	default:
-	}
-}
-
-// run is the one writer.
-func (q *Queue) run() {
-	defer close(q.stopped)
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	var spare []command
-	for {
-		select {
-		case <-q.wake:
-		case <-timer.C:
-		}
-		commands, closing := q.takeInbox(spare)
-		if closing {
-			q.lastErr = q.core.finish(commands, q.publish)
-			return
-		}
-		timer.Reset(q.core.turn(commands, q.publish))
-		clear(commands)
-		spare = commands[:0]
-	}
-}
-
-func (q *Queue) takeInbox(spare []command) (commands []command, closing bool) {
-	q.mutex.Lock()
-	defer q.mutex.Unlock()
-	commands, q.inbox, q.inboxBytes = q.inbox, spare, 0
-	if q.room != nil {
-		close(q.room)
-		q.room = nil
-	}
-	return commands, q.closing
-}
-
-func (q *Queue) publish(status Status) {
-	q.mutex.Lock()
-	q.status = status
-	q.mutex.Unlock()
-}
-
-type answer[T any] struct {
-	value T
-	err   error
-}
-
-func await[T any](ctx context.Context, reply <-chan answer[T]) (T, error) {
-	select {
-	case got := <-reply:
-		return got.value, got.err
-	case <-ctx.Done():
-		var zero T
-		return zero, ctx.Err()
-	}
-}
-
-// ask runs a read on the writer.
-func ask[T any](ctx context.Context, q *Queue, read func(*core) (T, error)) (T, error) {
-	reply := make(chan answer[T], 1)
-	posted := q.post(func(c *core) {
-		value, err := read(c)
-		reply <- answer[T]{value, err}
-	})
-	if !posted {
-		reply <- answer[T]{err: ErrClosed}
-	}
-	return await(ctx, reply)
-}
-
-// order runs a change on the writer, and waits until it is on disk.
-func order[T any](ctx context.Context, q *Queue, change func(*core) (T, error)) (T, error) {
-	reply := make(chan answer[T], 1)
-	posted := q.post(func(c *core) {
-		value, err := change(c)
-		c.callers = append(c.callers, caller{err: err, done: func(_ Receipt, err error) {
-			reply <- answer[T]{value, err}
-		}})
-	})
-	if !posted {
-		reply <- answer[T]{err: ErrClosed}
-	}
-	return await(ctx, reply)
 }

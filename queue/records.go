@@ -7,11 +7,11 @@ import (
 
 // Record reads one of the caller's opaque records. It sees every write submitted before it.
 func (q *Queue) Record(ctx context.Context, key []byte) (value []byte, found bool, err error) {
-	page, err := q.scanRecords(ctx, opaqueKey(key), successor(opaqueKey(key)))
-	if err != nil || len(page.Records) == 0 {
-		return nil, false, err
-	}
-	return page.Records[0].Value, true, nil
+	record, err := ask(ctx, q, func(c *core) (Change, error) {
+		value, found, err := c.view.get(opaqueKey(key))
+		return Change{Value: value, Delete: !found}, err
+	})
+	return record.Value, err == nil && !record.Delete, err
 }
 
 // Records visits, in key order, the caller's records whose keys start with prefix. It reads a page at a
@@ -19,25 +19,13 @@ func (q *Queue) Record(ctx context.Context, key []byte) (value []byte, found boo
 func (q *Queue) Records(ctx context.Context, prefix []byte, visit func(Record) error) error {
 	from := opaqueKey(prefix)
 	to := prefixEnd(from)
-	for {
-		page, err := q.scanRecords(ctx, from, to)
-		if err != nil {
-			return err
+	return visitPages(ctx, q, visit, func(c *core) ([]Record, bool, error) {
+		page, err := c.view.scan(from, to, pageRecords)
+		for i, record := range page.Records {
+			from, page.Records[i].Key = successor(record.Key), slices.Clone(record.Key[1:])
 		}
-		for _, record := range page.Records {
-			if err := visit(Record{Key: slices.Clone(record.Key[1:]), Value: record.Value}); err != nil {
-				return err
-			}
-		}
-		if !page.More {
-			return nil
-		}
-		from = successor(page.Records[len(page.Records)-1].Key)
-	}
-}
-
-func (q *Queue) scanRecords(ctx context.Context, from, to []byte) (Page, error) {
-	return ask(ctx, q, func(c *core) (Page, error) { return c.view.scan(from, to, pageRecords) })
+		return page.Records, page.More, err
+	})
 }
 
 func (c *core) changeRecords(changes []Change) {

@@ -93,10 +93,14 @@ func (c *core) wakeIfDue(l *lane) bool {
 		c.wakeBy(l.due)
 		return false
 	}
+	c.wake(l)
+	return true
+}
+
+func (c *core) wake(l *lane) {
 	l.setDue(0)
 	c.touch(l)
 	c.file(l)
-	return true
 }
 
 // forgetWoken makes what woke during an earlier connection part of the backlog.

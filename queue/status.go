@@ -21,11 +21,13 @@ const (
 	DroppedDamaged
 	// DroppedAbandoned: its Local consumer went away for good, or cannot take it.
 	DroppedAbandoned
+	// DroppedPurged: an operator's purge removed it.
+	DroppedPurged
 	dropReasons
 )
 
 func (r DropReason) String() string {
-	return [dropReasons]string{"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned"}[r]
+	return [dropReasons]string{"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned", "purged"}[r]
 }
 
 // Ledger is a destination's books: Accepted = Delivered + Pending + Parked + the sum of Dropped.
@@ -62,6 +64,9 @@ func (l Ledger) Balanced() bool {
 type UpstreamStatus struct {
 	Ledger
 	InFlight int
+	Pause    Pause
+	// Used is what it counts for against its share, and MaxBytes is that share.
+	Used, MaxBytes int64
 	// Full is true from a refusal for lack of room until there is room again.
 	Full bool
 	// RefusingAll holds the last reason while many different messages are refused and none is accepted.
@@ -78,6 +83,10 @@ type Status struct {
 	StoreError error
 	// Saves counts the successful saves since Open.
 	Saves uint64
+	// Turns counts the writer's turns. It rises at least every second or two unless the store hangs.
+	Turns uint64
+	// Generation rises as messages are queued. See FormerLane.
+	Generation uint64
 	// ClockTrusted says whether the wall clock can be believed.
 	ClockTrusted bool
 	// TimeFloor is the latest time that was ever trusted; zero if none was. It is never later than now.

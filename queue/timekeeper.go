@@ -173,6 +173,13 @@ func (k *timekeeper) arrival(nonce uint64) arrival {
 	return now
 }
 
+// backdate allows for the time that a write waited for the writer.
+func (a *arrival) backdate(waited time.Duration) {
+	lag := min(uint64(waited.Milliseconds()), a.at.Run)
+	a.at.Run -= lag
+	a.wall -= int64(lag)
+}
+
 // corrected replaces a guessed time, if its boot has been mapped since.
 func (k *timekeeper) corrected(received arrival) (arrival, error) {
 	if received.basis != timeGuessed {

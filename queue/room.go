@@ -1,0 +1,159 @@
+package queue
+
+import "cmp"
+
+const (
+	// maxProducers bounds the memory of sharing out the last of an upstream's room.
+	maxProducers = 4096
+	// evictionReads bounds the search for something to drop on behalf of one message.
+	evictionReads = 256
+)
+
+// findRoom reports whether a message fits its upstream's share, after dropping others if that is the policy.
+func (c *core) findRoom(l *lane, message *Message, producer string) bool {
+	dest, size := l.dest, int64(message.Size()+Overhead)
+	limit := dest.policy.MaxBytes
+	switch {
+	case dest.local():
+		return true
+	case dest.policy.NoRoom:
+		return false
+	case limit == 0:
+		return true
+	case dest.policy.DropOldest:
+		return dest.diskUse()+size <= limit || size <= limit && c.evict(l, message.Priority, size)
+	}
+	// The last tenth is for lanes that hold less than their fair part of the rest. No producer gets more of
+	// it than it leaves, however many lanes it starts.
+	use, crowded := dest.diskUse()+size, limit/10*9
+	if use <= crowded {
+		dest.reserve = nil
+		return true
+	}
+	if use > limit || l.diskUse() > crowded/int64(dest.ledger.Lanes+1) || dest.reserve[producer] > limit-use {
+		return false
+	}
+	if dest.reserve == nil || len(dest.reserve) >= maxProducers {
+		dest.reserve = map[string]int64{}
+	}
+	dest.reserve[producer] += size
+	return true
+}
+
+// evict drops old messages to make room for a new one. It frees what that needs and a little more, even if
+// the share has shrunk further: a disk that another program fills must not wipe the backlog.
+func (c *core) evict(into *lane, priority int, size int64) bool {
+	dest := into.dest
+	// The little more spares the next messages this search.
+	needed := dest.diskUse() - size
+	wanted := needed
+	if dest.diskUse() <= dest.policy.MaxBytes {
+		needed = dest.policy.MaxBytes - size
+		wanted = needed - min(dest.policy.MaxBytes/256, 256<<10)
+	}
+	var victim *lane
+	for reads := 0; reads < evictionReads && dest.diskUse() > wanted; reads++ {
+		if victim == nil || victim.count == 0 || victim.barren {
+			victim = c.victim(dest)
+		}
+		// A lane that is not quiet does not push out those that matter more.
+		if victim == nil || victim.priority > priority && !into.quiet() {
+			break
+		}
+		if err := c.evictFrom(victim, wanted); err != nil {
+			c.readFailed(err)
+			break
+		}
+	}
+	return dest.diskUse() <= needed
+}
+
+// quiet lanes are so small that all of them together fit a tenth of the share.
+func (l *lane) quiet() bool {
+	return l.diskUse() <= l.dest.policy.MaxBytes/10/int64(max(l.dest.ledger.Lanes, 1))
+}
+
+// victim is the lane to drop from: of the lowest priority, then the biggest, then the oldest, but a quiet one
+// only if all are. Beyond the lanes that fit in memory, it considers those with the oldest messages.
+func (c *core) victim(dest *destination) (worst *lane) {
+	for i := range dest.levels {
+		c.fillCache(dest.levels[i].ready)
+	}
+	c.fillCache(dest.waiting)
+	for _, l := range dest.lanes {
+		if !l.hasUnsent() || l.barren {
+			continue
+		}
+		if worst == nil || cmp.Or(
+			cmp.Compare(flagIf(l.quiet(), 1), flagIf(worst.quiet(), 1)), cmp.Compare(l.priority, worst.priority),
+			cmp.Compare(worst.diskUse(), l.diskUse()), cmp.Compare(l.id, worst.id)) < 0 {
+			worst = l
+		}
+	}
+	return worst
+}
+
+// fillCache reads the front of a line, and more of it while the cache has room.
+func (c *core) fillCache(n *line) {
+	c.view.effort = 0
+	c.front(n)
+	for !n.allInMemory && c.cache.weight+linePage <= c.options.Limits.CachedLanes {
+		if err := c.pageIn(n); err != nil {
+			c.readFailed(err)
+			return
+		}
+	}
+}
+
+// evictFrom drops from a lane's oldest chunk while its upstream uses more than wanted. It spares the newest
+// retained message of each topic.
+func (c *core) evictFrom(l *lane, wanted int64) error {
+	k, err := c.chunkFrom(l, l.evictFrom)
+	if k == nil {
+		l.evictFrom, l.barren = 0, true
+		return err
+	}
+	c.dropFrom(k, DroppedOverflow, func(e *entry) bool {
+		if err != nil || l.dest.diskUse() <= wanted {
+			return false
+		}
+		newest := e.seq + 1
+		if e.Retain {
+			newest, err = c.newestSeq(l.dest, &e.Message)
+		}
+		return newest > e.seq
+	})
+	if l.dest.diskUse() > wanted {
+		l.evictFrom = k.number + 1
+	}
+	return err
+}
+
+// enforceLocalBound drops a Local lane's oldest messages while it holds more than its bound, or, when all
+// such lanes together are over their share, more than its fair part. The newest message always stays.
+func (c *core) enforceLocalBound(l *lane) {
+	dest := l.dest
+	over := func() bool {
+		bound := c.options.Limits.LocalLane
+		if share := dest.policy.MaxBytes; share > 0 && dest.diskUse() > share {
+			bound = min(bound, share/int64(dest.ledger.Lanes))
+		}
+		return l.diskUse() > bound && l.count > uint64(len(l.window))+1
+	}
+	// A bound that has just shrunk is reached over several writes, so that none of them is slow.
+	const chunksAtOnce = 16
+	for range chunksAtOnce {
+		if !over() {
+			return
+		}
+		k, err := c.nextChunk(l)
+		if k == nil {
+			if err != nil {
+				c.readFailed(err)
+			}
+			c.advance(l)
+			return
+		}
+		c.dropFrom(k, DroppedOverflow, func(*entry) bool { return over() })
+	}
+}

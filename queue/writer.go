@@ -1,0 +1,119 @@
+package queue
+
+import "time"
+
+const (
+	// maxInboxBytes is how much may wait for the writer before Admit holds publishers back. It keeps a save
+	// well under half of a store's usual 4 MiB write buffer.
+	maxInboxBytes = 1 << 20
+	// A save this big, or of this many commands, gains little from waiting for more.
+	patientBytes    = 64 << 10
+	patientCommands = 512
+)
+
+// command is a write with its callback, or else any other action. Writes are the hot path, and have
+// fields of their own so that they cost no closure.
+type command struct {
+	write  Write
+	done   func(Receipt, error)
+	action func(*core)
+	since  time.Time // when a patient one was made
+}
+
+// inbox is the commands that wait for the writer's next turn.
+type inbox struct {
+	commands []command
+	bytes    int
+	urgent   bool
+}
+
+func (q *Queue) post(action func(*core)) bool {
+	return q.push(command{action: action}, 0, false)
+}
+
+func (q *Queue) push(cmd command, size int, patient bool) bool {
+	q.mutex.Lock()
+	if q.closing {
+		q.mutex.Unlock()
+		return false
+	}
+	in := &q.inbox
+	in.bytes += size
+	wake := !in.urgent
+	in.urgent = in.urgent || !patient || in.bytes >= patientBytes || len(in.commands) >= patientCommands
+	if !in.urgent {
+		cmd.since, wake = time.Now(), len(in.commands) == 0
+	}
+	in.commands = append(in.commands, cmd)
+	if in.bytes >= maxInboxBytes && q.room == nil {
+		q.room = make(chan struct{})
+	}
+	q.mutex.Unlock()
+	if wake {
+		q.nudge()
+	}
+	return true
+}
+
+func (q *Queue) nudge() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+// run is the one writer.
+func (q *Queue) run() {
+	defer close(q.stopped)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var spare []command
+	for {
+		select {
+		case <-q.wake:
+		case <-timer.C:
+		}
+		q.mutex.Lock()
+		if wait := q.patience(); wait > 0 {
+			q.mutex.Unlock()
+			timer.Reset(wait)
+			continue
+		}
+		commands, closing := q.takeInbox(spare), q.closing
+		q.mutex.Unlock()
+		if closing {
+			q.lastErr = q.core.finish(commands, q.publish)
+			return
+		}
+		timer.Reset(q.core.turn(commands, q.publish))
+		clear(commands)
+		spare = commands[:0]
+	}
+}
+
+// patience is how much longer the next turn may wait, so that light traffic shares a sync and spares the
+// card. It does not wait while a lane needs an outcome to go on, or while work is left from the last turn.
+func (q *Queue) patience() time.Duration {
+	in, c := &q.inbox, q.core
+	if q.closing || in.urgent || len(in.commands) == 0 || c.crampedLanes > 0 || c.wakeAt <= c.time.now.Run {
+		return 0
+	}
+	return c.options.Limits.SaveDelay - time.Since(in.commands[0].since)
+}
+
+// takeInbox needs the mutex.
+func (q *Queue) takeInbox(spare []command) []command {
+	commands := q.inbox.commands
+	q.inbox = inbox{commands: spare}
+	if q.room != nil {
+		close(q.room)
+		q.room = nil
+	}
+	return commands
+}
+
+func (q *Queue) publish(status Status) {
+	q.mutex.Lock()
+	q.status = status
+	q.mutex.Unlock()
+}
