@@ -14,12 +14,12 @@ import (
 )
 
 // closeGrace is how long Close may try to say goodbye to a peer whose buffers are full.
-const closeGrace = 100 * time.Millisecond
+const closeGrace = 500 * time.Millisecond
 
 // conn is a connection with TLS, WebSocket or both on top of TCP.
 type conn struct {
 	net.Conn // the top layer
-	tcp      net.Conn
+	tcp      *net.TCPConn
 	tls      *tls.Conn
 	ws       *wsConn
 	listener *Listener
@@ -29,7 +29,7 @@ type conn struct {
 	err  error
 }
 
-func newConn(l *Listener, tcp net.Conn) *conn {
+func newConn(l *Listener, tcp *net.TCPConn) *conn {
 	c := &conn{Conn: tcp, tcp: tcp, listener: l}
 	if l.certs != nil {
 		c.tls = tls.Server(tcp, l.certs.config)
@@ -61,6 +61,20 @@ func (c *conn) Close() error {
 	defer cut.Stop()
 	c.Conn.Close() // a goodbye that did not get out is no failure to close
 	return nil
+}
+
+// CloseWrite tells the peer, in every layer, that nothing more will be sent. Reading goes on.
+func (c *conn) CloseWrite() error {
+	cut := time.AfterFunc(closeGrace, func() { _ = c.tcp.CloseWrite() })
+	defer cut.Stop()
+	var err error
+	if c.ws != nil {
+		err = c.ws.sendClose()
+	}
+	if c.tls != nil {
+		err = errors.Join(err, c.tls.CloseWrite())
+	}
+	return errors.Join(err, c.tcp.CloseWrite())
 }
 
 func (c *conn) handshake(ctx context.Context) error {

@@ -96,7 +96,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	if err != nil || l.endpoint.Scheme == "mqtt" {
 		return tcp, err
 	}
-	return newConn(l, tcp), nil
+	return newConn(l, tcp.(*net.TCPConn)), nil
 }
 
 // Close stops listening.

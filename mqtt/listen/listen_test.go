@@ -169,6 +169,31 @@ func TestWhatWasSentBeforeThePeerLeftIsRead(t *testing.T) {
 	})
 }
 
+type halfCloser interface{ CloseWrite() error }
+
+func TestCloseWriteLeavesReadingOpen(t *testing.T) {
+	eachScheme(t, func(t *testing.T, p *pair) {
+		must(t, p.server.(halfCloser).CloseWrite())
+		transfer(t, p.client, p.server, []byte("on its way already"))
+		if _, err := p.client.Read(make([]byte, 1)); err != io.EOF { //nolint:errorlint // a wrapped one is a cut, not a goodbye
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestCloseWriteEndsAWriteToADeadPeer(t *testing.T) {
+	eachScheme(t, func(t *testing.T, p *pair) {
+		failure := make(chan error)
+		go func() { _, err := p.server.Write(make([]byte, 32<<20)); failure <- err }()
+		_, err := p.client.Read(make([]byte, 1))
+		must(t, err)
+		_ = p.server.(halfCloser).CloseWrite() // the goodbye cannot get out
+		if <-failure == nil {
+			t.Error("the write succeeded")
+		}
+	})
+}
+
 func TestReadDeadlineHarmsNothing(t *testing.T) {
 	eachScheme(t, func(t *testing.T, p *pair) {
 		must(t, p.server.SetReadDeadline(time.Now().Add(20*time.Millisecond)))

@@ -184,6 +184,20 @@ func (c *wsConn) SetDeadline(t time.Time) error {
 	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
 }
 
+// sendClose writes a normal closure's frame. The library's own way would discard what is still to be read.
+func (c *wsConn) sendClose() error {
+	c.writeTurn.Lock()
+	defer c.writeTurn.Unlock()
+	c.mu.Lock()
+	upgraded := c.ws != nil
+	c.mu.Unlock()
+	if !upgraded {
+		return nil
+	}
+	_, err := c.Conn.Write([]byte{0x88, 2, 0x03, 0xE8})
+	return err
+}
+
 func (c *wsConn) Close() error {
 	c.mu.Lock()
 	ws := c.ws
