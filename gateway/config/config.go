@@ -13,7 +13,9 @@ import (
 	"net/url"
 	"time"
 
+	"layover/gateway/httpuplink"
 	"layover/gateway/route"
+	"layover/mqtt/broker"
 	"layover/mqtt/listen"
 	"layover/mqtt/uplink"
 	"layover/mqtt/uplink/preset"
@@ -28,7 +30,7 @@ type Config struct {
 	Upstreams  []Upstream
 	Routes     *route.Table
 	Queue      Queue
-	Limits     Limits
+	Limits     broker.Limits
 }
 
 // Site says where a gateway's things are.
@@ -103,8 +105,7 @@ type MQTT struct {
 
 // HTTP holds the settings of an http or https upstream.
 type HTTP struct {
-	// Format is "ndjson", "json" or "raw".
-	Format     string
+	Format     httpuplink.Format
 	Gzip       bool
 	BatchDelay time.Duration
 	TokenFile  string

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"path/filepath"
@@ -157,7 +158,7 @@ func (t table) path(key string) string {
 		case strings.ContainsFunc(path, unicode.IsControl):
 			return "", fmt.Errorf(`the path has a control character; put one with backslashes in single quotes, as in %s = 'C:\temp'`, key)
 		case strings.HasPrefix(path, "~/") || strings.Contains(path, "${"):
-			return "", fmt.Errorf("neither ~ nor variables are expanded in %s; write the path out", key)
+			return "", errors.New("neither ~ nor variables are expanded here; write the path out")
 		case !filepath.IsAbs(path) && !t.fromFlag(key):
 			path = filepath.Join(filepath.Dir(t.doc.file), path)
 		}

@@ -2,24 +2,30 @@ package config
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"layover/gateway/httpuplink"
 )
 
 func readHTTP(t table, u Upstream) *HTTP {
 	h := &HTTP{
-		Format:    t.choice("format", "ndjson", "json", "raw"),
+		Format:    httpuplink.Format(t.choice("format", "ndjson", "json", "raw")),
 		Gzip:      t.boolean("gzip", false),
 		TokenFile: t.path("token_file"),
 		Headers:   readHeaders(t),
 	}
-	if h.Format == "raw" {
+	if h.Format == httpuplink.Raw {
 		t.forbid(`does nothing with format = "raw", which sends each message alone; remove it`, "batch_delay")
 	} else if h.Gzip {
-		h.BatchDelay = time.Second // a single message hardly compresses
+		h.BatchDelay = httpuplink.DefaultGzipDelay
 	}
 	h.BatchDelay = t.duration("batch_delay", h.BatchDelay, 0, time.Hour)
+	if slices.Contains(u.Dial.ALPN, "h2") {
+		t.fail("alpn", `layover speaks HTTP/1.1; remove "h2" from alpn`)
+	}
 
 	_, ownAuthorization := h.Headers["Authorization"]
 	basic := u.Username != "" || u.Password != "" || u.PasswordFile != ""
@@ -45,8 +51,8 @@ func readHeaders(upstream table) map[string]string {
 			t.fail(key, `a header's name can have no spaces or colons; write headers = { X-Site = "{hostname}" }`)
 		}
 		name, value := http.CanonicalHeaderKey(key), parseOne(t, key, t.doc.expand)
-		if !httpguts.ValidHeaderFieldValue(value) {
-			t.fail(key, "the value of header %s has a line end or another control character; remove it", name)
+		if err := httpuplink.CheckHeader(name, value); err != nil {
+			t.fail(key, "%v; remove it", err)
 		}
 		if _, repeated := headers[name]; repeated {
 			t.fail(key, "header %s is given twice; remove one", name)

@@ -17,10 +17,12 @@ type checker struct {
 	// word and client occur in no route.
 	word, client string
 	depth        int
+
+	plainExamples map[*route][]laneExample
 }
 
 func newChecker(t *Table, upstreams []Upstream) *checker {
-	c := &checker{Table: t, upstreams: upstreams, depth: 1}
+	c := &checker{Table: t, upstreams: upstreams, depth: 1, plainExamples: map[*route][]laneExample{}}
 	var text strings.Builder
 	for _, r := range t.routes {
 		text.WriteString(r.Topic + " " + r.Lane + " " + r.Rewrite + " ")
@@ -160,23 +162,28 @@ func (c *checker) sharedLane(a, b *route) (lane, topicA, topicB string, ok bool)
 
 type laneExample struct{ topic, lane string }
 
-// laneExamples gives topics of r. Where its lane comes from a level that other spells out, some use that word.
+// laneExamples gives topics of r. Where its lane comes from a free level that other spells out, some use that word.
 func (c *checker) laneExamples(r, other *route) []laneExample {
-	choices := []map[int]string{nil, {}}
+	borrowed := map[int]string{}
 	for i, level := range other.levels {
-		if !wild(level) && r.lane.usesLevel(i+1) {
-			choices[1][i] = level
+		if !wild(level) && r.lane.usesLevel(i+1) && (i >= len(r.levels) || wild(r.levels[i])) {
+			borrowed[i] = level
 		}
 	}
-	if len(choices[1]) == 0 {
-		choices = choices[:1]
+	if c.plainExamples[r] == nil {
+		c.plainExamples[r] = c.laneExamplesWith(r, nil)
 	}
+	if len(borrowed) == 0 {
+		return c.plainExamples[r]
+	}
+	return append(c.laneExamplesWith(r, borrowed), c.plainExamples[r]...)
+}
+
+func (c *checker) laneExamplesWith(r *route, chosen map[int]string) []laneExample {
 	var examples []laneExample
 	for _, shape := range r.shapes(c.depth) {
-		for _, chosen := range choices {
-			name := c.example(shape, chosen)
-			examples = append(examples, laneExample{name, r.message(Publish{ClientID: c.client, Topic: name}).Lane})
-		}
+		name := c.example(shape, chosen)
+		examples = append(examples, laneExample{name, r.message(Publish{ClientID: c.client, Topic: name}).Lane})
 	}
 	return examples
 }

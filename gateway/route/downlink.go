@@ -110,9 +110,10 @@ func (c *checker) planDownlink() *Error {
 		if err != nil {
 			return err
 		}
+		sending := c.outgoingTo(upstream.Name)
 		for _, down := range subscribers {
 			c.subscriptions[upstream.Name] = append(c.subscriptions[upstream.Name], down.text)
-			sent, found := c.findEcho(upstream.Name, down)
+			sent, found := c.findEcho(upstream.Name, sending, down)
 			if found && upstream.Echoes {
 				return down.route.fault("topic", "upstream %q is set to MQTT 3, where what layover sends to %q would come back through this "+
 					`route's subscription to %q; set its protocol to "5", or use different topics for up and down`, upstream.Name, sent, down.text)
@@ -154,20 +155,54 @@ func (c *checker) subscribers(upstream string) ([]subscription, *Error) {
 	return kept, nil
 }
 
-// findEcho looks for a topic that is sent to an upstream and matches a subscription there.
-func (c *checker) findEcho(upstream string, s subscription) (sent string, found bool) {
+// outgoing is one depth of the topics that a route sends, with the upstream's name for them as marked levels.
+type outgoing struct {
+	route         *route
+	shape, marked []string
+}
+
+func (c *checker) outgoingTo(upstream string) []outgoing {
+	var all []outgoing
 	for _, r := range c.routes {
-		if !slices.Contains(r.to, upstream) || r.rewrite == nil && !overlap(r.levels, s.levels) {
-			continue
-		}
-		for _, shape := range r.shapes(c.depth + len(s.levels)) {
-			name := c.example(shape, solve(r.rewriteMarked(shape), s.levels))
-			if sent := r.rewrite.expand(Publish{Topic: name}); topic.Match(s.text, sent) && c.decides(r, name) {
-				return sent, true
+		if slices.Contains(r.to, upstream) {
+			// A rewrite may cut levels off the front, and what is left must still reach the end of a subscription.
+			for _, shape := range r.shapes(c.depth + r.rewrite.deepest()) {
+				all = append(all, outgoing{r, shape, r.rewriteMarked(shape)})
 			}
 		}
 	}
+	return all
+}
+
+// findEcho looks for a topic that is sent to an upstream and matches a subscription there.
+func (c *checker) findEcho(upstream string, all []outgoing, s subscription) (sent string, found bool) {
+	for _, out := range all {
+		// A catch-all meets a rewritten subscription only if a device uses the upstream's name for a command. That is
+		// no overlap of the operator's making, and the message comes back once, under a name that does not go up again.
+		byChance := out.route.Topic == "#" && out.route.rewrite == nil && s.route.rewrite != nil && s.route.Direction == Down
+		if byChance || differInText(out.marked, s.levels) {
+			continue
+		}
+		name := c.example(out.shape, solve(out.marked, s.levels))
+		sent := out.route.rewrite.expand(Publish{Topic: name})
+		if !topic.Match(s.text, sent) || !c.decides(out.route, name) {
+			continue
+		}
+		// What can only have come from this upstream is not sent back to it.
+		if !out.route.isOnward || leadsElsewhere(c.first(name).from, []string{upstream}) {
+			return sent, true
+		}
+	}
 	return "", false
+}
+
+func differInText(marked, filter []string) bool {
+	for i, level := range marked[:min(len(marked), len(filter))] {
+		if level != filter[i] && !wild(filter[i]) && !strings.Contains(level, "\x00") {
+			return true
+		}
+	}
+	return false
 }
 
 // solve picks words for the marks so that each marked level spells what the filter has there, where it can.

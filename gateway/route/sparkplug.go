@@ -114,7 +114,7 @@ func checkNode(t *Table, topics []string, origin string) *Error {
 		}
 		if !sameWay(model, modelTopic, r, name) {
 			narrow, wide := model, r
-			if model.index < 0 || r.index >= 0 && r.index < model.index {
+			if model.index < 0 || r.index >= 0 && covers(model.levels, r.levels) {
 				narrow, wide = r, model
 			}
 			return narrow.fault("topic", "this route and %v would send %q and %q different ways, but a Sparkplug edge node's messages must "+

@@ -1,0 +1,116 @@
+package config
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+const (
+	reference = "../../docs/configuration.md"
+	sample    = "../../packaging/layover.toml"
+)
+
+var (
+	keyRow      = regexp.MustCompile("(?m)^\\| `([a-z_]+)` \\| ([^|]*) \\|")
+	tomlExample = regexp.MustCompile("(?s)```toml\n(.*?)```")
+)
+
+// documentedKeys gives the keys in a section's tables, each with the cell that holds its default.
+func documentedKeys(t *testing.T, s section) map[string]string {
+	heading := "`" + s.heading() + "`"
+	if s.name == "" {
+		heading = "Top of the file"
+	}
+	_, text, _ := strings.Cut(readTestFile(t, reference), "\n## "+heading+"\n")
+	text, _, _ = strings.Cut(text, "\n## ")
+	keys := map[string]string{}
+	for _, row := range keyRow.FindAllStringSubmatch(text, -1) {
+		keys[row[1]] = row[2]
+	}
+	return keys
+}
+
+func TestReferenceListsEveryKeyAndNoOther(t *testing.T) {
+	for _, s := range sections {
+		wantEqual(t, slices.Sorted(maps.Keys(documentedKeys(t, s))), slices.Sorted(slices.Values(s.keys)))
+	}
+}
+
+func TestDocumentedDefaultsAreTheRealOnes(t *testing.T) {
+	checked := 0
+	for _, s := range sections {
+		for key, cell := range documentedKeys(t, s) {
+			value, literal := strings.CutPrefix(cell, "`")
+			if !literal {
+				continue
+			}
+			file := s.heading() + "\n"
+			switch {
+			case s.name == "":
+				file = ""
+			case s.name == "route":
+				file = overMQTT + file + "topic = 'a'\n"
+			case slices.Contains(httpKeys, key):
+				file = overHTTP
+			case s.name == "upstream":
+				file = overMQTT
+			}
+			given, omitted := mustLoad(t, file+key+" = "+strings.TrimSuffix(value, "`"), Overrides{}), mustLoad(t, file, Overrides{})
+			wantEqual(t, given.Routes.Describe(), omitted.Routes.Describe())
+			given.Routes, omitted.Routes = nil, nil
+			wantEqual(t, given, omitted)
+			checked++
+		}
+	}
+	if checked < 20 {
+		t.Errorf("found only %d defaults", checked)
+	}
+}
+
+func TestExamplesInTheDocsLoad(t *testing.T) {
+	for _, page := range []string{reference, "../../docs/security.md"} {
+		examples := tomlExample.FindAllStringSubmatch(readTestFile(t, page), -1)
+		if len(examples) == 0 {
+			t.Errorf("%s has no examples", page)
+		}
+		for _, example := range examples {
+			if !strings.Contains(example[1], "[[upstream]]") {
+				example[1] += overMQTT
+			}
+			if _, err := loadText(example[1], Overrides{}); err != nil {
+				t.Errorf("%s: %v\n%s", page, err, example[1])
+			}
+		}
+	}
+}
+
+func TestSampleLoadsAsItIsAndUncommented(t *testing.T) {
+	text := readTestFile(t, sample)
+	shipped := mustLoad(t, text, Overrides{})
+	wantEqual(t, shipped.Listeners, mustLoad(t, "", Overrides{}).Listeners)
+	wantEqual(t, len(shipped.Upstreams), 0)
+
+	// Settings are commented out with no space after the #, and prose has one.
+	all := mustLoad(t, regexp.MustCompile(`(?m)^#([a-z\[])`).ReplaceAllString(text, "$1"), Overrides{})
+	if len(all.Upstreams) == 0 || len(all.Routes.Describe()) < 3 {
+		t.Errorf("uncommenting gave only %+v", all)
+	}
+}
+
+func TestEveryKeyIsInTheTestFile(t *testing.T) {
+	root := table{}
+	must(t, toml.Unmarshal([]byte(readTestFile(t, "testdata/every-key.toml")), &root.values))
+	for _, s := range sections {
+		tables := append(root.tables(s.name), root.table(s.name), root)
+		for _, key := range s.keys {
+			if !slices.ContainsFunc(tables, func(t table) bool { return t.has(key) }) {
+				t.Errorf("%s %s is never tested", key, s.where())
+			}
+		}
+	}
+}

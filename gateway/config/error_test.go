@@ -1,0 +1,153 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+const (
+	overMQTT = "[[upstream]]\nurl = 'mqtt://cloud.example'\n"
+	overHTTP = "[[upstream]]\nurl = 'https://cloud.example'\n"
+)
+
+// In each file, » marks the line at fault, and hunter2 is a secret.
+var faults = []struct{ file, want string }{
+	// Syntax
+	{overMQTT + "»password = hunter2", `"double quotes"`},
+	{overMQTT + "»password = \"hunter2", `"double quotes"`},
+	{overMQTT + "»password = 99999999999999999999999", "not valid TOML"},
+	{"\n»listener 1883", "key = value"},
+	{"»data_dir = “data”", "typographic"},
+	{`»data_dir = "C:\Users\me"`, "single quotes"},
+	{`»data_dir = "C:\temp"`, "single quotes"},
+	{"»# gr\xfc\xdfe", "UTF-8"},
+	{overMQTT + "»url = 'mqtt://other'", "each key once"},
+	{"»[[route]", "like [auth] or [[route]]"},
+	{"»\"\\u001b[2J\" = 1", `unknown key "\x1b[2J"`},
+
+	// Keys
+	{"\n\n[[upstream]]\n»urll = 'x'\naaa = 1", `unknown key "urll" under [[upstream]]; did you mean "url"?`},
+	{overMQTT + overMQTT + "»KeepAlive = '1s'", `did you mean "keepalive"?`},
+	{overMQTT + "»user = 'x'", `did you mean "username"?`},
+	{"\n»[[routes]]", `did you mean "route"?`},
+	{"[queue]\n»persistence = true", "the keys here are max_size"},
+	{overMQTT + "»data_dir = 'x'", "belongs at the top of the file"},
+	{"»allow_anonymous = true", "belongs under [[listener]]"},
+	{"\n»[upstream]\nurl = 'mqtt://h'", "written as [[upstream]]"},
+	{"\n»[[auth]]", "written as [auth]"},
+	{"route = [\n{topic = 'a'},\n»{topic = 'b', lame = 'c'},\n]", `did you mean "lane"?`},
+	{"\n»queue.max_siz = 1", `did you mean "max_size"?`},
+
+	// Values
+	{"»trust_clock = 'yes'", "true or false"},
+	{"»data_dir = ''", "empty"},
+	{"»data_dir = '~/data'", "write the path out"},
+	{overMQTT + "»keepalive = 60", `"60s"`},
+	{overMQTT + "»keepalive = '0s'", "from 1s to"},
+	{overMQTT + "»concurrency = 0", "from 1 to 64"},
+	{overMQTT + "»protocol = 5", `"auto", "5", "3.1.1" or "3.1", with the quotes`},
+	{overMQTT + "»preset = 'aws'", `"aws-iot"`},
+	{overMQTT + "rate_limit = [\n'1/s',\n»'fast',\n]", `"100/s"`},
+	{overMQTT + "»rate_limit = [100]", "must be text"},
+	{overMQTT + "»data_cap = '1GiB/year'", "day or month"},
+	{"[queue]\n»max_size = '1,5GiB'", "must be a size"},
+	{"[queue]\n»max_size = 2", "from 1.0 MiB"},
+	{"[limits]\n»max_message_size = '1GiB'", "255 MiB"},
+	{"[admin]\n»listen = '8383'", "an address and a port"},
+	{"[admin]\n»listen = '0.0.0.0:8383'", "loopback"},
+
+	// Expansion
+	{overMQTT + "»client_id = 'gw-${UNSET}'", "UNSET is not set"},
+	{overMQTT + "»client_id = 'gw-${EMPTY}'", "EMPTY is not set, or is empty"},
+	{overMQTT + "»client_id = '${SITE:-x}'", "written ${NAME}"},
+	{overMQTT + "»client_id = '{host}'", "{host} is not a placeholder"},
+	{overMQTT + "»status_topic = 'a/#'", "wildcard"},
+	{"[[route]]\n»topic = 'sites/{hostname}/#'", "rewrite ="},
+
+	// Listeners
+	{"\n»[[listener]]", "has no url"},
+	{"[[listener]]\n»url = 'mqtt://u:hunter2@localhost'", "no user or password"},
+	{"[[listener]]\n»url = 'mqtts://localhost'\ncert_file = 'c'", "key_file"},
+	{"[[listener]]\nurl = 'ws://localhost'\n»client_ca_file = 'c'", "wss://"},
+	{"[[listener]]\nurl = 'mqtt://localhost'\n»allowed_origins = ['*']", "only for ws"},
+	{"[[listener]]\nurl = 'ws://localhost'\n»allowed_origins = ['dash']", "an origin is"},
+	{"[[listener]]\nurl = 'mqtt://localhost'\n[[listener]]\n»url = 'ws://127.0.0.1:1883'", "already has"},
+
+	// Upstreams
+	{"\n»[[upstream]]\nname = 'a'", "has no url"},
+	{overMQTT + "»" + overMQTT, `already an upstream named "default"`},
+	{overMQTT + "»name = '$local'", "letters, digits"},
+	{"[[upstream]]\n»url = 'ssl://u:hunter2@h'", "mqtts:// (TLS)"},
+	{"[[upstream]]\n»url = 'hunter2:x@h'", "expected a URL"},
+	{"[[upstream]]\n»url = 'mqtt://u:hunter2/x@h'", "%2F"},
+	{"[[upstream]]\n»url = 'mqtt://u:hunter2%zz@h'", "%25"},
+	{"[[upstream]]\n»url = 'https://u:12/hunter2@h'", "%2F"},
+	{"[[upstream]]\n»url = 'mqtt://h/hunter2'", "never be sent"},
+	{"[[upstream]]\n»url = 'mqtt://h:70000'", "1 to 65535"},
+	{"[[upstream]]\n»url = ['mqtt://h', 'https://h']", "cannot mix"},
+	{"[[upstream]]\n»url = ['mqtt://a:hunter2@h', 'mqtt://i']", "share one login"},
+	{"[[upstream]]\nurl = 'mqtt://a:hunter2@h'\n»password = 'hunter2'", "password in the url"},
+	{overMQTT + "password = 'hunter2'\n»password_file = 'f'", "remove one"},
+	{overMQTT + "»password = ['hunter2']", "must be text"},
+	{overMQTT + "protocol = '3.1.1'\n»password = 'hunter2'", "add username"},
+	{overMQTT + "»proxy = 'ftp://u:hunter2@h'", "socks5"},
+	{overMQTT + "»ca_file = 'ca'", "without TLS"},
+	{overMQTT + "»gzip = true", "only for HTTP"},
+	{overHTTP + "»keepalive = '5s'", "only for MQTT"},
+	{overHTTP + "»cert_file = 'c'", "needs key_file"},
+	{overHTTP + "format = 'raw'\n»batch_delay = '1s'", "does nothing"},
+	{overHTTP + "username = 'u'\n»token_file = 't'", "second Authorization"},
+	{overHTTP + "»headers = ['Key: hunter2']", "must be a table"},
+	{overHTTP + "»headers = {'Key: hunter2' = 1}", "name"},
+	{overHTTP + "[upstream.headers]\nA = 'b'\n»Key = '${LINES}'", "line break"},
+	{overHTTP + "»headers = {idempotency-key = 'x'}", "sets the header"},
+	{overHTTP + "»alpn = ['h2']", "HTTP/1.1"},
+
+	// Routes
+	{"[[route]]\ntopic = 'a'\n»[[route]]\nlane = 'b'", "has no topic"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»upstream = 'cloud'", `choose from ["default"]`},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»upstream = []", `direction = "local"`},
+	{overMQTT + "[[route]]\ntopic = 'spBv1.0/#'\n»keep = 'latest'", "Sparkplug"},
+	{overMQTT + "protocol = '3.1.1'\n[[route]]\n»topic = 'a'\ndirection = 'both'", "would come back"},
+	{overHTTP + "[[route]]\ntopic = 'a'\n»direction = 'down'", "not an MQTT upstream"},
+	{overMQTT + "»" + overHTTP + "name = 'b'", `topic = "#"`},
+}
+
+func TestFaultNamesFileLineAndFix(t *testing.T) {
+	for _, fault := range faults {
+		before, after, _ := strings.Cut(fault.file, "»")
+		prefix := fmt.Sprintf("layover.toml:%d: ", 1+strings.Count(before, "\n"))
+		_, err := loadText(before+after, Overrides{})
+		got := fmt.Sprint(err)
+		if !errors.As(err, new(*Error)) || !strings.HasPrefix(got, prefix) || !strings.Contains(got, fault.want) {
+			t.Errorf("%s\ngot  %s\nwant %s... %s", fault.file, got, prefix, fault.want)
+		}
+		if strings.Contains(got, "hunter2") || strings.Contains(got, "'h'") || strings.Contains(got, "99999") {
+			t.Errorf("a secret shows: %s", got)
+		}
+		t.Log(got)
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(readTestFile(f, "testdata/every-key.toml"))
+	for _, fault := range faults {
+		f.Add(strings.ReplaceAll(fault.file, "»", ""))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		c, err := loadText(text, Overrides{})
+		if err == nil {
+			if c.Routes == nil || len(c.Listeners) == 0 {
+				t.Fatalf("got %+v", c)
+			}
+			return
+		}
+		fault, ok := errors.AsType[*Error](err)
+		if !ok || fault.Line < 1 || fault.Line > 1+strings.Count(text, "\n") || strings.ContainsFunc(err.Error(), unicode.IsControl) {
+			t.Fatalf("got %#v", err)
+		}
+	})
+}
