@@ -18,7 +18,6 @@ import (
 	"layover/mqtt/broker"
 	"layover/mqtt/listen"
 	"layover/mqtt/uplink"
-	"layover/mqtt/uplink/preset"
 )
 
 // Config is a whole configuration. Its paths are absolute, or empty where nothing was given.
@@ -89,7 +88,7 @@ type Upstream struct {
 	HTTP *HTTP
 }
 
-// MQTT holds the settings of an mqtt, mqtts, ws or wss upstream. The preset's values are not merged into the others.
+// MQTT holds the settings of an mqtt, mqtts, ws or wss upstream. The uplink applies the preset's limits.
 type MQTT struct {
 	// Protocol is "auto", "5", "3.1.1" or "3.1".
 	Protocol string
@@ -97,7 +96,8 @@ type MQTT struct {
 	ClientID         string
 	Keepalive        time.Duration
 	Metadata, Retain bool
-	Preset           preset.Preset
+	// Preset is the name that was given or that the host calls for, or else "none".
+	Preset string
 	// LaneWindow is zero if not limited.
 	LaneWindow  int
 	StatusTopic string

@@ -73,8 +73,6 @@ func TestEveryKey(t *testing.T) {
 		must(t, err)
 		return path
 	}
-	aws, err := preset.Choose(preset.AWSIoT, "")
-	must(t, err)
 
 	wantEqual(t, got.Site, Site{File: o.Path, DataDir: beside("data"), Auth: Auth{beside("passwd"), beside("acl")}, Admin: Admin{"[::1]:9000"}})
 	wantEqual(t, got.TrustClock, true)
@@ -99,13 +97,13 @@ func TestEveryKey(t *testing.T) {
 		},
 		RateLimits: []uplink.RateLimit{{Amount: 100, Per: time.Second}, {Amount: 64 << 10, Bytes: true, Per: time.Second}},
 		DataCap:    uplink.DataCap{Bytes: 500 << 20, Per: uplink.Month},
-		MQTT:       &MQTT{Protocol: "5", ClientID: "mast-4", Keepalive: 90 * time.Second, Preset: aws, LaneWindow: 1, StatusTopic: "sites/mast-4/status"},
+		MQTT:       &MQTT{Protocol: "5", ClientID: "mast-4", Keepalive: 90 * time.Second, Preset: preset.AWSIoT, LaneWindow: 1, StatusTopic: "sites/mast-4/status"},
 	}, {
 		Name: "archive", URLs: []*url.URL{{Scheme: "https", Host: "archive.example", Path: "/in", RawQuery: "site=north"}}, Concurrency: 4, MaxAttempts: 20,
 		HTTP: &HTTP{Format: "json", Gzip: true, BatchDelay: 5 * time.Second, TokenFile: beside("token"), Headers: map[string]string{"X-Site": "mast-4"}},
 	}, {
 		Name: "plc", URLs: []*url.URL{{Scheme: "mqtt", Host: "plc.example"}}, PasswordFile: beside("plc-password"), Concurrency: 4, MaxAttempts: 20,
-		MQTT: &MQTT{Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true},
+		MQTT: &MQTT{Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true, Preset: preset.None},
 	}})
 	wantEqual(t, got.Routes.Describe(), []route.Description{{
 		Topic: "devices/+/#", Direction: route.Both, To: []string{"cloud", "archive"}, From: []string{"cloud"}, Lane: "{2}", Priority: -3,
@@ -237,8 +235,9 @@ func TestPasswordArrivesWholeAndStaysHidden(t *testing.T) {
 
 func TestDefaultsThatFollowOtherKeys(t *testing.T) {
 	upstream := func(lines string) Upstream { return mustLoad(t, "[[upstream]]\n"+lines, Overrides{}).Upstreams[0] }
-	wantEqual(t, upstream("url = 'mqtts://hub.azure-devices.net'").MQTT.Preset.Name, preset.AzureIoTHub)
-	wantEqual(t, upstream("url = 'mqtts://hub.azure-devices.net'\npreset = 'none'").MQTT.Preset.Name, "")
+	wantEqual(t, upstream("url = 'mqtts://hub.azure-devices.net'").MQTT.Preset, preset.AzureIoTHub)
+	wantEqual(t, upstream("url = 'mqtts://hub.azure-devices.net'").MQTT.Protocol, "3.1.1")
+	wantEqual(t, upstream("url = 'mqtts://hub.azure-devices.net'\npreset = 'none'").MQTT.Preset, preset.None)
 	wantEqual(t, upstream("url = 'https://h/a@b'").HTTP, &HTTP{Format: "ndjson"})
 	wantEqual(t, upstream("url = 'https://h'\ngzip = true").HTTP.BatchDelay, 2*time.Second)
 	wantEqual(t, upstream("url = 'https://h'\ngzip = true\nbatch_delay = '0s'").HTTP.BatchDelay, 0)

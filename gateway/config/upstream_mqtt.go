@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -24,22 +25,23 @@ func readMQTT(t table, u Upstream) *MQTT {
 		LaneWindow:  t.integer("lane_window", 0, 1, 65535),
 		StatusTopic: parseOne(t, "status_topic", t.doc.expandName),
 	}
-	var err error
-	if m.Preset, err = preset.Choose(t.text("preset"), u.URLs[0].Hostname()); err != nil {
+	service, err := preset.Choose(t.text("preset"), u.URLs[0].Hostname())
+	if err != nil {
 		t.fail("preset", "%v", err)
+	}
+	if m.Preset = cmp.Or(service.Name, preset.None); m.Protocol == "auto" {
+		m.Protocol = cmp.Or(service.Protocol, m.Protocol)
 	}
 	if err := topic.CheckName(m.StatusTopic); m.StatusTopic != "" && err != nil {
 		t.fail("status_topic", `status_topic must be a topic such as "sites/{hostname}/status", but %v`, err)
 	}
-	if m.speaksOnly3() && u.Username == "" && m.Preset.Name != preset.AzureIoTHub {
+	if m.speaksOnly3() && u.Username == "" && m.Preset != preset.AzureIoTHub {
 		t.forbid("cannot be sent without a user name in MQTT 3; add username", "password", "password_file")
 	}
 	return m
 }
 
-func (m *MQTT) speaksOnly3() bool {
-	return strings.HasPrefix(m.Protocol, "3") || m.Protocol == "auto" && strings.HasPrefix(m.Preset.Protocol, "3")
-}
+func (m *MQTT) speaksOnly3() bool { return strings.HasPrefix(m.Protocol, "3") }
 
 // expandName expands text that identifies this gateway, where a misspelt {hostname} would make a whole fleet alike.
 func (d *document) expandName(text string) (string, error) {
