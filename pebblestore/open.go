@@ -25,6 +25,8 @@ var ErrInUse = errors.New("another layover is using it")
 type Options struct {
 	// FS defaults to the operating system's.
 	FS vfs.FS
+	// ReadOnly opens a store that exists, and refuses saves.
+	ReadOnly bool
 	// OnError hears of damage, and of failures in Pebble's background work, on any goroutine.
 	OnError func(error)
 	// OnFatal hears of what Pebble cannot go on after, and should end the process. If it returns, or is
@@ -49,8 +51,10 @@ func Open(dir string, options Options) (*Store, error) {
 }
 
 func (s *Store) open() (err error) {
-	if err := makeDirectory(s.options.FS, s.dir); err != nil {
-		return err
+	if !s.options.ReadOnly {
+		if err := makeDirectory(s.options.FS, s.dir); err != nil {
+			return err
+		}
 	}
 	if s.lock, err = pebble.LockDirectory(s.dir, s.options.FS); err != nil {
 		if _, cannotCreate := errors.AsType[*fs.PathError](err); cannotCreate {
@@ -95,7 +99,7 @@ func (s *Store) inspect() (err error) {
 		return err
 	}
 	s.db, err = s.openDB(true)
-	if errors.Is(err, pebble.ErrDBDoesNotExist) {
+	if errors.Is(err, pebble.ErrDBDoesNotExist) && !s.options.ReadOnly {
 		// A new database's first log is in the oldest format, so it is closed before anything is saved.
 		s.db, err = s.openDB(false)
 	} else if err == nil {

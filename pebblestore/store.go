@@ -111,7 +111,7 @@ func (s *Store) closeDB() error {
 
 func (s *Store) ensureOpen() (err error) {
 	if s.db == nil {
-		s.db, err = s.openDB(false)
+		s.db, err = s.openDB(s.options.ReadOnly)
 	}
 	return err
 }
