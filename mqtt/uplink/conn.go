@@ -41,10 +41,15 @@ func (c *Conn) Progress() Progress {
 // Abort closes the socket at once and discards what it has not sent. Close, in contrast, may wait to say
 // goodbye over TLS, and leaves the operating system to deliver stale bytes when a dead link returns.
 func (c *Conn) Abort() {
+	c.Discard()
+	_ = c.wire.Close()
+}
+
+// Discard makes a later Close drop what the socket has not sent.
+func (c *Conn) Discard() {
 	if tcp, ok := c.wire.Conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
-	_ = c.wire.Close()
 }
 
 // wireConn counts the bytes of a socket.

@@ -124,10 +124,7 @@ func (p *Pacer) room(now time.Time) load {
 
 // admit waits until a batch fits, since other links may have used the room that it was taken for.
 func (p *Pacer) admit(ctx context.Context, link *queue.Link, batch []queue.Delivery) error {
-	size := load{messages: int64(len(batch))}
-	for i := range batch {
-		size.bytes += int64(batch[i].Size())
-	}
+	size := loadOf(batch)
 	select {
 	case p.turnstile <- struct{}{}:
 	default: // a free turnstile comes before an ended context, so that a batch is not given back needlessly
@@ -194,6 +191,34 @@ func (p *Pacer) await(ctx context.Context, ready func(now time.Time) bool) error
 			return ctx.Err()
 		}
 	}
+}
+
+// Resend waits until messages that are still out may be sent once more, which counts against the limits too.
+func (p *Pacer) Resend(ctx context.Context, again []queue.Delivery) error {
+	if len(again) == 0 {
+		return nil
+	}
+	p.mutex.Lock()
+	for i := range p.windows {
+		p.windows[i].answer(time.Now(), loadOf(again)) // the earlier sending
+	}
+	p.mutex.Unlock()
+	return p.await(ctx, func(now time.Time) bool {
+		for i := range p.windows {
+			if w := &p.windows[i]; w.used(now, p.out) > w.Amount && w.sum > 0 {
+				return false
+			}
+		}
+		return !now.Before(p.heldUntil)
+	})
+}
+
+func loadOf(batch []queue.Delivery) load {
+	size := load{messages: int64(len(batch))}
+	for i := range batch {
+		size.bytes += int64(batch[i].Size())
+	}
+	return size
 }
 
 // Settle is link.Settle. Call it once for each delivery.

@@ -6,12 +6,25 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
+	"layover/mqtt/wire"
 	"layover/queue"
 )
 
 const jsonSpace = " \t\r\n"
+
+// Received is when a message was first received: by the gateway before this one, if it says so.
+func Received(delivery *queue.Delivery) (at time.Time, uncertain bool) {
+	text, _ := wire.FindUserProperty(delivery.Properties, "layover-time")
+	milliseconds, err := strconv.ParseInt(text, 10, 53)
+	if err != nil {
+		return delivery.Time, delivery.TimeUncertain
+	}
+	_, uncertain = wire.FindUserProperty(delivery.Properties, "layover-time-uncertain")
+	return time.UnixMilli(milliseconds), uncertain
+}
 
 // Payload gives the bytes to send: the message's own, unless its route has a stamp, whose field name is
 // in Note. Then the receive time, in Unix milliseconds, is added to a JSON object that lacks that field,
@@ -23,8 +36,9 @@ func Payload(delivery *queue.Delivery) []byte {
 	if field == "" || len(payload) == 0 {
 		return payload
 	}
-	stamp := strconv.AppendInt(append(AppendJSONString(nil, field), ':'), delivery.Time.UnixMilli(), 10)
-	doubt := append(AppendJSONString([]byte{','}, field+"_uncertain"), ":true"...)
+	received, uncertain := Received(delivery)
+	stamp := strconv.AppendInt(append(appendJSONString(nil, field), ':'), received.UnixMilli(), 10)
+	doubt := append(appendJSONString([]byte{','}, field+"_uncertain"), ":true"...)
 
 	// Some devices start their JSON with a byte order mark. It stays where it is.
 	value := bytes.TrimLeft(bytes.TrimPrefix(payload, []byte("\uFEFF")), jsonSpace)
@@ -34,7 +48,7 @@ func Payload(delivery *queue.Delivery) []byte {
 		if hasField(value, field) {
 			return payload
 		}
-		if delivery.TimeUncertain && !hasField(value, field+"_uncertain") {
+		if uncertain && !hasField(value, field+"_uncertain") {
 			stamp = append(stamp, doubt...)
 		}
 		if bytes.TrimLeft(value[1:], jsonSpace)[0] != '}' {
@@ -45,14 +59,14 @@ func Payload(delivery *queue.Delivery) []byte {
 	}
 
 	wrapped := append([]byte{'{'}, stamp...)
-	if delivery.TimeUncertain {
+	if uncertain {
 		wrapped = append(wrapped, doubt...)
 	}
 	switch {
 	case isJSON:
 		wrapped = append(append(wrapped, `,"payload":`...), value...)
 	case isText:
-		wrapped = AppendJSONString(append(wrapped, `,"payload":`...), payload)
+		wrapped = appendJSONString(append(wrapped, `,"payload":`...), payload)
 	default:
 		wrapped = append(base64.StdEncoding.AppendEncode(append(wrapped, `,"payload_base64":"`...), payload), '"')
 	}
@@ -75,8 +89,8 @@ func hasField(object []byte, field string) bool {
 	return false
 }
 
-// AppendJSONString appends valid UTF-8 as a JSON string, leaving <, > and & as they are.
-func AppendJSONString[Text string | []byte](to []byte, text Text) []byte {
+// appendJSONString appends valid UTF-8 as a JSON string, leaving <, > and & as they are.
+func appendJSONString[Text string | []byte](to []byte, text Text) []byte {
 	buffer := bytes.NewBuffer(to)
 	encoder := json.NewEncoder(buffer)
 	encoder.SetEscapeHTML(false)
