@@ -18,8 +18,8 @@ import (
 	"time"
 )
 
-// Record is a message as an HTTP upstream gets it, in any format.
-type Record struct {
+// Posted is a message as an HTTP upstream gets it, in any format.
+type Posted struct {
 	ID            string `json:"id"`
 	Time          int64  `json:"time"`
 	TimeUncertain bool   `json:"time_uncertain"`
@@ -37,12 +37,12 @@ type Post struct {
 	At time.Time
 	// Sent is the body as it came, before any unzipping.
 	Sent    []byte
-	Records []Record
+	Records []Posted
 }
 
 // Has reports whether one of the records has this payload.
 func (p *Post) Has(payload string) bool {
-	return slices.ContainsFunc(p.Records, func(r Record) bool { return r.Payload == payload })
+	return slices.ContainsFunc(p.Records, func(r Posted) bool { return r.Payload == payload })
 }
 
 // HangUp is an Answer's way to close the connection without a status.
@@ -61,7 +61,7 @@ type Receiver struct {
 	mutex    sync.Mutex
 	answer   Answer
 	posts    []*Post
-	accepted []Record
+	accepted []Posted
 	bodies   map[string][]byte
 }
 
@@ -103,7 +103,7 @@ func (r *Receiver) Posts() []*Post {
 }
 
 // Accepted are the records that were accepted, in order, repeats included.
-func (r *Receiver) Accepted() []Record {
+func (r *Receiver) Accepted() []Posted {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	return slices.Clone(r.accepted)
@@ -164,7 +164,7 @@ func (p *Post) decode() error {
 		}
 	default:
 		for line := range bytes.Lines(body) {
-			p.Records = append(p.Records, Record{})
+			p.Records = append(p.Records, Posted{})
 			if err := json.Unmarshal(line, &p.Records[len(p.Records)-1]); err != nil {
 				return err
 			}
@@ -184,7 +184,7 @@ func (p *Post) decodeRaw(body []byte) error {
 		return text
 	}
 	received, err := strconv.ParseInt(field("Time"), 10, 64)
-	p.Records = []Record{{
+	p.Records = []Posted{{
 		ID: field("Id"), Time: received, TimeUncertain: field("Time-Uncertain") == "true", Topic: field("Topic"),
 		Retain: field("Retain") == "true", Payload: string(body), Properties: []byte(field("Properties")),
 	}}
