@@ -56,6 +56,10 @@ type Admin struct {
 type Queue struct {
 	// MaxSize is in bytes. Zero leaves it to the size of the file system.
 	MaxSize int64
+	// DropOldest makes room when the queue is full, in place of refusing.
+	DropOldest bool
+	// MaxAckDelay is how long a save may wait for others to share it.
+	MaxAckDelay time.Duration
 }
 
 // Listener is one address that devices connect to.

@@ -30,7 +30,7 @@ var sections = []section{
 		"concurrency", "max_attempts", "rate_limit", "data_cap",
 	}, mqttKeys, httpKeys)},
 	{"route", true, []string{"topic", "direction", "upstream", "lane", "priority", "keep", "ttl", "rewrite", "stamp"}},
-	{"queue", false, []string{"max_size"}},
+	{"queue", false, []string{"max_size", "when_full", "max_ack_delay"}},
 	{"limits", false, limitKeys},
 	{"admin", false, []string{"listen"}},
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"layover/mqtt/listen"
 )
@@ -65,5 +66,10 @@ func readAdmin(t table) Admin {
 }
 
 func readQueue(t table) Queue {
-	return Queue{MaxSize: t.size("max_size", 0, 1<<20, 1<<50)}
+	return Queue{
+		MaxSize:    t.size("max_size", 0, 1<<20, 1<<50),
+		DropOldest: t.choice("when_full", "refuse", "drop-oldest") == "drop-oldest",
+		// The ceiling leaves time to sync QoS 0 within a second.
+		MaxAckDelay: t.duration("max_ack_delay", 200*time.Millisecond, 0, 900*time.Millisecond),
+	}
 }

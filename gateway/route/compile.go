@@ -21,7 +21,7 @@ func New(rules []Rule, upstreams []Upstream) (*Table, error) {
 	if len(rules) > MaxRules {
 		return nil, &Error{Rule: MaxRules, Message: fmt.Sprintf("there are more than %d routes; cover several topics at once with + or #", MaxRules)}
 	}
-	t := &Table{subscriptions: map[string][]string{}, echoes: map[string]bool{}}
+	t := &Table{rules: slices.Clone(rules), subscriptions: map[string][]string{}, echoes: map[string]bool{}}
 	for index, rule := range rules {
 		r, err := compile(index, rule, upstreams)
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 
 // Table is a checked set of routes.
 type Table struct {
+	rules         []Rule
 	routes        []*route
 	subscriptions map[string][]string
 	echoes        map[string]bool
@@ -33,6 +34,9 @@ type route struct {
 	// namesSparkplug is set if the filter was written for Sparkplug, and carriesNodes if edge nodes go up by it.
 	namesSparkplug, carriesNodes bool
 }
+
+// Rules returns what the table was made from.
+func (t *Table) Rules() []Rule { return slices.Clone(t.rules) }
 
 // Publish is a message to be routed.
 type Publish struct {

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"layover/gateway/config"
+	"layover/mqtt/auth"
+)
+
+// Exit codes besides success. The service manager does not restart after exitUsage.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// app is what every command shares.
+type app struct {
+	in          io.Reader
+	out, errOut io.Writer
+
+	// config holds --config and --data-dir, and the overrides of run.
+	config config.Options
+	json   bool
+}
+
+func (a *app) commands() []*cobra.Command {
+	return []*cobra.Command{
+		a.demoCommand(),
+		a.runCommand(),
+		a.passwdCommand(),
+		a.versionCommand(),
+	}
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "layover",
+		Short: "An MQTT gateway for sites whose link comes and goes",
+		Long: "layover is a site's MQTT broker. It keeps what devices publish on disk, in a lane per entity,\n" +
+			"and forwards it upstream whenever the link is there. Try: layover demo",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringVar(&a.config.Path, "config", "", "the configuration `FILE` (default "+config.DefaultPath()+")")
+	root.AddCommand(a.commands()...)
+	return root
+}
+
+// dataDirFlag is for commands that use the data, or the gateway that has it.
+func (a *app) dataDirFlag(command *cobra.Command) {
+	command.Flags().StringVar(&a.config.Overrides.DataDir, "data-dir", "", "the data `DIR`ectory, in place of the configuration's")
+}
+
+// jsonFlag is for commands that print.
+func (a *app) jsonFlag(command *cobra.Command) {
+	command.Flags().BoolVar(&a.json, "json", false, "print JSON")
+}
+
+func printJSON[T any](out io.Writer, value T) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// usageError is a wrong call that a command itself finds.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// errReported ends a command with exitFailure when it has already said why.
+var errReported = errors.New("failed")
+
+// execute runs a command line, and returns the exit code.
+func (a *app) execute(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetIn(a.in)
+	root.SetOut(a.out)
+	root.SetErr(a.errOut)
+	began := false
+	noteBeginning(root, &began)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errReported) {
+		fmt.Fprintln(a.errOut, "layover:", err)
+	}
+	_, badCall := errors.AsType[usageError](err)
+	_, badConfig := errors.AsType[*config.Error](err)
+	_, badAuthFile := errors.AsType[*auth.FileError](err)
+	switch {
+	case badCall || !began:
+		fmt.Fprintf(a.errOut, "See '%s --help'.\n", command.CommandPath())
+		return exitUsage
+	case badConfig || badAuthFile:
+		return exitUsage
+	}
+	return exitFailure
+}
+
+// noteBeginning tells cobra's own refusals, which come before any command begins, from a command's failures.
+func noteBeginning(command *cobra.Command, began *bool) {
+	if run := command.RunE; run != nil {
+		command.RunE = func(command *cobra.Command, args []string) error {
+			*began = true
+			return run(command, args)
+		}
+	}
+	for _, child := range command.Commands() {
+		noteBeginning(child, began)
+	}
+}

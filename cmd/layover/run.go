@@ -1,0 +1,42 @@
+package main
+
+import (
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"layover/gateway"
+	"layover/gateway/logging"
+	"layover/gateway/service"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	var verbose bool
+	command := &cobra.Command{
+		Use:   "run",
+		Short: "Run the gateway",
+		Long: "Run the gateway until it is stopped. It needs no configuration file:\n\n" +
+			"  layover run --upstream mqtts://broker.example.com\n\nSIGHUP reloads the configuration.",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			level := zerolog.InfoLevel
+			if verbose {
+				level = zerolog.DebugLevel
+			}
+			log, flush := logging.New(a.errOut, level)
+			defer flush()
+			program := gateway.NewProgram(gateway.Options{Config: a.config, Log: log, Version: currentVersion()})
+			if err := service.Run(command.Context(), program); err != nil {
+				return err
+			}
+			log.Info().Msg("stopped")
+			return nil
+		},
+	}
+	flags, overrides := command.Flags(), &a.config.Overrides
+	flags.StringArrayVar(&overrides.Upstream, "upstream", nil, "the `URL` to forward to; repeat it for a failover list")
+	flags.StringArrayVar(&overrides.Listen, "listen", nil, "a `URL` that devices connect to (default mqtt://127.0.0.1:1883); may be repeated")
+	flags.BoolVar(&overrides.AllowAnonymous, "allow-anonymous", false, "let anyone connect, also beyond loopback")
+	flags.BoolVarP(&verbose, "verbose", "v", false, "log more")
+	a.dataDirFlag(command)
+	return command
+}

@@ -1,0 +1,95 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"layover/gateway/httpuplink"
+	"layover/mqtt/broker"
+	"layover/mqtt/uplink"
+	"layover/mqtt/uplink/bridge"
+	"layover/queue"
+)
+
+// newCarrier turns an upstream's configuration into its uplink.
+func (u *uplinks) newCarrier(plan upstreamPlan) (carrier, error) {
+	g := u.gateway
+	shared := uplink.Options{
+		Name: plan.Name, Queue: g.queue, Clock: g.clock, Log: g.log,
+		Dial: plan.Dial, RateLimits: plan.RateLimits, DataCap: plan.DataCap,
+		OnChange: func(uplink.State) {
+			select {
+			case g.linkChanged <- struct{}{}:
+			default:
+			}
+		},
+	}
+	if http := plan.HTTP; http != nil {
+		return httpuplink.New(httpuplink.Options{
+			Options: shared, URLs: plan.URLs, Concurrency: plan.Concurrency,
+			Username: plan.Username, Password: string(plan.Password), PasswordFile: plan.PasswordFile,
+			Format: http.Format, Gzip: http.Gzip, BatchDelay: &http.BatchDelay,
+			Headers: http.Headers, TokenFile: http.TokenFile,
+		})
+	}
+	mqtt := plan.MQTT
+	return bridge.New(bridge.Options{
+		Options: shared, URLs: plan.URLs, Concurrency: plan.Concurrency,
+		Username: plan.Username, Password: string(plan.Password), PasswordFile: plan.PasswordFile,
+		ClientID: cmp.Or(mqtt.ClientID, u.identity.clientID(plan.Name)), ClientIDConfigured: mqtt.ClientID != "",
+		Protocol: mqtt.Protocol, Preset: mqtt.Preset, Keepalive: mqtt.Keepalive, LaneWindow: mqtt.LaneWindow,
+		OmitMetadata: !mqtt.Metadata, StripRetain: !mqtt.Retain,
+		Status: bridge.Status{Topic: mqtt.StatusTopic, Payload: func(online bool) []byte { return g.heartbeat(plan.Name, online) }},
+		Downlink: bridge.Downlink{
+			Filters: plan.filters, CanEcho: plan.canEcho, MaxPayload: plan.maxPayload,
+			Receive: func(message bridge.Incoming, done func(error)) { g.receive(plan.Name, message, done) },
+		},
+	})
+}
+
+// heartbeat is what status_topic holds. The will has no counts, which would be stale when it is sent.
+func (g *Gateway) heartbeat(upstream string, online bool) []byte {
+	if !online {
+		return []byte(`{"online":false}`)
+	}
+	ledger := g.queue.Status().Upstreams[upstream]
+	payload, _ := json.Marshal(struct {
+		Online  bool   `json:"online"`
+		Pending uint64 `json:"pending"`
+		Parked  uint64 `json:"parked"`
+		Version string `json:"version"`
+	}{true, ledger.Pending, ledger.Parked, g.options.Version})
+	return payload
+}
+
+// receive publishes on the site what came down from an upstream.
+func (g *Gateway) receive(upstream string, message bridge.Incoming, done func(error)) {
+	downlink, wanted := g.router.current().Down(upstream, message.Topic)
+	if !wanted {
+		done(nil)
+		return
+	}
+	if downlink.TTL > 0 && (message.Expiry == 0 || downlink.TTL < message.Expiry) {
+		message.Expiry = downlink.TTL
+	}
+	err := g.broker.Inject(context.Background(), broker.Message{
+		Origin: upstream, Topic: downlink.Topic, Payload: message.Payload, QoS: message.QoS, Properties: message.Properties,
+		Retain: message.Retain, Expiry: message.Expiry,
+	}, func(err error) {
+		// The site has it, and the other upstream's refusal is counted. Offering it again would repeat a command.
+		if errors.Is(err, queue.ErrFull) {
+			err = nil
+		}
+		done(err)
+	})
+	switch {
+	case errors.Is(err, broker.ErrClosed):
+		done(err)
+	case err != nil:
+		// The message itself is at fault, so offering it again would only hold up those behind it.
+		g.log.Warn().Err(err).Str("upstream", upstream).Str("topic", uplink.Excerpt(message.Topic)).Msg("dropped a message from an upstream")
+		done(nil)
+	}
+}

@@ -1,0 +1,43 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+
+	"layover/gateway/admin"
+	"layover/mqtt/broker"
+	"layover/mqtt/uplink"
+)
+
+// The codes of the problems that the gateway itself finds.
+const (
+	CodeReloadFailed          = "reload-failed"
+	CodeListenerUnavailable   = "listener-unavailable"
+	CodeCertificateUnreadable = "certificate-unreadable"
+)
+
+// Facts implements admin.Gateway.
+func (g *Gateway) Facts() admin.Facts {
+	facts := admin.Facts{
+		Version: g.options.Version, Started: g.started,
+		Links: g.uplinks.states(), Broker: g.broker.Stats(), Storage: g.storage.Report(),
+		MaxMessageSize: g.config.Load().Limits.MaxMessageSize,
+	}
+	facts.Listeners, facts.Problems = g.listeners.facts()
+	if err := g.reloadError.Load(); err != nil {
+		facts.Problems = append(facts.Problems, uplink.Problem{Code: CodeReloadFailed, Message: fmt.Sprintf(
+			"The last reload failed, so the configuration from before it is still in use: %v. Mend that, and reload again.", *err)})
+	}
+	return facts
+}
+
+// Clients implements admin.Gateway.
+func (g *Gateway) Clients() []broker.Client { return g.broker.Clients() }
+
+// Nudge implements admin.Gateway.
+func (g *Gateway) Nudge(upstream string) { g.uplinks.nudge(upstream) }
+
+// Retain implements admin.Gateway.
+func (g *Gateway) Retain(ctx context.Context, messages []broker.Message) error {
+	return g.broker.Retain(ctx, messages)
+}

@@ -1,0 +1,256 @@
+// Package gateway joins layover's parts: the store and its queue, the broker that devices talk to, the
+// uplinks, and the operator's API.
+//
+// It starts them from the inside out, and nothing in that waits for the network. It stops them from the
+// outside in, so that a clean stop loses nothing that was received.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"layover/gateway/admin"
+	"layover/gateway/config"
+	"layover/gateway/storage"
+	"layover/mqtt/auth"
+	"layover/mqtt/broker"
+	"layover/mqtt/uplink"
+	"layover/queue"
+)
+
+// stopPatience is how long a stop waits for devices to take their last acknowledgements.
+const stopPatience = 5 * time.Second
+
+// Options say how to run a gateway.
+type Options struct {
+	// Config is read at the start, and again at each reload.
+	Config  config.Options
+	Log     zerolog.Logger
+	Version string
+	// Clock defaults to the system's.
+	Clock queue.Clock
+}
+
+// Gateway is a running layover. It is safe for concurrent use.
+type Gateway struct {
+	options Options
+	log     zerolog.Logger
+	started time.Time
+	clock   queue.Clock
+
+	storage   *storage.Storage
+	queue     *queue.Queue
+	router    *router
+	broker    *broker.Broker
+	listeners *listeners
+	uplinks   *uplinks
+	admin     *admin.Server
+
+	linkChanged chan struct{}
+	stop        context.CancelFunc
+	workers     sync.WaitGroup
+
+	changing    sync.Mutex // held through a reload or the stop
+	closed      bool
+	config      atomic.Pointer[config.Config]
+	reloadError atomic.Pointer[error]
+}
+
+// settings is a configuration with the files that it names.
+type settings struct {
+	*config.Config
+	passwords *auth.Passwords
+	acl       *auth.ACL
+}
+
+func loadSettings(options config.Options) (s settings, err error) {
+	if s.Config, err = config.Load(options); err != nil {
+		return s, err
+	}
+	if s.Auth.PasswordFile != "" {
+		if s.passwords, err = auth.LoadPasswords(s.Auth.PasswordFile); err != nil {
+			return s, err
+		}
+	}
+	if s.Auth.ACLFile != "" {
+		s.acl, err = auth.LoadACL(s.Auth.ACLFile)
+	}
+	return s, err
+}
+
+func (s settings) storage() storage.Settings {
+	attempts := make(map[string]int, len(s.Upstreams))
+	for _, upstream := range s.Upstreams {
+		attempts[upstream.Name] = upstream.MaxAttempts
+	}
+	return storage.Settings{MaxSize: s.Queue.MaxSize, DropOldest: s.Queue.DropOldest, MaxAckDelay: s.Queue.MaxAckDelay, MaxAttempts: attempts}
+}
+
+func (g *Gateway) policy(s settings) broker.Policy {
+	return broker.Policy{Route: g.router.up, Passwords: s.passwords, ACL: s.acl, Limits: s.Limits}
+}
+
+// Start returns once devices can connect.
+func Start(options Options) (*Gateway, error) {
+	s, err := loadSettings(options.Config)
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{options: options, log: options.Log, started: time.Now(), clock: options.Clock, linkChanged: make(chan struct{}, 1)}
+	if g.clock == nil {
+		g.clock = queue.SystemClock(s.TrustClock)
+	}
+	g.config.Store(s.Config)
+	ctx, stop := context.WithCancel(context.Background())
+	g.stop = stop
+	if err := g.start(ctx, s); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	g.announce(s.Config)
+	return g, nil
+}
+
+func (g *Gateway) start(ctx context.Context, s settings) (err error) {
+	g.storage, err = storage.Open(storage.Options{Dir: s.DataDir, Clock: g.clock, Log: g.log, Settings: s.storage()})
+	if err != nil {
+		return err
+	}
+	g.queue = g.storage.Queue
+	if g.router, err = newRouter(ctx, g.queue, s.Config); err != nil {
+		return err
+	}
+	if g.broker, err = broker.New(ctx, broker.Options{Queue: g.queue, Log: g.log, Policy: g.policy(s)}); err != nil {
+		return err
+	}
+	if g.uplinks, err = newUplinks(ctx, g); err != nil {
+		return err
+	}
+	g.listeners = newListeners(g.broker, uplink.QueueClock(g.queue, g.clock), g.log)
+	if err := g.listeners.apply(s.Listeners); err != nil {
+		return err
+	}
+	if err := g.uplinks.apply(s.Config); err != nil {
+		return err
+	}
+	g.admin, err = admin.Start(admin.Options{DataDir: s.DataDir, Listen: s.Admin.Listen, Queue: g.queue, Log: g.log, Gateway: g})
+	if err != nil {
+		return err
+	}
+	g.workers.Go(func() { g.keepHouse(ctx) })
+	return nil
+}
+
+func (g *Gateway) announce(cfg *config.Config) {
+	var pending uint64
+	for name, upstream := range g.queue.Status().Upstreams {
+		if name != queue.Local {
+			pending += upstream.Pending
+		}
+	}
+	g.log.Info().Str("version", g.options.Version).Str("data_dir", cfg.DataDir).Uint64("pending", pending).Msg("layover is running")
+	if len(cfg.Upstreams) == 0 {
+		g.log.Warn().Msg("no upstream is configured, so this is a local broker and queues nothing; add an [[upstream]] or pass --upstream")
+	}
+}
+
+// Reload reads the configuration again, and applies it. If it is faulty the old one stays, and status says so.
+func (g *Gateway) Reload() error {
+	g.changing.Lock()
+	defer g.changing.Unlock()
+	if g.closed {
+		return errors.New("layover is stopping")
+	}
+	if err := g.reload(); err != nil {
+		g.reloadError.Store(&err)
+		g.log.Error().Err(err).Msg("the reload failed")
+		return err
+	}
+	g.reloadError.Store(nil)
+	g.log.Info().Msg("reloaded the configuration")
+	return nil
+}
+
+func (g *Gateway) reload() error {
+	s, err := loadSettings(g.options.Config)
+	if err != nil {
+		return err
+	}
+	old := g.config.Load()
+	for key, changed := range map[string]bool{
+		"data_dir": s.DataDir != old.DataDir, "admin.listen": s.Admin != old.Admin, "trust_clock": s.TrustClock != old.TrustClock,
+	} {
+		if changed {
+			return fmt.Errorf("%s has changed, which takes a restart", key)
+		}
+	}
+	// Whatever can fail comes first, and undoes itself.
+	if err := g.uplinks.check(s.Config); err != nil {
+		return err
+	}
+	serve, err := g.listeners.prepare(s.Listeners)
+	if err != nil {
+		return err
+	}
+	g.config.Store(s.Config)
+	g.storage.Configure(s.storage())
+	g.router.replace(s.Config)
+	// The new users and rules are in force before a new listener admits anybody.
+	g.broker.SetPolicy(g.policy(s))
+	serve()
+	return g.uplinks.apply(s.Config)
+}
+
+// URLs are the addresses that devices connect to.
+func (g *Gateway) URLs() (urls []string) {
+	facts, _ := g.listeners.facts()
+	for _, listener := range facts {
+		urls = append(urls, listener.URL)
+	}
+	return urls
+}
+
+// Admin is the operator's API.
+func (g *Gateway) Admin() *admin.Server { return g.admin }
+
+// Close stops the gateway. What devices have sent is saved, and what is about to be acknowledged is waited for.
+func (g *Gateway) Close() error {
+	g.changing.Lock()
+	closed := g.closed
+	g.closed = true
+	g.changing.Unlock()
+	if closed {
+		return nil
+	}
+	g.stop()
+	g.workers.Wait()
+	if g.admin != nil {
+		g.admin.Close()
+	}
+	// The uplinks go first, since they publish what comes down through the broker. What devices send
+	// meanwhile is queued.
+	if g.uplinks != nil {
+		g.uplinks.close()
+	}
+	if g.listeners != nil {
+		g.listeners.close()
+	}
+	var errs []error
+	if g.broker != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), stopPatience)
+		defer cancel()
+		// Past the deadline only acknowledgements are cut short. Closing the storage saves all the same.
+		if err := g.broker.Close(ctx); ctx.Err() == nil {
+			errs = append(errs, err)
+		}
+	}
+	if g.storage != nil {
+		errs = append(errs, g.storage.Close())
+	}
+	return errors.Join(errs...)
+}

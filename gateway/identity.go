@@ -1,0 +1,59 @@
+package gateway
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"layover/queue"
+)
+
+var identityKey = []byte("g/identity")
+
+// identity is what default client ids are made from: a random number that stays with the data, and a mark of
+// the hardware. So an id survives restarts and changes of address, and a cloned card gets another.
+type identity struct {
+	random   []byte
+	hardware string
+}
+
+func loadIdentity(ctx context.Context, q *queue.Queue) (identity, error) {
+	random, found, err := q.Record(ctx, identityKey)
+	if err == nil && !found {
+		random = []byte(rand.Text())
+		q.Submit(queue.Write{Records: []queue.Change{{Key: identityKey, Value: random}}}, nil)
+	}
+	return identity{random: random, hardware: hardwareMark(os.DirFS("/sys"))}, err
+}
+
+// clientID leaves room for a further connection's suffix within the 23 characters that every broker accepts.
+func (id identity) clientID(upstream string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", id.random, id.hardware, upstream))
+	return fmt.Sprintf("layover%x", sum[:7])
+}
+
+// hardwareMark is the board's serial number, or else the address of its first built-in network interface.
+// Interfaces on USB are passed over: modems come and go, and many share one address.
+func hardwareMark(sys fs.FS) string {
+	read := func(name string) string {
+		data, _ := fs.ReadFile(sys, name)
+		return strings.Trim(string(data), "\x00\n")
+	}
+	if serial := read("firmware/devicetree/base/serial-number"); serial != "" {
+		return serial
+	}
+	devices, _ := fs.Glob(sys, "class/net/*/device")
+	for _, device := range devices {
+		const permanent = "0"
+		dir := path.Dir(device)
+		if read(dir+"/addr_assign_type") == permanent && !strings.HasPrefix(read(device+"/modalias"), "usb:") {
+			return read(dir + "/address")
+		}
+	}
+	return ""
+}

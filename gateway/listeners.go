@@ -1,0 +1,145 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"reflect"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/rs/zerolog"
+
+	"layover/gateway/admin"
+	"layover/gateway/config"
+	"layover/mqtt/broker"
+	"layover/mqtt/listen"
+	"layover/mqtt/uplink"
+)
+
+// listeners keeps the broker's ports as the configuration has them.
+type listeners struct {
+	broker  *broker.Broker
+	clock   uplink.Clock
+	log     zerolog.Logger
+	serving sync.WaitGroup
+
+	mutex sync.Mutex
+	ports []*port
+}
+
+func newListeners(b *broker.Broker, clock uplink.Clock, log zerolog.Logger) *listeners {
+	return &listeners{broker: b, clock: clock, log: log}
+}
+
+func (ls *listeners) apply(wanted []config.Listener) error {
+	serve, err := ls.prepare(wanted)
+	if err == nil {
+		serve()
+	}
+	return err
+}
+
+// prepare does what can fail, and changes nothing that is in use. serve then makes the change.
+func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error) {
+	ls.mutex.Lock()
+	old := slices.Clone(ls.ports)
+	ls.mutex.Unlock()
+	var next, added []*port
+	for _, cfg := range wanted {
+		p, err := ls.preparePort(cfg, old, next)
+		if err != nil {
+			for _, p := range added {
+				p.Close()
+			}
+			return nil, fmt.Errorf("listener %s: %w", cfg.URL, err)
+		}
+		if next = append(next, p); !slices.Contains(old, p) {
+			added = append(added, p)
+		}
+	}
+
+	return func() {
+		for _, p := range old {
+			if !slices.Contains(next, p) {
+				ls.broker.DropListener(p)
+				p.Close()
+			}
+		}
+		for i, p := range next {
+			admits := broker.ListenerOptions{AllowAnonymous: wanted[i].AllowAnonymous}
+			if slices.Contains(added, p) {
+				ls.serving.Go(func() { _ = ls.broker.Serve(p, admits) }) // it fails only if the broker is closed
+				<-p.served
+				continue
+			}
+			ls.broker.SetListenerOptions(p, admits)
+			if !reflect.DeepEqual(p.config.Options, wanted[i].Options) {
+				p.change(wanted[i])
+			}
+		}
+		ls.mutex.Lock()
+		defer ls.mutex.Unlock()
+		ls.ports = next
+	}, nil
+}
+
+// preparePort finds the port that a listener carries on from, so that its devices stay, or else opens one.
+func (ls *listeners) preparePort(cfg config.Listener, old, taken []*port) (*port, error) {
+	if err := listen.Check(cfg.Options); err != nil {
+		return nil, err
+	}
+	endpoint := endpointOf(cfg)
+	everyAddress := endpoint.Host == "" || net.ParseIP(endpoint.Host).IsUnspecified()
+	occupied := false
+	for _, p := range old {
+		was := endpointOf(p.config)
+		widened := everyAddress && was.Scheme == endpoint.Scheme && was.Clashes(endpoint)
+		if (was == endpoint || widened) && !slices.Contains(taken, p) {
+			return p, nil
+		}
+		occupied = occupied || was.Clashes(endpoint)
+	}
+	p := newPort(cfg, ls.clock, ls.log)
+	if occupied {
+		return p, nil // it opens once the old one has gone
+	}
+	_, err := p.open()
+	_, unresolved := errors.AsType[*net.DNSError](err)
+	switch {
+	case err == nil || unresolved || errors.Is(err, syscall.EADDRNOTAVAIL):
+		return p, nil // the LAN may not be up yet
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("%w; stop the program that has the port (often mosquitto, or another layover), or choose another", err)
+	}
+	return nil, err
+}
+
+func endpointOf(cfg config.Listener) listen.Endpoint {
+	endpoint, _ := listen.ParseURL(cfg.URL) // the configuration has been checked
+	return endpoint
+}
+
+func (ls *listeners) facts() (facts []admin.ListenerFacts, problems []uplink.Problem) {
+	ls.mutex.Lock()
+	ports := ls.ports
+	ls.mutex.Unlock()
+	for _, p := range ports {
+		fact, problem := p.facts()
+		if facts = append(facts, fact); problem.Code != "" {
+			problems = append(problems, problem)
+		}
+	}
+	return facts, problems
+}
+
+// close stops accepting. The devices that are connected stay until the broker closes.
+func (ls *listeners) close() {
+	ls.mutex.Lock()
+	defer ls.mutex.Unlock()
+	for _, p := range ls.ports {
+		p.Close()
+	}
+	ls.serving.Wait()
+}

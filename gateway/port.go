@@ -1,0 +1,144 @@
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"layover/gateway/admin"
+	"layover/gateway/config"
+	"layover/mqtt/listen"
+	"layover/mqtt/uplink"
+)
+
+// reopenDelay is how often an address that is not there yet is tried.
+const reopenDelay = time.Second
+
+// port is the net.Listener that the broker knows a configured listener by. The socket beneath it may be
+// missing for a while, or be replaced by a reload, and its devices notice neither.
+type port struct {
+	clock  uplink.Clock
+	log    zerolog.Logger
+	served chan struct{} // closed when the broker first asks for a connection
+	once   sync.Once
+	closed chan struct{}
+
+	mutex   sync.Mutex
+	config  config.Listener
+	socket  *listen.Listener
+	failure error
+}
+
+func newPort(cfg config.Listener, clock uplink.Clock, log zerolog.Logger) *port {
+	return &port{config: cfg, clock: clock, log: log, served: make(chan struct{}), closed: make(chan struct{})}
+}
+
+func (p *port) isClosed() bool {
+	select {
+	case <-p.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// open returns the socket, and opens it if need be.
+func (p *port) open() (*listen.Listener, error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.isClosed() {
+		return nil, net.ErrClosed
+	}
+	if p.socket == nil {
+		options := p.config.Options
+		options.Now, options.Log = p.clock, p.log
+		if p.socket, p.failure = listen.Open(options); p.failure != nil {
+			return nil, p.failure
+		}
+		p.log.Info().Str("url", p.socket.URL()).Msg("listening")
+	}
+	return p.socket, nil
+}
+
+func (p *port) change(cfg config.Listener) {
+	p.mutex.Lock()
+	p.config = cfg
+	p.closeSocket()
+	p.mutex.Unlock()
+	_, _ = p.open() // Accept keeps trying, and status shows the failure
+}
+
+func (p *port) closeSocket() {
+	if p.socket != nil {
+		p.socket.Close()
+		p.socket = nil
+	}
+}
+
+// Accept implements net.Listener.
+func (p *port) Accept() (net.Conn, error) {
+	p.once.Do(func() { close(p.served) })
+	for reported := false; !p.isClosed(); {
+		socket, err := p.open()
+		if err == nil {
+			if conn, err := socket.Accept(); !errors.Is(err, net.ErrClosed) {
+				return conn, err
+			}
+			continue
+		}
+		if !reported && !errors.Is(err, net.ErrClosed) {
+			reported = true
+			p.log.Warn().Err(err).Msg("cannot listen yet; will keep trying")
+		}
+		select {
+		case <-p.closed:
+		case <-time.After(reopenDelay):
+		}
+	}
+	return nil, net.ErrClosed
+}
+
+// Close implements net.Listener.
+func (p *port) Close() error {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.once.Do(func() { close(p.served) })
+	if !p.isClosed() {
+		close(p.closed)
+	}
+	p.closeSocket()
+	return nil
+}
+
+// Addr implements net.Listener.
+func (p *port) Addr() net.Addr {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if p.socket == nil {
+		return &net.TCPAddr{}
+	}
+	return p.socket.Addr()
+}
+
+func (p *port) facts() (facts admin.ListenerFacts, problem uplink.Problem) {
+	p.mutex.Lock()
+	url, socket, failure := p.config.URL, p.socket, p.failure
+	p.mutex.Unlock()
+	if socket == nil {
+		if failure != nil {
+			problem = uplink.Problem{Code: CodeListenerUnavailable, Message: fmt.Sprintf(
+				"Devices cannot connect to %s: %v. It is tried every second; check that this box has that address.", url, failure)}
+		}
+		return admin.ListenerFacts{URL: url}, problem
+	}
+	certificate, _ := socket.Certificate()
+	if certificate.ReloadError != nil {
+		problem = uplink.Problem{Code: CodeCertificateUnreadable, Message: fmt.Sprintf(
+			"The certificate files of %s cannot be used, so the previous ones still are: %v. Put a whole, matching pair in place.", url, certificate.ReloadError)}
+	}
+	return admin.ListenerFacts{URL: socket.URL(), CertificateExpires: certificate.NotAfter}, problem
+}

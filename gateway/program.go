@@ -1,0 +1,82 @@
+package gateway
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+)
+
+// Program is a gateway as a service manager sees it. When damage to the store comes to light, it stops the
+// gateway and starts it again, which salvages the store, so that this needs no manager at all.
+type Program struct {
+	options  Options
+	current  atomic.Pointer[Gateway] // nil during such a restart
+	progress atomic.Uint64           // of the gateways before the current one
+	failed   chan error
+	stopping chan struct{}
+	watcher  sync.WaitGroup
+}
+
+// NewProgram starts nothing yet.
+func NewProgram(options Options) *Program {
+	return &Program{options: options, failed: make(chan error, 1), stopping: make(chan struct{})}
+}
+
+// Start returns once devices can connect.
+func (p *Program) Start() error {
+	g, err := Start(p.options)
+	if err == nil {
+		p.current.Store(g)
+		p.watcher.Go(func() { p.watch(g) })
+	}
+	return err
+}
+
+func (p *Program) watch(g *Gateway) {
+	for {
+		select {
+		case <-p.stopping:
+			return
+		case <-g.storage.Damaged():
+		}
+		p.options.Log.Warn().Msg("restarting to salvage the damaged store")
+		p.current.Store(nil)
+		p.progress.Add(g.queue.Status().Turns)
+		_ = g.Close() // a damaged store may well not close cleanly
+		var err error
+		if g, err = Start(p.options); err != nil {
+			p.failed <- err
+			return
+		}
+		p.current.Store(g)
+	}
+}
+
+// Reload reads the configuration again.
+func (p *Program) Reload() error {
+	if g := p.current.Load(); g != nil {
+		return g.Reload()
+	}
+	return errors.New("layover is restarting, and will read the configuration then")
+}
+
+// Progress rises every second or two, unless the writer hangs. A salvage counts as progress.
+func (p *Program) Progress() uint64 {
+	if g := p.current.Load(); g != nil {
+		return p.progress.Load() + g.queue.Status().Turns
+	}
+	return p.progress.Add(1)
+}
+
+// Failed yields the error that ended the program, if one does.
+func (p *Program) Failed() <-chan error { return p.failed }
+
+// Stop is a clean stop. Call it once.
+func (p *Program) Stop() error {
+	close(p.stopping)
+	p.watcher.Wait()
+	if g := p.current.Load(); g != nil {
+		return g.Close()
+	}
+	return nil
+}

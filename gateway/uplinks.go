@@ -1,0 +1,163 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"layover/gateway/config"
+	"layover/mqtt/uplink"
+	"layover/queue"
+)
+
+// carrier is an uplink of either kind. It runs once.
+type carrier interface {
+	Run(context.Context)
+	State() uplink.State
+}
+
+// upstreamPlan is all that an uplink is made from. While that stays the same, a reload leaves it running.
+type upstreamPlan struct {
+	config.Upstream
+	filters    []string
+	canEcho    bool
+	maxPayload int
+}
+
+func plansOf(cfg *config.Config) (plans []upstreamPlan) {
+	for _, upstream := range cfg.Upstreams {
+		plan := upstreamPlan{Upstream: upstream, filters: cfg.Routes.Subscriptions(upstream.Name)}
+		if len(plan.filters) > 0 {
+			plan.canEcho, plan.maxPayload = cfg.Routes.CanEcho(upstream.Name), cfg.Limits.MaxMessageSize
+		}
+		plans = append(plans, plan)
+	}
+	return plans
+}
+
+// link is a configured upstream. A paused one has a carrier too, which is not started.
+type link struct {
+	plan    upstreamPlan
+	carrier carrier
+	cancel  context.CancelFunc // nil if it was not started
+	done    chan struct{}
+}
+
+// uplinks runs a carrier for each upstream that is not paused.
+type uplinks struct {
+	gateway  *Gateway
+	identity identity
+
+	changes sync.Mutex
+	links   atomic.Pointer[[]*link] // replaced whole, so that status never waits for a change
+}
+
+func newUplinks(ctx context.Context, g *Gateway) (*uplinks, error) {
+	id, err := loadIdentity(ctx, g.queue)
+	if err != nil {
+		return nil, err
+	}
+	u := &uplinks{gateway: g, identity: id}
+	u.links.Store(new([]*link))
+	return u, nil
+}
+
+// check makes sure that apply will not fail on account of the configuration.
+func (u *uplinks) check(cfg *config.Config) error {
+	for _, plan := range plansOf(cfg) {
+		if _, err := u.newCarrier(plan); err != nil {
+			return fmt.Errorf("upstream %s: %w", plan.Name, err)
+		}
+	}
+	return nil
+}
+
+func (u *uplinks) apply(cfg *config.Config) error {
+	u.changes.Lock()
+	defer u.changes.Unlock()
+	return u.reconcile(plansOf(cfg), func(l *link, plan upstreamPlan) bool { return reflect.DeepEqual(l.plan, plan) })
+}
+
+// nudge follows a pause, resume or flush. A carrier that is not connected starts afresh, with no backoff.
+func (u *uplinks) nudge(upstream string) {
+	u.changes.Lock()
+	defer u.changes.Unlock()
+	var plans []upstreamPlan
+	for _, l := range *u.links.Load() {
+		plans = append(plans, l.plan)
+	}
+	err := u.reconcile(plans, func(l *link, _ upstreamPlan) bool {
+		return l.plan.Name != upstream || l.carrier.State().Connected && !u.paused(upstream)
+	})
+	if err != nil {
+		u.gateway.log.Error().Err(err).Msg("cannot restart an uplink")
+	}
+}
+
+func (u *uplinks) close() {
+	u.changes.Lock()
+	defer u.changes.Unlock()
+	_ = u.reconcile(nil, nil) // it fails only in starting something
+}
+
+func (u *uplinks) paused(upstream string) bool {
+	return u.gateway.queue.Status().Upstreams[upstream].Pause == queue.Paused
+}
+
+// reconcile leaves a link for each plan: the one there is if keep says so, and otherwise a new one.
+func (u *uplinks) reconcile(plans []upstreamPlan, keep func(*link, upstreamPlan) bool) (err error) {
+	next := make([]*link, len(plans))
+	var stopping []*link
+	for _, l := range *u.links.Load() {
+		at := slices.IndexFunc(plans, func(plan upstreamPlan) bool { return plan.Name == l.plan.Name })
+		if at >= 0 && keep(l, plans[at]) {
+			next[at] = l
+		} else if l.cancel != nil {
+			l.cancel()
+			stopping = append(stopping, l)
+		}
+	}
+	for _, l := range stopping {
+		<-l.done
+	}
+	for at, plan := range plans {
+		if next[at] == nil && err == nil {
+			next[at], err = u.start(plan)
+		}
+	}
+	next = slices.DeleteFunc(next, func(l *link) bool { return l == nil })
+	u.links.Store(&next)
+	return err
+}
+
+func (u *uplinks) start(plan upstreamPlan) (*link, error) {
+	carrier, err := u.newCarrier(plan)
+	if err != nil {
+		return nil, fmt.Errorf("upstream %s: %w", plan.Name, err)
+	}
+	l := &link{plan: plan, carrier: carrier, done: make(chan struct{})}
+	if u.paused(plan.Name) {
+		return l, nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	l.cancel = cancel
+	go func() {
+		defer close(l.done)
+		carrier.Run(ctx)
+	}()
+	return l, nil
+}
+
+func (u *uplinks) states() (states []uplink.State) {
+	for _, l := range *u.links.Load() {
+		state := l.carrier.State()
+		if l.cancel == nil {
+			state.Problems = nil // a paused upstream is not unreachable
+		}
+		states = append(states, state)
+	}
+	return states
+}
