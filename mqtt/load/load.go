@@ -1,0 +1,240 @@
+// Package load drives any MQTT broker with simulated devices, and measures what it acknowledges.
+//
+// Devices speak MQTT 3.1.1 at QoS 1. They cost little themselves, so that on a small machine the figure is
+// the broker's.
+package load
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"layover/mqtt/wire"
+)
+
+// silenceLimit is how long a device waits for an answer.
+const silenceLimit = 30 * time.Second
+
+// Options describe the load. It ends after Duration or Count, whichever is set and comes first.
+type Options struct {
+	Dial     func(context.Context) (net.Conn, error)
+	Username string
+	Password []byte
+
+	Devices int
+	// Window is how many messages each device keeps in flight. It refills them in one write.
+	Window int
+	// Interval, if set, paces each device to one message at a time, that far apart, evenly staggered.
+	Interval time.Duration
+
+	Duration time.Duration
+	// Count is for each device.
+	Count int
+
+	// Message gives a device's nth message, counted from zero. It is called from the devices' goroutines.
+	Message func(device, n int) (topic string, payload []byte)
+	// OnAck, if set, hears that a device's first count messages have been acknowledged.
+	OnAck func(device, count int)
+}
+
+// Result is what was acknowledged.
+type Result struct {
+	Acknowledged int
+	Elapsed      time.Duration
+	Latency      Histogram
+}
+
+// PerSecond is the rate of acknowledgements.
+func (r *Result) PerSecond() float64 { return float64(r.Acknowledged) / r.Elapsed.Seconds() }
+
+// TCP dials a host and port.
+func TCP(address string) func(context.Context) (net.Conn, error) {
+	return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }
+}
+
+// Readings gives each device a topic under a prefix, and readings that are made beforehand and come round
+// again after a while. A size other than zero cuts or pads them.
+func Readings(prefix string, devices, size int) func(device, n int) (string, []byte) {
+	const poolBytes = 16 << 20
+	variety := min(max(poolBytes/max(size, 160), 1), 1<<16)
+	topics, payloads := make([]string, devices), make([][]byte, variety)
+	each := max(variety/devices, 1)
+	for i := range payloads {
+		payload := Reading(i/each, i%each)
+		for n := i + 1; len(payload) < size; n++ {
+			payload = append(payload, Reading(i/each, n)...)
+		}
+		if payloads[i] = payload; size > 0 {
+			payloads[i] = bytes.Clone(payload[:size])
+		}
+	}
+	for device := range topics {
+		topics[device] = fmt.Sprintf("%s/sensor-%04d/reading", prefix, device)
+	}
+	return func(device, n int) (string, []byte) {
+		return topics[device], payloads[(device*each+n%each)%variety]
+	}
+}
+
+// Run connects all devices, and then starts them together. Beside an error it returns what was acknowledged
+// until then.
+func Run(ctx context.Context, options Options) (*Result, error) {
+	result := &Result{}
+	devices := make([]*device, options.Devices)
+	run := rand.Text()[:8] // so that nobody's client id is taken
+	for i := range devices {
+		conn, err := options.Dial(ctx)
+		if err != nil {
+			return result, err
+		}
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { conn.Close() })()
+		devices[i] = &device{Options: &options, number: i, conn: conn, in: bufio.NewReader(conn)}
+		if err := devices[i].connect(fmt.Sprintf("bench%s%d", run, i)); err != nil {
+			return result, err
+		}
+	}
+
+	start := time.Now()
+	var running errgroup.Group
+	for _, d := range devices {
+		running.Go(func() error { return d.run(ctx, start) })
+	}
+	err := running.Wait()
+	result.Elapsed = time.Since(start)
+	for _, d := range devices {
+		result.Acknowledged += d.acked
+		result.Latency.merge(&d.latency)
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return result, err
+}
+
+type device struct {
+	*Options
+	number      int
+	conn        net.Conn
+	in          *bufio.Reader
+	sent, acked int
+	writes      []write // those with messages in flight, oldest first
+	latency     Histogram
+}
+
+type write struct {
+	at    time.Time
+	count int
+}
+
+// answerSize is that of a CONNACK or a PUBACK in 3.1.1, which is all that a device is sent.
+const answerSize = 4
+
+func (d *device) connect(clientID string) error {
+	connect := wire.Connect{ClientID: clientID, CleanStart: true, KeepAlive: 600, Password: d.Password}
+	if d.Username != "" {
+		connect.Username = &d.Username
+	}
+	_ = d.conn.SetDeadline(time.Now().Add(silenceLimit))
+	if _, err := d.conn.Write(connect.Append(nil, wire.V311)); err != nil {
+		return err
+	}
+	answer, err := d.in.Peek(answerSize)
+	switch {
+	case err != nil:
+		return fmt.Errorf("waiting for CONNACK: %w", err)
+	case wire.Type(answer[0]>>4) != wire.CONNACK:
+		return errors.New("the answer to CONNECT is not MQTT")
+	case answer[3] != 0:
+		return fmt.Errorf("the broker refused the connection with return code %d (4 and 5 mean a refused login)", answer[3])
+	}
+	_, err = d.in.Discard(answerSize)
+	return err
+}
+
+func packetID(n int) uint16 { return uint16(n%65535 + 1) }
+
+func (d *device) run(ctx context.Context, start time.Time) error {
+	var out []byte
+	var deadlineSet time.Time
+	for {
+		room := d.Window - (d.sent - d.acked)
+		if d.Interval > 0 {
+			room = 1
+			due := start.Add(d.Interval*time.Duration(d.sent) + d.Interval*time.Duration(d.number)/time.Duration(d.Devices))
+			select {
+			case <-time.After(time.Until(due)):
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		now := time.Now()
+		if d.Count > 0 {
+			room = min(room, d.Count-d.sent)
+		}
+		if d.Duration > 0 && now.Sub(start) >= d.Duration {
+			room = 0
+		}
+		if now.Sub(deadlineSet) > time.Second {
+			deadlineSet = now
+			_ = d.conn.SetDeadline(now.Add(silenceLimit))
+		}
+		if room > 0 {
+			out = out[:0]
+			for range room {
+				publish := wire.Publish{QoS: 1, ID: packetID(d.sent)}
+				publish.Topic, publish.Payload = d.Message(d.number, d.sent)
+				out = publish.Append(out, wire.V311)
+				d.sent++
+			}
+			d.writes = append(d.writes, write{now, room})
+			if _, err := d.conn.Write(out); err != nil {
+				return err
+			}
+		}
+		if d.acked == d.sent {
+			_, err := d.conn.Write((&wire.Disconnect{}).Append(nil, wire.V311))
+			return err
+		}
+		if err := d.readAcks(); err != nil {
+			return fmt.Errorf("device %d, after %d acknowledgements: %w", d.number, d.acked, err)
+		}
+	}
+}
+
+// readAcks waits for one acknowledgement, and takes all that have come with it.
+func (d *device) readAcks() error {
+	count := 0
+	for count == 0 || d.in.Buffered() >= answerSize {
+		answer, err := d.in.Peek(answerSize)
+		if err != nil {
+			return err
+		}
+		id := uint16(answer[2])<<8 | uint16(answer[3])
+		if wire.Type(answer[0]>>4) != wire.PUBACK || id != packetID(d.acked) || d.acked == d.sent {
+			return fmt.Errorf("expected PUBACK %d, and got % x", packetID(d.acked), answer)
+		}
+		_, _ = d.in.Discard(answerSize) // they are buffered
+		d.acked++
+		count++
+	}
+	for now := time.Now(); count > 0; {
+		oldest := &d.writes[0]
+		part := min(count, oldest.count)
+		d.latency.Add(now.Sub(oldest.at), part)
+		if count, oldest.count = count-part, oldest.count-part; oldest.count == 0 {
+			d.writes = d.writes[1:]
+		}
+	}
+	if d.OnAck != nil {
+		d.OnAck(d.number, d.acked)
+	}
+	return nil
+}
