@@ -22,8 +22,8 @@ type client interface {
 	// subscribe reports which filters were granted.
 	subscribe(ctx context.Context, filters []string) ([]bool, error)
 	unsubscribe(ctx context.Context, filters []string) error
-	// disconnect says goodbye, and has the upstream publish the will or discard it.
-	disconnect(publishWill bool)
+	// disconnect has the upstream publish the will or discard it, and reports whether that took a DISCONNECT.
+	disconnect(publishWill bool) (said bool)
 	// wait returns when the client has stopped, which it does after its socket is closed.
 	wait()
 }

@@ -145,10 +145,11 @@ func await(ctx context.Context, token mqtt.Token) error {
 }
 
 // disconnect has only one way to ask for the will, which is to say nothing.
-func (c *client3) disconnect(publishWill bool) {
+func (c *client3) disconnect(publishWill bool) (said bool) {
 	if !publishWill {
 		_ = packets.NewControlPacket(packets.Disconnect).Write(c.socket)
 	}
+	return !publishWill
 }
 
 func (c *client3) wait() { <-c.stopped }

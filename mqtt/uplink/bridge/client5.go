@@ -172,12 +172,13 @@ func (c *client5) unsubscribe(ctx context.Context, filters []string) error {
 	return err
 }
 
-func (c *client5) disconnect(publishWill bool) {
+func (c *client5) disconnect(publishWill bool) (said bool) {
 	packet := &packets.Disconnect{Properties: &packets.Properties{}}
 	if publishWill {
 		packet.ReasonCode = packets.DisconnectDisconnectWithWillMessage
 	}
 	_, _ = packet.WriteTo(c.conn)
+	return true
 }
 
 func (c *client5) wait() { <-c.paho.Done() }

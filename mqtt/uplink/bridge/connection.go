@@ -105,8 +105,8 @@ func (c *connection) hangUp(how farewell) {
 	if how == abandon {
 		_ = c.socket.Close()
 	} else {
-		c.client.disconnect(how == publishWill && c.hello.will != nil)
-		c.socket.leave()
+		said := c.client.disconnect(how == publishWill && c.hello.will != nil)
+		c.socket.leave(said)
 	}
 	c.client.wait()
 }

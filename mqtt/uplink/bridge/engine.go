@@ -110,11 +110,12 @@ func (e *engine) turn() {
 		if stopping {
 			c.retire(publishWill)
 		}
-		e.watch(c)
-		switch {
-		case c.ended:
-		case !c.retiring:
+		if !c.retiring {
 			e.feed(c)
+		}
+		e.watch(c) // after feeding, so that what was just sent has its deadline
+		switch {
+		case c.ended, !c.retiring:
 		case len(c.byID) == 0 && (!stopping || e.downlink.idle()), stopping && e.reached(e.stopBy):
 			e.dismiss(c)
 		case stopping:

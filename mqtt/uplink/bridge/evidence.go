@@ -252,7 +252,6 @@ func (e *engine) tryAccused(c *connection, d *doubt) handling {
 	if heard := c.socket.lastHeard(); heard.Before(proven) || e.now.Sub(heard) > promptSlack {
 		if len(c.pings) == 0 {
 			c.ping(e.now)
-			e.wakeBy(e.now) // to set its deadline
 		}
 		return hold
 	}

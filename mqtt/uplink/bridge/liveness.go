@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// slowestRate is the least speed that is allowed for, in bytes a second.
-	slowestRate = 500
 	// slowdown is how many times slower than it was measured a link may become, without losing a connection.
 	slowdown = 16
 	// framing allows for what must arrive with a message before the upstream can read it.
@@ -60,7 +58,7 @@ func (e *engine) watch(c *connection) {
 // patience is how long so many bytes may take to be answered. It grows while silence follows silence, in
 // case the link is slower than anything allowed for.
 func (e *engine) patience(bytes int) time.Duration {
-	crossing := float64(bytes+framing) / max(e.window.rate/slowdown, slowestRate)
+	crossing := float64(bytes+framing) / max(e.window.rate/slowdown, e.timing.slowestRate)
 	return e.timing.silence + time.Duration(crossing*float64(time.Second))<<min(e.silences, 3)
 }
 

@@ -106,16 +106,21 @@ type timing struct {
 	connect time.Duration
 	// silence is how long an answer may be overdue, besides the time that its bytes need.
 	silence time.Duration
+	// slowestRate is the least speed that is allowed for, in bytes a second.
+	slowestRate float64
 	// skippedAck is the wait for an acknowledgement once a later message has had its own, and slowAck the
 	// wait when only pings are answered.
 	skippedAck, slowAck time.Duration
 	// steady is the age at which a connection has proved itself.
 	steady time.Duration
+	// longestLogin bounds the use of a token that has to be renewed.
+	longestLogin time.Duration
 }
 
 var defaultTiming = timing{
-	connect: 15 * time.Second, silence: 10 * time.Second,
+	connect: 15 * time.Second, silence: 10 * time.Second, slowestRate: 500,
 	skippedAck: 3 * time.Second, slowAck: 10 * time.Second, steady: 30 * time.Second,
+	longestLogin: 24 * time.Hour,
 }
 
 func newSettings(options Options) (*settings, error) {

@@ -41,7 +41,7 @@ func (e *engine) keepConnected() {
 		return
 	}
 	c := first.connection
-	if renewal := c.hello.RenewAfter; renewal > 0 && !c.retiring && e.reached(c.since.Add(renewal)) {
+	if renewal := min(c.hello.RenewAfter, e.timing.longestLogin); renewal > 0 && !c.retiring && e.reached(c.since.Add(renewal)) {
 		c.retire(keepWill)
 		e.wakeBy(e.now)
 	}
@@ -227,4 +227,5 @@ func (e *engine) end(c *connection, how farewell) {
 	e.connections = slices.DeleteFunc(e.connections, func(other *connection) bool { return other == c })
 	e.helpers.Go(func() { c.hangUp(how) })
 	e.noteSpread()
+	e.wakeBy(e.now) // the other connections may have been waiting for its share of the window
 }

@@ -19,8 +19,8 @@ import (
 const (
 	// writePiece bounds a TLS record or WebSocket frame, which the other side may read only when it is whole.
 	writePiece = 16 << 10
-	// goodbyeTime bounds a clean close.
-	goodbyeTime = time.Second
+	// goodbyeTime bounds each step of a clean close.
+	goodbyeTime = time.Second / 2
 )
 
 var (
@@ -50,6 +50,9 @@ type socket struct {
 	reader *bufio.Reader
 	packet []byte
 	unread []byte // of packet
+	// reading ends when nothing more can be read.
+	reading    context.Context
+	endReading context.CancelFunc
 
 	wake    chan struct{}
 	flushed chan struct{} // closed when the writing goroutine has ended
@@ -67,6 +70,7 @@ func newSocket(stream net.Conn, abort func(), maxPacket int) *socket {
 		closed: make(chan struct{}), wake: make(chan struct{}, 1), flushed: make(chan struct{}),
 	}
 	s.ctx, s.fail = context.WithCancelCause(context.Background())
+	s.reading, s.endReading = context.WithCancel(context.Background())
 	s.reader = bufio.NewReader(listening{s})
 	s.close = sync.OnceFunc(s.shut)
 	go s.flush()
@@ -90,6 +94,7 @@ func (s *socket) Read(buffer []byte) (int, error) {
 	if len(s.unread) == 0 {
 		if err := s.readPacket(); err != nil {
 			s.fail(s.explain(err))
+			s.endReading()
 			<-s.closed
 			return 0, io.EOF // Paho would take net.ErrClosed for its own doing, and not stop
 		}
@@ -209,9 +214,16 @@ func (s *socket) Close() error {
 	return nil
 }
 
-// leave closes the socket once what is buffered has been written.
-func (s *socket) leave() {
+// leave closes the socket once what is buffered has been written. If that makes the upstream close, it gets
+// to do so first: closing on unread bytes sends a reset, which can destroy the last acknowledgements.
+func (s *socket) leave(upstreamCloses bool) {
 	s.change(func() { s.leaving = true })
+	if upstreamCloses {
+		select {
+		case <-s.reading.Done():
+		case <-time.After(goodbyeTime):
+		}
+	}
 	_ = s.Close()
 }
 

@@ -37,6 +37,7 @@ type window struct {
 	delivered   int64
 	deliveredAt time.Time
 	roundEnd    int64      // a round ends when something sent after this much was delivered is answered
+	roundAt     time.Time  // when this round began
 	rates       [4]float64 // the best of the latest rounds, in bytes a second
 
 	opening   bool
@@ -94,6 +95,7 @@ func (w *window) acknowledge(sent passage, before mark, now time.Time) {
 	w.timeRoundTrip(sent, before, now)
 	if before.delivered >= w.roundEnd {
 		w.endRound()
+		w.roundAt = now
 	}
 	span := max(now.Sub(before.deliveredAt), time.Millisecond) // clocks can be that coarse
 	w.rates[0] = max(w.rates[0], float64(w.delivered-before.delivered)/span.Seconds())
@@ -105,7 +107,10 @@ func (w *window) acknowledge(sent passage, before mark, now time.Time) {
 	case w.queued:
 		w.opening, w.measuring = false, true
 	default:
-		w.size = min(w.size+openingGrowth*min(sent.size, largestWindow), largestWindow)
+		// The spacing of this round's acknowledgements hints at the rate, well before it can be measured.
+		pace := float64(w.delivered-w.roundEnd+int64(sent.size)) / max(now.Sub(w.roundAt), time.Millisecond).Seconds()
+		grown := w.size + openingGrowth*min(sent.size, largestWindow)
+		w.size = max(w.size, min(grown, w.sizeFor(pace*4/3)))
 	}
 }
 
@@ -120,9 +125,13 @@ func (w *window) timeRoundTrip(sent passage, before mark, now time.Time) {
 	w.queued = roundTrip > w.base+(w.base+turnaround)/4
 }
 
+func (w *window) sizeFor(rate float64) int {
+	return int(min(rate*(w.base*3/2+turnaround).Seconds(), largestWindow))
+}
+
 func (w *window) endRound() {
 	best := slices.Max(w.rates[:])
-	wanted := int(min(best*(w.base*3/2+turnaround).Seconds(), largestWindow))
+	wanted := w.sizeFor(best)
 	switch {
 	case !w.fullAgain: // the rate was the sender's, not the link's
 		w.opening, w.measuring, w.fullSince = true, false, time.Time{}
