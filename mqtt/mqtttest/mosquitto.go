@@ -62,17 +62,6 @@ func NewMosquitto(t testing.TB, config ...string) *Mosquitto {
 	return m
 }
 
-// FreeAddr returns a loopback host and port that nothing listens on.
-func FreeAddr(t testing.TB) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 // Configure replaces the extra lines of configuration, from the next Start.
 func (m *Mosquitto) Configure(config ...string) {
 	m.t.Helper()
@@ -133,6 +122,9 @@ func (m *Mosquitto) launch() (running bool) {
 	})
 	return running
 }
+
+// PID is the running broker's process id.
+func (m *Mosquitto) PID() int { return m.process.Pid }
 
 // Stop ends the broker cleanly, so that with "persistence true" it saves its state.
 func (m *Mosquitto) Stop() { m.signal(syscall.SIGTERM) }
