@@ -41,6 +41,20 @@ func TestSetAndDelete(t *testing.T) {
 	}
 }
 
+func TestFingerprintFollowsOnlyTheUsersOwnHash(t *testing.T) {
+	path := writeFile(t, "")
+	after := func(user, password string, added bool) string {
+		set(t, path, user, password, added)
+		passwords, err := LoadPasswords(path)
+		must(t, err)
+		return passwords.Fingerprint("pump")
+	}
+	absent, first, same, changed := after("valve", "a", true), after("pump", "b", true), after("valve", "c", false), after("pump", "d", false)
+	if absent != "" || first == "" || same != first || changed == first || (*Passwords)(nil).Fingerprint("pump") != "" {
+		t.Errorf("got %q, %q, %q and %q", absent, first, same, changed)
+	}
+}
+
 func TestUnfitCredentialsChangeNothing(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "passwd")
 	for _, login := range [][2]string{

@@ -96,6 +96,14 @@ func splitEntry(line string) (user, encoded string) {
 // Len is the number of users.
 func (p *Passwords) Len() int { return len(p.all) }
 
+// Fingerprint is equal across loads for as long as a user's stored hash is. It is empty if there is no such user, or p is nil.
+func (p *Passwords) Fingerprint(user string) string {
+	if p == nil || p.byName[user] == nil {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(p.byName[user].want))
+}
+
 // Verify checks a login. It returns nil, ErrUnknownUser, ErrWrongPassword, or an error that wraps
 // ctx's if that ended while the login waited for its turn.
 func (p *Passwords) Verify(ctx context.Context, user string, password []byte) error {
