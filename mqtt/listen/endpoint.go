@@ -64,7 +64,7 @@ func (e Endpoint) Loopback() bool {
 
 // Clashes reports whether two listeners would need the same port on the same address.
 func (e Endpoint) Clashes(other Endpoint) bool {
-	return e.Port != 0 && e.Port == other.Port && (e.boundHost() == other.boundHost() || e.everywhere() || other.everywhere())
+	return e.Port != 0 && e.Port == other.Port && (e.boundHost() == other.boundHost() || e.includes(other) || other.includes(e))
 }
 
 func (e Endpoint) String() string {
@@ -73,7 +73,21 @@ func (e Endpoint) String() string {
 
 func (e Endpoint) address() string { return net.JoinHostPort(e.boundHost(), strconv.Itoa(e.Port)) }
 
-func (e Endpoint) everywhere() bool { return e.Host == "" || net.ParseIP(e.Host).IsUnspecified() }
+// network keeps 0.0.0.0 to IPv4. Go would open IPv6 too, where a box behind NAT may have a public address.
+func (e Endpoint) network() string {
+	if net.ParseIP(e.Host).To4() != nil {
+		return "tcp4"
+	}
+	return "tcp"
+}
+
+// includes reports whether e's address is a wildcard that takes in other's.
+func (e Endpoint) includes(other Endpoint) bool {
+	if e.Host == "0.0.0.0" {
+		return !strings.Contains(other.Host, ":")
+	}
+	return e.Host == "" || net.ParseIP(e.Host).IsUnspecified()
+}
 
 // boundHost keeps the resolver from deciding what localhost is.
 func (e Endpoint) boundHost() string {

@@ -56,7 +56,7 @@ func Open(o Options) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.tcp, err = net.Listen("tcp", l.endpoint.address()); err != nil {
+	if l.tcp, err = net.Listen(l.endpoint.network(), l.endpoint.address()); err != nil {
 		return nil, fmt.Errorf("listener %s: %w", l.endpoint, err)
 	}
 	l.endpoint.Port = l.tcp.Addr().(*net.TCPAddr).Port

@@ -320,3 +320,22 @@ func TestParseURL(t *testing.T) {
 		}
 	}
 }
+
+func TestWildcardAddresses(t *testing.T) {
+	for _, test := range []struct {
+		host, network, other string
+		clash                bool
+	}{
+		{"0.0.0.0", "tcp4", "localhost", true},
+		{"0.0.0.0", "tcp4", "::1", false},
+		{"0.0.0.0", "tcp4", "::", true},
+		{"::", "tcp", "127.0.0.1", true},
+		{"", "tcp", "::1", true},
+		{"127.0.0.1", "tcp4", "127.0.0.2", false},
+	} {
+		e := Endpoint{Host: test.host, Port: 1}
+		if e.network() != test.network || e.Clashes(Endpoint{Host: test.other, Port: 1}) != test.clash {
+			t.Errorf("%+v does not hold", test)
+		}
+	}
+}
