@@ -28,7 +28,6 @@ type Config struct {
 	Listeners  []Listener
 	Upstreams  []Upstream
 	Routes     *route.Table
-	Queue      Queue
 	Limits     broker.Limits
 }
 
@@ -39,6 +38,9 @@ type Site struct {
 	DataDir string
 	Auth    Auth
 	Admin   Admin
+	Queue   Queue
+	// UpstreamNames are the owners of backlogs, in the file's order.
+	UpstreamNames []string
 }
 
 // Auth names the files that package auth reads.

@@ -74,12 +74,15 @@ func TestEveryKey(t *testing.T) {
 		return path
 	}
 
-	wantEqual(t, got.Site, Site{File: o.Path, DataDir: beside("data"), Auth: Auth{beside("passwd"), beside("acl")}, Admin: Admin{"[::1]:9000"}})
+	wantEqual(t, got.Site, Site{
+		File: o.Path, DataDir: beside("data"), Auth: Auth{beside("passwd"), beside("acl")}, Admin: Admin{"0.0.0.0:9000"},
+		Queue: Queue{MaxSize: 1_500_000_000, DropOldest: true, MaxAckDelay: 50 * time.Millisecond}, UpstreamNames: []string{"cloud", "archive", "plc"},
+	})
 	wantEqual(t, got.TrustClock, true)
-	wantEqual(t, got.Queue.MaxSize, 1_500_000_000)
 	wantEqual(t, got.Limits, broker.Limits{
 		MaxMessageSize: 64 << 10, MaxConnections: 50, MaxSubscriptions: 60, MaxSessions: 70,
 		MaxRetainedBytes: 1 << 20, MaxSessionBytes: 2 << 20, MaxMemory: 3 << 20, ConnectTimeout: 30 * time.Second,
+		StallTimeout: broker.DefaultLimits().StallTimeout, WillGrace: broker.DefaultLimits().WillGrace,
 	})
 	wantEqual(t, got.Listeners, []Listener{
 		{Options: listen.Options{URL: "mqtt://0.0.0.0:1883"}, AllowAnonymous: true},

@@ -19,10 +19,12 @@ func (p place) key(name string) place { return p + "\x00" + place(name) }
 func (p place) index(i int) place     { return p.key(strconv.Itoa(i)) }
 func (p place) parent() place         { return p[:strings.LastIndexByte(string(p), 0)] }
 
-// maxNesting is the depth of the deepest real value: upstream, its index, headers, a name.
-const maxNesting = 4
-
-func (p place) full() bool { return strings.Count(string(p), "\x00") >= maxNesting }
+// Bounds on a file's shape, checked before the decoder sees it, since its work grows with the square of a table's keys.
+const (
+	maxValues   = 20_000
+	maxNesting  = 6
+	maxKeyBytes = 512 // with the names of the tables around it
+)
 
 // document is a file being read. It keeps the first fault, so that readers need not check each step.
 type document struct {
@@ -36,11 +38,13 @@ type document struct {
 
 func (d *document) parse() table {
 	root := table{doc: d, values: map[string]any{}}
+	if d.locate(); d.fault != nil {
+		return root
+	}
 	if err := toml.Unmarshal(d.text, &root.values); err != nil {
 		d.fault = d.syntaxError(err)
 		return table{doc: d, values: map[string]any{}}
 	}
-	d.locate()
 	root.checkKeys()
 	return root
 }
@@ -73,21 +77,21 @@ func (d *document) line(at place) int {
 	return 0
 }
 
-// locate notes where each key and list item is. The decoder has accepted the text, but keeps no positions.
+// locate notes where each key and list item is. The decoder keeps no positions. Faults of syntax are left for it to tell.
 func (d *document) locate() {
 	var (
 		parser  unstable.Parser
 		current place
 		lengths = map[place]int{}
 	)
-	for parser.Reset(d.text); parser.NextExpression(); {
+	for parser.Reset(d.text); d.fault == nil && parser.NextExpression(); {
 		node := parser.Expression()
 		if node.Kind == unstable.KeyValue {
 			d.locatePair(current, node)
 			continue
 		}
 		current = ""
-		for keys := node.Key(); keys.Next() && !current.full(); {
+		for keys := node.Key(); keys.Next() && d.fault == nil; {
 			current = d.note(current.key(string(keys.Node().Data)), keys.Node())
 			if node.Kind == unstable.ArrayTable && keys.IsLast() {
 				lengths[current]++
@@ -100,7 +104,7 @@ func (d *document) locate() {
 }
 
 func (d *document) locatePair(at place, pair *unstable.Node) {
-	for keys := pair.Key(); keys.Next() && !at.full(); {
+	for keys := pair.Key(); keys.Next() && d.fault == nil; {
 		at = d.note(at.key(string(keys.Node().Data)), keys.Node())
 	}
 	d.locateValue(at, pair.Value())
@@ -108,7 +112,7 @@ func (d *document) locatePair(at place, pair *unstable.Node) {
 
 func (d *document) locateValue(at place, value *unstable.Node) {
 	children := value.Children()
-	for i := 0; children.Next() && !at.full(); i++ {
+	for i := 0; children.Next() && d.fault == nil; i++ {
 		if child := children.Node(); value.Kind == unstable.InlineTable {
 			d.locatePair(at, child)
 		} else {
@@ -120,6 +124,11 @@ func (d *document) locateValue(at place, value *unstable.Node) {
 func (d *document) note(at place, node *unstable.Node) place {
 	if _, seen := d.offsets[at]; !seen && node.Raw.Length > 0 {
 		d.offsets[at] = int(node.Raw.Offset)
+	}
+	if len(d.offsets) > maxValues {
+		d.fail(at, "the file has more than 20,000 values; cover several topics with one route, or check that this is the right file")
+	} else if len(at) > maxKeyBytes || strings.Count(string(at), "\x00") > maxNesting {
+		d.fail(at, "no key is this long or nested this deeply; remove it")
 	}
 	return at
 }

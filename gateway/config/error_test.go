@@ -57,7 +57,6 @@ var faults = []struct{ file, want string }{
 	{"[queue]\n»max_size = 2", "from 1.0 MiB"},
 	{"[limits]\n»max_message_size = '1GiB'", "255 MiB"},
 	{"[admin]\n»listen = '8383'", "an address and a port"},
-	{"[admin]\n»listen = '0.0.0.0:8383'", "loopback"},
 
 	// Expansion
 	{overMQTT + "»client_id = 'gw-${UNSET}'", "UNSET is not set"},
@@ -129,6 +128,23 @@ func TestFaultNamesFileLineAndFix(t *testing.T) {
 			t.Errorf("a secret shows: %s", got)
 		}
 		t.Log(got)
+	}
+}
+
+func TestFileOfAbsurdShapeIsRefused(t *testing.T) {
+	var manyKeys strings.Builder
+	for i := range 100_000 {
+		fmt.Fprintf(&manyKeys, "k%d=1\n", i)
+	}
+	for text, want := range map[string]string{
+		manyKeys.String(): ":20001: the file has more than",
+		"[" + strings.Repeat("k", 100_000) + "]\n" + manyKeys.String():   ":1: no key is this long",
+		"\na" + strings.Repeat(".a", 100_000) + "=1":                     ":2: no key is this long or nested",
+		strings.Repeat("[[listener]]\nurl = 'mqtt://localhost:0'\n", 65): ":130: there are more than 64",
+	} {
+		if _, err := loadText(text, Overrides{}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
 	}
 }
 

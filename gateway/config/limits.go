@@ -12,16 +12,19 @@ var limitKeys = []string{
 }
 
 func readLimits(t table) broker.Limits {
-	// The ceiling fits an int on 32-bit ARM, so that one file serves every kind of box.
-	memory := func(key string) int { return int(t.size(key, 64<<20, 1<<20, 1<<30)) }
-	return broker.Limits{
-		MaxMessageSize:   int(t.size("max_message_size", 4<<20, 1, 255<<20)),
-		MaxConnections:   t.integer("max_connections", 10_000, 1, 1_000_000),
-		MaxSubscriptions: t.integer("max_subscriptions", 20_000, 1, 1_000_000),
-		MaxSessions:      t.integer("max_sessions", 100_000, 1, 1_000_000),
-		MaxRetainedBytes: int(t.size("max_retained_bytes", 64<<20, 1<<10, 1<<30)),
-		MaxSessionBytes:  memory("max_session_bytes"),
-		MaxMemory:        memory("max_memory"),
-		ConnectTimeout:   t.duration("connect_timeout", 10*time.Second, 100*time.Millisecond, 10*time.Minute),
+	// It fits an int on 32-bit ARM, so that one file serves every kind of box.
+	const mostBytes = 1 << 30
+	size := func(key string, fallback int, least, most int64) int {
+		return int(t.size(key, int64(fallback), least, most))
 	}
+	l := broker.DefaultLimits()
+	l.MaxMessageSize = size("max_message_size", l.MaxMessageSize, 1, 255<<20)
+	l.MaxConnections = t.integer("max_connections", l.MaxConnections, 1, 1_000_000)
+	l.MaxSubscriptions = t.integer("max_subscriptions", l.MaxSubscriptions, 1, 1_000_000)
+	l.MaxSessions = t.integer("max_sessions", l.MaxSessions, 1, 1_000_000)
+	l.MaxRetainedBytes = size("max_retained_bytes", l.MaxRetainedBytes, 1<<10, mostBytes)
+	l.MaxSessionBytes = size("max_session_bytes", l.MaxSessionBytes, 1<<20, mostBytes)
+	l.MaxMemory = size("max_memory", l.MaxMemory, 1<<20, mostBytes)
+	l.ConnectTimeout = t.duration("connect_timeout", l.ConnectTimeout, 100*time.Millisecond, 10*time.Minute)
+	return l
 }

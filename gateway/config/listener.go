@@ -2,7 +2,10 @@ package config
 
 import "layover/mqtt/listen"
 
-const defaultListener = "mqtt://127.0.0.1:1883"
+const (
+	defaultListener = "mqtt://127.0.0.1:1883"
+	maxListeners    = 64
+)
 
 func readListeners(root table, auth Auth) []Listener {
 	tables := root.tables("listener")
@@ -19,6 +22,9 @@ func readListeners(root table, auth Auth) []Listener {
 			if endpoint.Clashes(earlier) {
 				t.fail("url", "%s needs the port that %s already has; choose another", endpoint, earlier)
 			}
+		}
+		if len(listeners) == maxListeners {
+			t.fail("url", "there are more than %d listeners; remove some", maxListeners)
 		}
 		if root.doc.fault != nil {
 			return nil

@@ -103,7 +103,6 @@ func readConfig(root table) *Config {
 	c := &Config{
 		Site:       *readSite(root),
 		TrustClock: root.boolean("trust_clock", false),
-		Queue:      readQueue(root.table("queue")),
 		Limits:     readLimits(root.table("limits")),
 		Upstreams:  readUpstreams(root),
 	}

@@ -17,6 +17,10 @@ func readSite(root table) *Site {
 		DataDir: root.path("data_dir"),
 		Auth:    Auth{PasswordFile: auth.path("password_file"), ACLFile: auth.path("acl_file")},
 		Admin:   readAdmin(root.table("admin")),
+		Queue:   readQueue(root.table("queue")),
+	}
+	for _, t := range root.tables("upstream") {
+		site.UpstreamNames = append(site.UpstreamNames, readUpstreamName(t))
 	}
 	if site.DataDir == "" {
 		site.DataDir = defaultDataDir(runtime.GOOS, os.Geteuid() == 0, root.doc.options.LookupEnv)
@@ -57,10 +61,8 @@ func readAdmin(t table) Admin {
 		return Admin{}
 	}
 	_, port, _ := net.SplitHostPort(address)
-	if endpoint, err := listen.ParseURL("mqtt://" + address); err != nil || port == "" {
+	if _, err := listen.ParseURL("mqtt://" + address); err != nil || port == "" {
 		t.fail("listen", `listen must be an address and a port, such as "127.0.0.1:8383", or "" for none`)
-	} else if !endpoint.Loopback() {
-		t.fail("listen", `the admin port has no authentication, so it must be on loopback; use "127.0.0.1:%d", and reach it through SSH`, endpoint.Port)
 	}
 	return Admin{Listen: address}
 }

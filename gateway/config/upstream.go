@@ -37,7 +37,7 @@ func readUpstreams(root table) []Upstream {
 
 func readUpstream(t table) Upstream {
 	u := Upstream{
-		Name:         cmp.Or(t.text("name"), "default"),
+		Name:         readUpstreamName(t),
 		URLs:         parseEach(t, "url", t.doc.parseUpstreamURL),
 		Username:     parseOne(t, "username", t.doc.expand),
 		Password:     Secret(parseOne(t, "password", t.doc.expandPassword)),
@@ -68,6 +68,8 @@ func readUpstream(t table) Upstream {
 	}
 	return u
 }
+
+func readUpstreamName(t table) string { return cmp.Or(t.text("name"), "default") }
 
 func isHTTP(u *url.URL) bool { return u.Scheme == "http" || u.Scheme == "https" }
 
