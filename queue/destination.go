@@ -24,6 +24,7 @@ type destination struct {
 
 	links     int
 	inFlight  int
+	intake    int64
 	full      bool
 	reserve   map[string]int64 // what each producer has taken of the last of the share
 	lastRetry string
@@ -41,7 +42,7 @@ func (d *destination) status() UpstreamStatus {
 	d.full = d.full && (d.policy.NoRoom || d.policy.MaxBytes > 0 && d.diskUse() > d.policy.MaxBytes/10*8)
 	return UpstreamStatus{
 		Ledger: d.ledger, InFlight: d.inFlight, Full: d.full, RefusingAll: d.doubts.reason, LastRetry: d.lastRetry,
-		Pause: d.pause, Used: d.diskUse(), MaxBytes: d.policy.MaxBytes,
+		Pause: d.pause, Used: d.diskUse(), MaxBytes: d.policy.MaxBytes, Intake: d.intake,
 	}
 }
 

@@ -166,6 +166,7 @@ func (c *core) enqueue(l *lane, e *entry) {
 	l.count, l.bytes = l.count+1, l.bytes+uint64(size)
 	dest.ledger.Pending++
 	dest.ledger.PendingBytes += uint64(size)
+	dest.intake += int64(size + Overhead)
 	c.touch(l)
 	c.file(l)
 

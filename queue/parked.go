@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 )
@@ -27,6 +28,8 @@ type Parked struct {
 	Ref       ParkedRef
 	Reason    ParkReason
 	LastError string
+	// Outdated is set on a retained message when a newer one has been queued on its topic.
+	Outdated bool
 }
 
 // Amendment is what replaces a parked message.
@@ -72,32 +75,55 @@ func (c *core) park(l *lane, e *entry) {
 }
 
 // Parked visits an upstream's parked messages, oldest first. It reads a page at a time, so visit may call
-// the queue. It stops at visit's first error, and returns it.
+// the queue; a message that visit retries is not met again. It stops at visit's first error, and returns it.
 func (q *Queue) Parked(ctx context.Context, upstream string, visit func(Parked) error) error {
-	from := uint64(0)
+	var from, end uint64
 	return visitPages(ctx, q, visit, func(c *core) (items []Parked, more bool, err error) {
 		dest, err := c.existing(upstream)
 		if err != nil {
 			return nil, false, err
 		}
-		page, err := c.view.scan(dest.parkedKey(from), prefixEnd(dest.key(spaceParked, 0)), pageRecords)
+		end = cmp.Or(end, c.meta.nextSeq)
+		page, err := c.view.scan(dest.parkedKey(from), dest.parkedKey(end), pageRecords)
 		for _, record := range page.Records {
 			var r parkedRecord
 			if err := r.decode(record.Value); err != nil {
 				return nil, false, err
 			}
-			age, err := c.time.age(r.received.at)
+			parked, err := c.describeParked(dest, &r)
 			if err != nil {
 				return nil, false, err
 			}
-			r.Upstream, from = upstream, r.seq+1
-			items = append(items, Parked{
-				Stored: r.stored(r.received, age), Ref: ParkedRef{Upstream: upstream, Seq: r.seq},
-				Reason: r.reason, LastError: r.lastError,
-			})
+			items, from = append(items, parked), r.seq+1
 		}
 		return items, page.More, err
 	})
+}
+
+// ParkedAt reads one parked message.
+func (q *Queue) ParkedAt(ctx context.Context, ref ParkedRef) (Parked, error) {
+	return ask(ctx, q, func(c *core) (Parked, error) {
+		dest, record, err := c.readParked(ref)
+		if err != nil {
+			return Parked{}, err
+		}
+		return c.describeParked(dest, record)
+	})
+}
+
+func (c *core) describeParked(dest *destination, r *parkedRecord) (Parked, error) {
+	age, err := c.time.age(r.received.at)
+	r.Upstream = dest.name
+	parked := Parked{
+		Stored: r.stored(r.received, age), Ref: ParkedRef{Upstream: dest.name, Seq: r.seq},
+		Reason: r.reason, LastError: r.lastError,
+	}
+	if err == nil && r.Retain {
+		var newest uint64
+		newest, err = c.newestSeq(dest, &r.Message)
+		parked.Outdated = newest > r.seq
+	}
+	return parked, err
 }
 
 // Retry puts a parked message at its lane's tail, with the same id and no TTL. It loses its retain flag

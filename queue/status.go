@@ -67,6 +67,8 @@ type UpstreamStatus struct {
 	Pause    Pause
 	// Used is what it counts for against its share, and MaxBytes is that share.
 	Used, MaxBytes int64
+	// Intake is all that has been added to Used since Open.
+	Intake int64
 	// Full is true from a refusal for lack of room until there is room again.
 	Full bool
 	// RefusingAll holds the last reason while many different messages are refused and none is accepted.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"slices"
 )
@@ -11,6 +12,8 @@ type Selection struct {
 	Upstream string
 	// Lane, if set, is the one lane to look at, and needs Upstream. No other lane is read.
 	Lane *string
+	// Before, if set, is an earlier Status.Generation. What was queued since is left out.
+	Before uint64
 	// Match, if set, narrows the selection. It runs on the writer, so it must not block or call the queue.
 	Match func(*Stored) bool
 }
@@ -41,7 +44,7 @@ type walk struct {
 
 func (w *walk) step(c *core, each func(*chunk, []pickedEntry)) (more bool, err error) {
 	if w.end == 0 {
-		w.end = c.meta.nextChunk
+		w.end = min(c.meta.nextChunk, cmp.Or(w.Before, c.meta.nextChunk))
 	}
 	// Decoded, a chunk takes several times its bytes, so a step also ends by its count of messages.
 	const mostEntries = 2048

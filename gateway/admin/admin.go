@@ -1,16 +1,23 @@
-// Package admin lets an operator see the queue and mend it.
+// Package admin lets an operator see the queue and mend it: it serves the JSON API, the page, /metrics and
+// /healthz. It promises that:
+//
+//   - Over TCP, payloads and changes need the token, and beyond loopback so does everything but /healthz.
+//     Another site in the operator's browser can neither read nor change anything (TestWhoMayDoWhat).
+//   - A change is on disk when it is answered, and is logged (TestEveryChangeIsLogged).
+//   - No call holds more than a page of the backlog in memory, and polling never keeps the writer busy
+//     (TestPollingDoesNotRescanTheLanes).
+//   - Neither a busy port nor a store that hangs stops the gateway or its status
+//     (TestABusyPortIsAProblemUntilItIsFree, TestHealthIsTheWriters).
 package admin
 
 import (
 	"context"
-	"time"
 
 	"github.com/rs/zerolog"
 
 	"layover/gateway/admin/api"
-	"layover/gateway/storage"
+	"layover/gateway/admin/monitor"
 	"layover/mqtt/broker"
-	"layover/mqtt/uplink"
 	"layover/queue"
 )
 
@@ -27,19 +34,7 @@ type Gateway interface {
 }
 
 // Facts is the gateway's state at one moment.
-type Facts struct {
-	Version string
-	Started time.Time
-	// Links has one entry for each configured upstream, in order.
-	Links     []uplink.State
-	Broker    broker.Stats
-	Listeners []ListenerFacts
-	Storage   storage.Report
-	// Problems are the gateway's own.
-	Problems []uplink.Problem
-	// MaxMessageSize bounds imported and amended payloads. Zero is 4 MiB.
-	MaxMessageSize int
-}
+type Facts = monitor.Facts
 
 // ListenerFacts describes an address that devices connect to.
 type ListenerFacts = api.Listener

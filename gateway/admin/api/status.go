@@ -89,7 +89,7 @@ const (
 	// Idle: it has nothing to send, and no trouble.
 	Idle       State = "idle"
 	Delivering State = "delivering"
-	// Stalled: it is connected and has a backlog, but nothing has got through for a minute.
+	// Stalled: it is connected and has a backlog, but nothing has got through for ten seconds.
 	Stalled State = "stalled"
 	// Connecting: it is not connected, but that is not a problem yet.
 	Connecting State = "connecting"
@@ -227,6 +227,6 @@ type Device struct {
 	Address       string    `json:"address"`
 	Protocol      string    `json:"protocol"`
 	Since         time.Time `json:"since"`
-	Persistent    bool      `json:"persistent"`
+	Published     uint64    `json:"published"`
 	Subscriptions int       `json:"subscriptions"`
 }

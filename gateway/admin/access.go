@@ -1,0 +1,124 @@
+package admin
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"layover/gateway/admin/api"
+)
+
+var errNeedsToken = refuse(http.StatusUnauthorized, "this needs the token; 'layover page' prints a link that has it")
+
+type trustKey struct{}
+
+// trusted lets every request see payloads and make changes.
+func trusted(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), trustKey{}, true)))
+	})
+}
+
+func isTrusted(r *http.Request) bool { return r.Context().Value(trustKey{}) != nil }
+
+// guard stands before the routes on the TCP port. They in turn refuse payloads and changes to a request that it has
+// not marked as trusted.
+type guard struct {
+	token string
+	// loopback says that the port is bound to a loopback address.
+	loopback bool
+	next     http.Handler
+}
+
+func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("X-Frame-Options", "DENY")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	header.Set("Referrer-Policy", "same-origin")
+
+	path := r.URL.Path
+	static := (r.Method == http.MethodGet || r.Method == http.MethodHead) &&
+		!strings.HasPrefix(path, api.Prefix) && path != metricsPath && path != healthPath
+	followsLink := static && r.Header.Get("Sec-Fetch-Mode") == "navigate" && r.Header.Get("Sec-Fetch-Dest") == "document"
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	hasToken := strings.EqualFold(scheme, "Bearer") && same(strings.TrimSpace(token), g.token)
+
+	switch {
+	case fromAnotherSite(r) && !followsLink:
+		writeError(w, refuse(http.StatusForbidden, "another site may not use this port"))
+	case hasToken && path == loginPath && r.Method == http.MethodPost:
+		http.SetCookie(w, &http.Cookie{Name: g.cookieName(), Value: g.derived("page"), Path: "/", SameSite: http.SameSiteLaxMode})
+	case hasToken:
+		trusted(g.next).ServeHTTP(w, r)
+	case g.loopback && addressedLocally(r), !g.loopback && path == healthPath, static && g.hasCookie(r):
+		g.next.ServeHTTP(w, r)
+	case static:
+		serveLogin(w)
+	default:
+		writeError(w, errNeedsToken)
+	}
+}
+
+func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+// fromAnotherSite goes by what browsers say of a request. They send Sec-Fetch-Site only to loopback and over TLS, and
+// Origin with every request whose answer a script could read or that could change anything.
+func fromAnotherSite(r *http.Request) bool {
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
+		return site != "same-origin" && site != "none"
+	}
+	origin := r.Header.Get("Origin")
+	parsed, err := url.Parse(origin)
+	return origin != "" && (err != nil || parsed.Host != r.Host)
+}
+
+// addressedLocally is false for a foreign name that has been pointed at loopback, and for what a proxy passes on.
+func addressedLocally(r *http.Request) bool {
+	host := (&url.URL{Host: r.Host}).Hostname()
+	ip, _ := netip.ParseAddr(host)
+	return (ip.IsLoopback() || strings.EqualFold(host, "localhost")) && r.Header.Get("Forwarded")+r.Header.Get("X-Forwarded-For") == ""
+}
+
+// derived gives away nothing of the token. Browsers send a host's cookies to all its ports.
+func (g guard) derived(purpose string) string {
+	sum := sha256.Sum256([]byte(purpose + "\x00" + g.token))
+	return hex.EncodeToString(sum[:16])
+}
+
+func (g guard) cookieName() string { return "layover-" + g.derived("name")[:8] }
+
+func (g guard) hasCookie(r *http.Request) bool {
+	cookie, err := r.Cookie(g.cookieName())
+	return err == nil && same(cookie.Value, g.derived("page"))
+}
+
+// A browser keeps a link's fragment to itself, so it cannot show the token when it loads the page's files. Where they
+// need it, the refusal carries a script that trades it for a cookie.
+const (
+	loginPath   = "/login"
+	loginScript = `const token = new URLSearchParams(location.hash.slice(1)).get("token");
+addEventListener("hashchange", () => location.reload());
+if (token) fetch("login", {method: "POST", headers: {Authorization: "Bearer " + token}})
+  .then(answer => answer.ok && document.cookie.includes("layover-") && location.reload());`
+	loginDocument = `<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
+<title>layover</title><p>This page needs its token, and a cookie. Run <code>layover page</code> on the gateway, and open the link that it prints.</p>
+<script>` + loginScript + `</script></html>`
+)
+
+func serveLogin(w http.ResponseWriter) {
+	hash, header := sha256.Sum256([]byte(loginScript)), w.Header()
+	header.Set("Content-Security-Policy", fmt.Sprintf("default-src 'none'; connect-src 'self'; script-src 'sha256-%s'", base64.StdEncoding.EncodeToString(hash[:])))
+	header.Set("Content-Type", "text/html; charset=utf-8")
+	header.Set("Cache-Control", "no-store")
+	header.Set("WWW-Authenticate", "Bearer")
+	w.WriteHeader(http.StatusUnauthorized)
+	fmt.Fprint(w, loginDocument)
+}

@@ -1,0 +1,36 @@
+package backlog
+
+import (
+	"bufio"
+	"context"
+	"io"
+
+	"layover/gateway/admin/api"
+	"layover/queue"
+)
+
+// Export writes, for each upstream, its parked messages and then its pending ones in order of arrival.
+func Export(ctx context.Context, q *queue.Queue, upstreams []string, out io.Writer) error {
+	buffered := bufio.NewWriterSize(out, 64<<10)
+	write := func(m queue.Stored, aside *parked) error {
+		r, err := recordOf(m)
+		if r.Parked = aside; err != nil {
+			return err
+		}
+		return api.WriteJSON(buffered, r, "")
+	}
+	for _, upstream := range upstreams {
+		err := q.Parked(ctx, upstream, func(p queue.Parked) error {
+			// Imported, it must not become the retained value over a newer one.
+			p.Retain = p.Retain && !p.Outdated
+			return write(p.Stored, &parked{p.Reason, p.LastError})
+		})
+		if err == nil {
+			err = q.Messages(ctx, queue.Selection{Upstream: upstream}, func(m queue.Stored) error { return write(m, nil) })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return buffered.Flush()
+}

@@ -1,0 +1,148 @@
+// Package backlog moves a queue's messages to and from NDJSON, one message a line, with their ids and receive
+// times. docs/commands.md describes the format.
+//
+// Both directions stream. Export changes nothing. Import queues a message once, however often it is given
+// (TestImportingTwiceQueuesOnce), and its errors say which line is at fault and how much was queued before it.
+package backlog
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"layover/gateway/admin/api"
+	"layover/mqtt/topic"
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// record is one line.
+type record struct {
+	ID       string  `json:"id"`
+	Upstream string  `json:"upstream"`
+	Lane     *string `json:"lane"`
+	Priority int     `json:"priority,omitempty"`
+	// Time is in Unix milliseconds, as it is on the wire.
+	Time          *int64 `json:"time"`
+	TimeUncertain bool   `json:"time_uncertain,omitempty"`
+	Topic         string `json:"topic"`
+	Retain        bool   `json:"retain"`
+	api.Payload
+	Properties *properties `json:"properties,omitempty"`
+	Stamp      string      `json:"stamp,omitempty"`
+	// ExpirySeconds is the publisher's expiry, which counts from Time.
+	ExpirySeconds float64 `json:"expiry_seconds,omitempty"`
+	Parked        *parked `json:"parked,omitempty"`
+}
+
+type parked struct {
+	Reason    queue.ParkReason `json:"reason"`
+	LastError string           `json:"last_error"`
+}
+
+type properties struct {
+	PayloadFormat   *byte      `json:"payload_format,omitempty"`
+	ContentType     string     `json:"content_type,omitempty"`
+	ResponseTopic   string     `json:"response_topic,omitempty"`
+	CorrelationData []byte     `json:"correlation_data_base64,omitzero"`
+	User            [][]string `json:"user,omitempty"`
+}
+
+func recordOf(m queue.Stored) (record, error) {
+	r := record{
+		ID: m.ID, Upstream: m.Upstream, Lane: &m.Lane, Priority: m.Priority, Time: new(m.Time.UnixMilli()), TimeUncertain: m.TimeUncertain,
+		Topic: m.Topic, Retain: m.Retain, Payload: api.NewPayload(m.Payload), Stamp: string(m.Note), ExpirySeconds: m.Expiry.Seconds(),
+	}
+	if len(m.Properties) == 0 {
+		return r, nil
+	}
+	p, err := wire.DecodeMessageProperties(m.Properties)
+	if err != nil {
+		return r, fmt.Errorf("the properties of message %q: %w", m.ID, err)
+	}
+	r.Properties = &properties{
+		PayloadFormat: p.PayloadFormat, ContentType: p.ContentType, ResponseTopic: p.ResponseTopic, CorrelationData: p.CorrelationData,
+	}
+	for _, user := range p.User {
+		r.Properties.User = append(r.Properties.User, []string{user.Key, user.Value})
+	}
+	return r, nil
+}
+
+const (
+	maxExpirySeconds = 1<<32 - 1
+	// maxTime is the end of the year 9999, the last that RFC 3339 can show.
+	maxTime = 253402300799999
+)
+
+// write checks a record as the broker checks a publish. The message gets no TTL and replaces no other, since it may
+// be older than what its lane holds.
+func (r *record) write(maxPayload int) (queue.Write, error) {
+	m := queue.Message{
+		Upstream: r.Upstream, Lane: *cmp.Or(r.Lane, &r.Topic), Priority: r.Priority, Topic: r.Topic, Retain: r.Retain,
+		Note: []byte(r.Stamp), Expiry: time.Duration(r.ExpirySeconds * float64(time.Second)),
+	}
+	var payloadErr, propertiesErr error
+	m.Payload, payloadErr = r.Bytes()
+	m.Properties, propertiesErr = r.Properties.encode()
+	var err error
+	switch topicErr := topic.CheckName(r.Topic); {
+	case r.ID == "":
+		err = errors.New(`it has no "id"`)
+	case !fitsMQTT(r.ID, m.Lane, r.Stamp):
+		err = errors.New(`"id", "lane" and "stamp" must each be at most 65,535 bytes, without NUL`)
+	case topicErr != nil:
+		err = fmt.Errorf(`bad "topic": %w`, topicErr)
+	case payloadErr != nil:
+		err = payloadErr
+	case len(m.Payload) > maxPayload:
+		err = fmt.Errorf("its payload has %d bytes, and limits.max_message_size allows %d", len(m.Payload), maxPayload)
+	case propertiesErr != nil:
+		err = fmt.Errorf(`bad "properties": %w`, propertiesErr)
+	case r.Priority < queue.MinPriority || r.Priority > queue.MaxPriority:
+		err = fmt.Errorf(`"priority" must be from %d to %d`, queue.MinPriority, queue.MaxPriority)
+	case r.ExpirySeconds < 0 || r.ExpirySeconds > maxExpirySeconds:
+		err = errors.New(`"expiry_seconds" is out of range`)
+	case r.Time != nil && (*r.Time < 0 || *r.Time > maxTime):
+		err = errors.New(`"time" must be in milliseconds since 1970`)
+	}
+	write := queue.Write{Messages: []queue.Message{m}, ID: r.ID, ReceivedUncertain: r.TimeUncertain}
+	if r.Time != nil {
+		write.Received = time.UnixMilli(*r.Time)
+	}
+	return write, err
+}
+
+func fitsMQTT(texts ...string) bool {
+	for _, text := range texts {
+		if len(text) > topic.MaxLength || strings.ContainsRune(text, 0) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *properties) encode() ([]byte, error) {
+	if p == nil {
+		return nil, nil
+	}
+	m := wire.MessageProperties{
+		PayloadFormat: p.PayloadFormat, ContentType: p.ContentType, ResponseTopic: p.ResponseTopic, CorrelationData: p.CorrelationData,
+	}
+	fits := fitsMQTT(p.ContentType, p.ResponseTopic) && len(p.CorrelationData) <= topic.MaxLength
+	for _, pair := range p.User {
+		if len(pair) != 2 {
+			return nil, errors.New("each user property is a list of a name and a value")
+		}
+		fits = fits && fitsMQTT(pair...)
+		m.User = append(m.User, wire.UserProperty{Key: pair[0], Value: pair[1]})
+	}
+	if !fits {
+		return nil, errors.New("each must be at most 65,535 bytes, and text must have no NUL")
+	}
+	encoded := m.Encode()
+	_, err := wire.DecodeMessageProperties(encoded)
+	return encoded, err
+}

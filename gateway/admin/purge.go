@@ -1,0 +1,57 @@
+package admin
+
+import (
+	"net/http"
+
+	"layover/gateway/admin/api"
+	"layover/mqtt/topic"
+	"layover/queue"
+)
+
+// purgeExamples is how many messages a dry run shows.
+const purgeExamples = 5
+
+func (s *Server) purge(r *http.Request, p api.Purge) (result api.Purged, err error) {
+	upstreams, err := s.upstreams(p.Upstream)
+	switch {
+	case p.OlderThanSeconds < 0:
+		return result, badCall("an age cannot be negative")
+	case (p.Lane != nil || p.Topic != "" || p.OlderThanSeconds > 0) == p.All:
+		return result, badCall("say which messages: by lane, topic or age, or else all")
+	case p.Topic != "" && topic.CheckFilter(p.Topic) != nil:
+		return result, badCall("bad topic filter: %v", topic.CheckFilter(p.Topic))
+	case err != nil:
+		return result, err
+	}
+	selection := queue.Selection{Lane: p.Lane, Before: p.Mark, Match: func(m *queue.Stored) bool {
+		return m.Age.Elapsed.Seconds() >= p.OlderThanSeconds && (p.Topic == "" || topic.Match(p.Topic, m.Topic))
+	}}
+	if p.DryRun {
+		result = api.Purged{DryRun: true, Mark: s.queue.Status().Generation}
+		selection.Before = result.Mark
+	}
+	for _, selection.Upstream = range upstreams {
+		if p.DryRun {
+			err = s.queue.Messages(r.Context(), selection, func(m queue.Stored) error {
+				result.Messages++
+				result.Bytes += uint64(m.Size())
+				if len(result.First) < purgeExamples {
+					result.First = append(result.First, previewOf(m))
+				}
+				return nil
+			})
+		} else {
+			var purged queue.Purged
+			purged, err = s.queue.Purge(r.Context(), selection)
+			result.Messages += purged.Messages
+			result.Bytes += purged.Bytes
+		}
+		if err != nil {
+			break
+		}
+	}
+	if !p.DryRun {
+		s.change(r, err).Interface("filter", p).Uint64("messages", result.Messages).Msg("purged messages")
+	}
+	return result, err
+}

@@ -1,0 +1,146 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"layover/gateway/admin/api"
+	"layover/mqtt/broker"
+)
+
+const (
+	healthPath  = "/healthz"
+	metricsPath = "/metrics"
+)
+
+func (s *Server) newRoutes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET "+healthPath, s.health)
+	mux.Handle("GET "+metricsPath, s.metrics())
+	mux.Handle("/", http.NotFoundHandler())
+	mux.HandleFunc("/api/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, refuse(http.StatusNotFound, "there is no call %s %q", r.Method, r.URL.Path))
+	})
+	open := func(path string, handler http.Handler) { mux.Handle("GET "+api.Prefix+path, handler) }
+	guarded := func(method, path string, handler http.Handler) {
+		mux.HandleFunc(method+" "+api.Prefix+path, func(w http.ResponseWriter, r *http.Request) {
+			if !isTrusted(r) {
+				writeError(w, errNeedsToken)
+				return
+			}
+			handler.ServeHTTP(w, r)
+		})
+	}
+	open("/status", withQuery(func(r *http.Request, q *query) (api.Status, error) { return s.monitor.Status(r.Context()), q.check() }))
+	open("/history", withQuery(func(_ *http.Request, q *query) (api.History, error) { return s.monitor.History(), q.check() }))
+	open("/devices", withQuery(s.devices))
+	open("/lanes", withQuery(s.lanes))
+	open("/parked", withQuery(s.parkedList))
+	guarded("GET", "/lane", withQuery(s.lane))
+	guarded("GET", "/parked/message", withQuery(s.parkedMessage))
+	guarded("GET", "/export", http.HandlerFunc(s.export))
+	guarded("GET", "/page", withQuery(s.pageLink))
+	guarded("POST", "/parked/retry", withBody(s, s.retry))
+	guarded("POST", "/parked/discard", withBody(s, s.discard))
+	guarded("POST", "/parked/amend", withBody(s, s.amend))
+	guarded("POST", "/purge", withBody(s, s.purge))
+	guarded("POST", "/pause", withBody(s, s.pause))
+	guarded("POST", "/resume", withBody(s, s.resume))
+	guarded("POST", "/flush", withBody(s, s.flush))
+	guarded("POST", "/import", withQuery(s.importBacklog))
+	guarded("POST", "/retain", withBody(s, s.retain))
+	guarded("POST", "/reload", withBody(s, s.reload))
+	return mux
+}
+
+func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	if err := s.monitor.Health(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+// change starts the log's line about an operator's change. It is written also if the change failed part way.
+func (s *Server) change(r *http.Request, err error) *zerolog.Event {
+	by := "command"
+	if strings.Contains(r.RemoteAddr, ":") {
+		by = r.RemoteAddr
+	}
+	return s.log.Info().Str("by", by).Err(err)
+}
+
+// upstreams gives the one that is named, or else all that have books.
+func (s *Server) upstreams(name string) ([]string, error) {
+	names, _ := s.monitor.Upstreams()
+	return narrow(names, name)
+}
+
+// configured is the same without those that have been removed.
+func (s *Server) configured(name string) ([]string, error) {
+	names, count := s.monitor.Upstreams()
+	return narrow(names[:count], name)
+}
+
+func narrow(names []string, name string) ([]string, error) {
+	switch {
+	case name == "":
+		return names, nil
+	case slices.Contains(names, name):
+		return []string{name}, nil
+	case len(names) == 0:
+		return nil, refuse(http.StatusNotFound, "there is no upstream %q, nor any other", name)
+	}
+	return nil, refuse(http.StatusNotFound, "there is no upstream %q; there is: %s", name, strings.Join(names, ", "))
+}
+
+func (s *Server) devices(_ *http.Request, q *query) (api.Devices, error) {
+	limit := q.limit()
+	if err := q.check(); err != nil {
+		return api.Devices{}, err
+	}
+	clients := s.options.Gateway.Clients()
+	result := api.Devices{Total: len(clients), Devices: []api.Device{}}
+	for _, c := range clients[:min(limit, len(clients))] {
+		result.Devices = append(result.Devices, api.Device{
+			ClientID: c.ID, User: c.User, Address: c.Peer, Protocol: c.Protocol, Since: c.Since, Published: c.Published, Subscriptions: c.Subscriptions,
+		})
+	}
+	return result, nil
+}
+
+func (s *Server) reload(*http.Request, struct{}) (none struct{}, err error) {
+	if err := s.options.Gateway.Reload(); err != nil {
+		return none, refuse(http.StatusConflict, "%v", err)
+	}
+	return none, nil
+}
+
+func (s *Server) retain(r *http.Request, retained []api.Retained) (none struct{}, err error) {
+	var messages []broker.Message
+	for _, m := range retained {
+		payload, err := m.Bytes()
+		if err != nil {
+			return none, badCall("topic %q: %v", m.Topic, err)
+		}
+		if m.ExpirySeconds < 0 || m.ExpirySeconds >= 1<<32 {
+			return none, badCall("topic %q: expiry_seconds is out of range", m.Topic)
+		}
+		messages = append(messages, broker.Message{
+			Topic: m.Topic, Payload: payload, QoS: m.QoS, Retain: true, Properties: m.Properties,
+			Expiry: time.Duration(m.ExpirySeconds * float64(time.Second)),
+		})
+	}
+	err = s.options.Gateway.Retain(r.Context(), messages)
+	s.change(r, err).Int("messages", len(messages)).Msg("imported retained messages")
+	if err != nil {
+		return none, refuse(http.StatusConflict, "%v", err)
+	}
+	return none, nil
+}
