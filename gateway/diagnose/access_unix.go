@@ -1,0 +1,136 @@
+//go:build unix
+
+package diagnose
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"layover/gateway/config"
+)
+
+// installedDataDir is made by the package, by "service install" and by the unit.
+const installedDataDir = "/var/lib/layover"
+
+func (r *Report) checkAccess(cfg *config.Config, name string) {
+	if name == "" || os.Geteuid() != 0 {
+		return
+	}
+	found, err := user.Lookup(name)
+	if err != nil {
+		return // the service is not installed
+	}
+	a := &account{credential: credentialOf(found)}
+	for _, file := range filesOf(cfg) {
+		if _, err := os.Stat(file); err != nil || a.may("-r", file) {
+			continue // a missing file has its fault already
+		}
+		if dir := a.closedParent(file); dir != "" {
+			r.fault(CodeServiceUser, "the user %s cannot read %s, because it may not enter %s. Copy the file beside the configuration, "+
+				"or let the user in.", name, file, dir)
+		} else {
+			r.fault(CodeServiceUser, "the user %s cannot read %s. Give it to the user's group with mode 640, or use a copy.", name, file)
+		}
+	}
+	if blocked := a.unwritable(cfg.DataDir); blocked != "" {
+		r.fault(CodeServiceUser, "the user %s cannot write to %s. Make %s that user's, with all that is in it (chown -R), "+
+			"and let it enter the directories above.", name, blocked, cfg.DataDir)
+	}
+	if a.err != nil {
+		r.warn(CodeServiceUser, "cannot test what the user %s may read: %v", name, a.err)
+	} else {
+		r.ServiceUser = name
+	}
+}
+
+func filesOf(cfg *config.Config) []string {
+	files := []string{cfg.File, cfg.Auth.PasswordFile, cfg.Auth.ACLFile}
+	for _, l := range cfg.Listeners {
+		files = append(files, l.CertFile, l.KeyFile, l.ClientCAFile)
+	}
+	for _, u := range cfg.Upstreams {
+		if files = append(files, u.PasswordFile, u.Dial.CAFile, u.Dial.CertFile, u.Dial.KeyFile); u.HTTP != nil {
+			files = append(files, u.HTTP.TokenFile)
+		}
+	}
+	files = slices.DeleteFunc(files, func(file string) bool { return file == "" })
+	for i, file := range files {
+		if absolute, err := filepath.Abs(file); err == nil {
+			files[i] = absolute
+		}
+	}
+	slices.Sort(files)
+	return slices.Compact(files)
+}
+
+func credentialOf(u *user.User) *syscall.Credential {
+	number := func(id string) uint32 {
+		n, _ := strconv.ParseUint(id, 10, 32) // always a number on Unix
+		return uint32(n)
+	}
+	credential := &syscall.Credential{Uid: number(u.Uid), Gid: number(u.Gid)}
+	groups, _ := u.GroupIds() // without them the test is only stricter
+	for _, group := range groups {
+		credential.Groups = append(credential.Groups, number(group))
+	}
+	return credential
+}
+
+// account asks the kernel from a process of the user's own, so that links, groups and access lists all count.
+type account struct {
+	credential *syscall.Credential
+	// err is why it could not ask.
+	err error
+}
+
+func (a *account) may(test, path string) bool {
+	command := exec.Command("/bin/sh", "-c", `test "$1" "$2"`, "sh", test, path)
+	command.Dir, command.Env, command.SysProcAttr = "/", []string{}, &syscall.SysProcAttr{Credential: a.credential}
+	err := command.Run()
+	if _, denied := errors.AsType[*exec.ExitError](err); denied {
+		return false
+	} else if err != nil {
+		a.err = err
+	}
+	return true
+}
+
+// closedParent is the highest directory on the way to a file that the user may not enter, if there is one.
+func (a *account) closedParent(file string) (closed string) {
+	if target, err := filepath.EvalSymlinks(file); err == nil && a.may("-x", filepath.Dir(file)) {
+		file = target
+	}
+	for dir := filepath.Dir(file); dir != "/" && !a.may("-x", dir); dir = filepath.Dir(dir) {
+		closed = dir
+	}
+	return closed
+}
+
+// unwritable is the first thing that would keep the user from opening the data, if there is one.
+func (a *account) unwritable(dataDir string) string {
+	missing := func(path string) bool {
+		_, err := os.Stat(path)
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	if missing(dataDir) && dataDir == installedDataDir {
+		return ""
+	}
+	nearest := dataDir
+	for missing(nearest) {
+		nearest = filepath.Dir(nearest)
+	}
+	// A store that root once ran on has root's files, in a directory that may be the user's.
+	for _, path := range []string{nearest, filepath.Join(dataDir, "store"), filepath.Join(dataDir, "store", "LOCK")} {
+		if !missing(path) && !a.may("-w", path) {
+			return path
+		}
+	}
+	return ""
+}

@@ -1,0 +1,201 @@
+// Package diagnose finds out what would keep a configuration from working.
+//
+// Its promises:
+//
+//   - Nothing in the data directory is opened, made or changed, and no port is bound.
+//   - Check uses no network. Connect dials only the configured addresses and proxies.
+//   - Connect publishes and acknowledges nothing, and clears no session. It takes the configured client id only
+//     when told to, and presents no credentials that the running gateway is connected with.
+//   - No result holds a password, a token, or the path or query of a URL.
+package diagnose
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"layover/gateway/config"
+	"layover/gateway/route"
+	"layover/gateway/storage"
+	"layover/mqtt/auth"
+	"layover/mqtt/listen"
+	"layover/mqtt/uplink"
+)
+
+// The codes of what Check finds, besides those of storage.Inspect.
+const (
+	CodeFile        = "file-unusable"
+	CodeServiceUser = "service-user-denied"
+	CodeNoUpstream  = "no-upstream"
+	CodeExpiry      = "certificate-expiring"
+)
+
+// expiryNotice is how long before its end a certificate is warned of.
+const expiryNotice = 14 * 24 * time.Hour
+
+// Options say whom to check for.
+type Options struct {
+	// ServiceUser must be able to read the files and write the data. That is tested only by root, and only if there
+	// is such a user.
+	ServiceUser string
+}
+
+// Report is what a configuration does, and what is wrong with it. Its lists are never nil.
+type Report struct {
+	// File is empty if the defaults are in use.
+	File      string              `json:"file"`
+	DataDir   string              `json:"data_dir"`
+	Listeners []Listener          `json:"listeners"`
+	Upstreams []Upstream          `json:"upstreams"`
+	Routes    []route.Description `json:"routes"`
+	// ServiceUser is set if that user's access was tested.
+	ServiceUser string `json:"service_user,omitempty"`
+
+	// Faults would stop the gateway, or an upstream. Warnings would not.
+	Faults   []uplink.Problem `json:"faults"`
+	Warnings []uplink.Problem `json:"warnings"`
+}
+
+// Listener says in words who is admitted at an address.
+type Listener struct {
+	URL    string `json:"url"`
+	Admits string `json:"admits"`
+}
+
+// Upstream is a destination's addresses, in order of preference.
+type Upstream struct {
+	Name      string   `json:"name"`
+	Addresses []string `json:"addresses"`
+}
+
+// Err is nil, or a *config.Error for each fault.
+func (r *Report) Err() error {
+	var all []error
+	for _, fault := range r.Faults {
+		all = append(all, &config.Error{Message: fault.Message})
+	}
+	return errors.Join(all...)
+}
+
+// Check loads every file that the configuration names, and looks at the place for the data.
+func Check(cfg *config.Config, o Options) *Report {
+	r := &Report{
+		File: cfg.File, DataDir: cfg.DataDir, Routes: cfg.Routes.Describe(),
+		Listeners: []Listener{}, Upstreams: []Upstream{}, Faults: []uplink.Problem{}, Warnings: []uplink.Problem{},
+	}
+	if cfg.Auth.PasswordFile != "" {
+		_, err := auth.LoadPasswords(cfg.Auth.PasswordFile)
+		r.noteFile("password_file", err)
+	}
+	if cfg.Auth.ACLFile != "" {
+		_, err := auth.LoadACL(cfg.Auth.ACLFile)
+		r.noteFile("acl_file", err)
+	}
+	for _, l := range cfg.Listeners {
+		r.checkListener(l, cfg.Auth)
+	}
+	for _, u := range cfg.Upstreams {
+		r.checkUpstream(u)
+	}
+	if len(cfg.Upstreams) == 0 {
+		r.warn(CodeNoUpstream, "there is no upstream, so layover is a local broker and queues nothing. To forward, add an [[upstream]] with a url.")
+	}
+	r.Warnings = append(r.Warnings, storage.Inspect(cfg.DataDir)...)
+	r.checkAccess(cfg, o.ServiceUser)
+	return r
+}
+
+func (r *Report) fault(code, format string, args ...any) {
+	r.Faults = append(r.Faults, uplink.Problem{Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *Report) warn(code, format string, args ...any) {
+	r.Warnings = append(r.Warnings, uplink.Problem{Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+func (r *Report) noteFile(owner string, err error) {
+	if err != nil {
+		r.fault(CodeFile, "%s: %v", owner, err)
+	}
+}
+
+func (r *Report) checkListener(l config.Listener, files config.Auth) {
+	admits := "anyone"
+	switch {
+	case l.ClientCAFile != "":
+		admits = "clients with a certificate"
+	case files.PasswordFile != "" && l.AllowAnonymous:
+		admits = "users with a password, and anonymous clients"
+	case files.PasswordFile != "":
+		admits = "users with a password"
+	}
+	r.Listeners = append(r.Listeners, Listener{URL: l.URL, Admits: admits})
+	if err := listen.Check(l.Options); err != nil {
+		r.fault(CodeFile, "%v", err)
+	} else if l.CertFile != "" {
+		r.checkPair("listener "+l.URL, l.CertFile, l.KeyFile)
+	}
+}
+
+func (r *Report) checkUpstream(u config.Upstream) {
+	shown, owner := Upstream{Name: u.Name}, "upstream "+u.Name
+	for _, target := range u.URLs {
+		shown.Addresses = append(shown.Addresses, uplink.Address(target))
+	}
+	r.Upstreams = append(r.Upstreams, shown)
+	if u.Dial.CAFile != "" {
+		text, err := readPEM(u.Dial.CAFile)
+		if err == nil && !x509.NewCertPool().AppendCertsFromPEM(text) {
+			err = fmt.Errorf("%s holds no PEM certificate", u.Dial.CAFile)
+		}
+		r.noteFile(owner+": ca_file", err)
+	}
+	if u.Dial.CertFile != "" {
+		r.checkPair(owner, u.Dial.CertFile, u.Dial.KeyFile)
+	}
+	var err error
+	if u.HTTP != nil {
+		_, err = authorization(u)
+	} else {
+		_, err = login(u, u.URLs[0].Hostname(), func() (time.Time, bool) { return time.Now(), true })
+	}
+	r.noteFile(owner, err)
+}
+
+func (r *Report) checkPair(owner, certFile, keyFile string) {
+	chain, err := readPEM(certFile)
+	r.noteFile(owner+": cert_file", err)
+	key, keyErr := readPEM(keyFile)
+	r.noteFile(owner+": key_file", keyErr)
+	if err != nil || keyErr != nil {
+		return
+	}
+	pair, err := tls.X509KeyPair(chain, key)
+	if err != nil {
+		r.fault(CodeFile, "%s: cert_file %s with key_file %s: %v", owner, certFile, keyFile, err)
+		return
+	}
+	if left := time.Until(pair.Leaf.NotAfter); left < expiryNotice {
+		tense := "expires"
+		if left < 0 {
+			tense = "expired"
+		}
+		r.warn(CodeExpiry, "%s: the certificate in %s %s on %s. Renew it.", owner, certFile, tense, pair.Leaf.NotAfter.UTC().Format(time.DateOnly))
+	}
+}
+
+func readPEM(file string) ([]byte, error) {
+	f, err := os.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), 4<<20))
+}

@@ -1,0 +1,180 @@
+package diagnose
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"layover/gateway/admin/api"
+	"layover/gateway/diagnose/visit"
+	"layover/mqtt/uplink"
+	"layover/mqtt/uplink/preset"
+	"layover/mqtt/wire"
+)
+
+const (
+	useOwnID = "stop whatever uses it, and pass --own-client-id."
+	// sessionExpiry is what the uplink asks for, in seconds.
+	sessionExpiry = 7 * 24 * 60 * 60
+)
+
+var versions = map[string][]wire.Version{"auto": {wire.V5, wire.V311}, "5": {wire.V5}, "3.1.1": {wire.V311}, "3.1": {wire.V31}}
+
+func (t *trial) tryMQTT(ctx context.Context) {
+	service := serviceOf(t.upstream)
+	given, loginErr := login(t.upstream, t.target.Hostname(), t.Clock)
+	connect := t.greeting(given)
+	var err error
+	for _, connect.Version = range versions[t.upstream.MQTT.Protocol] {
+		stream := t.open(ctx, service)
+		if stream == nil {
+			return
+		}
+		if loginErr != nil {
+			t.fail(Login, loginErr.Error(), "Mend the credentials.")
+		}
+		if loginErr != nil || t.wouldEvict(service) {
+			stream.Close()
+			return
+		}
+		var client *visit.Client
+		if client, err = visit.Connect(ctx, stream, connect, t.Timeout); err == nil {
+			defer client.Close()
+			t.pass(Login, fmt.Sprintf("MQTT %v, with the client id %s", connect.Version, connect.ClientID))
+			t.subscribe(client)
+			return
+		}
+		if !visit.Lacks5(err) {
+			break
+		}
+	}
+	t.failLogin(err)
+}
+
+// takesOwnID is false while a gateway runs, since that could connect at any moment.
+func (t *trial) takesOwnID() bool { return t.OwnClientID && t.Gateway == nil && t.GatewayErr == nil }
+
+func (t *trial) greeting(given preset.Login) wire.Connect {
+	connect := wire.Connect{ClientID: visit.ClientID(), CleanStart: true, KeepAlive: uint16(serviceOf(t.upstream).Keepalive(time.Minute).Seconds())}
+	if given.ClientID != "" && t.takesOwnID() {
+		// The session may hold commands for the site. They are not acknowledged, and so stay in it.
+		connect.ClientID, connect.CleanStart, connect.SessionExpiry = given.ClientID, false, sessionExpiry
+	}
+	if given.Username != "" {
+		connect.Username = &given.Username
+	}
+	if given.Password != "" {
+		connect.Password = []byte(given.Password)
+	}
+	return connect
+}
+
+func (t *trial) open(ctx context.Context, service preset.Preset) net.Conn {
+	conn := t.dial(ctx, service.ALPN(t.target, t.upstream.Dial.CertFile != "")...)
+	if conn == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
+	defer cancel()
+	stream, err := visit.Stream(ctx, conn, t.target, service.WebSocketPath)
+	switch {
+	case isAlert(err):
+		t.failClientCertificate(err)
+	case err != nil:
+		t.fail(WebSocket, err.Error(), "Check the port and the path in url, which is /mqtt if none is given. For plain MQTT, use mqtt:// or mqtts://.")
+	case stream != conn:
+		t.pass(WebSocket, "upgraded")
+	}
+	return stream
+}
+
+// wouldEvict records why no login is tried, if that is so. Some brokers allow one connection for each user or
+// certificate, whatever its client id.
+func (t *trial) wouldEvict(service preset.Preset) bool {
+	u := t.upstream
+	identified := u.Username != "" || u.Password != "" || u.PasswordFile != "" || u.Dial.CertFile != ""
+	var link api.Upstream
+	if t.Gateway != nil {
+		if at := slices.IndexFunc(t.Gateway.Upstreams, func(other api.Upstream) bool { return other.Name == u.Name }); at >= 0 {
+			link = t.Gateway.Upstreams[at]
+		}
+	}
+	switch {
+	case identified && t.GatewayErr != nil:
+		t.record(Login, Untested, "cannot tell whether the gateway is connected: "+t.GatewayErr.Error(), "Run this as root, or as the gateway's user.")
+	case identified && link.Connected:
+		t.record(Login, Untested, "the running gateway is logged in at "+link.Address+", and a second login could disconnect it",
+			`See "layover status". To test changed credentials, pause the upstream first.`)
+	case service.Name == preset.AzureIoTHub && !t.takesOwnID():
+		t.record(Login, Untested, "IoT Hub takes only the device's own client id", "To test it, "+useOwnID)
+	default:
+		return false
+	}
+	return true
+}
+
+// idHint is for a refusal that the stand-in client id may have caused.
+func (t *trial) idHint() string {
+	if t.upstream.MQTT.ClientID == "" || t.takesOwnID() {
+		return ""
+	}
+	return " This test used a client id of its own; if the upstream's rules depend on client_id, " + useOwnID
+}
+
+func (t *trial) failLogin(err error) {
+	refusal, refused := errors.AsType[*visit.Refusal](err)
+	switch {
+	case isAlert(err):
+		t.failClientCertificate(err)
+	case refused && refusal.Reason == wire.UnsupportedVersion:
+		t.fail(Login, err.Error(), `Set protocol to a version that the upstream has, or to "auto".`)
+	case refused && (refusal.Reason == wire.BadUserNameOrPassword || refusal.Reason == wire.NotAuthorized):
+		t.fail(Login, err.Error(), "Check username and the password, and that the upstream has this user."+t.idHint())
+	case refused:
+		t.fail(Login, err.Error(), "See the upstream's log."+t.idHint())
+	case errors.Is(err, visit.ErrNotMQTT):
+		t.fail(Login, err.Error(), "Check the scheme and the port in url. A web server needs ws://, wss://, http:// or https://.")
+	case !uplink.Secure(t.target):
+		t.fail(Login, err.Error(), "The port may need TLS (mqtts://) or WebSocket (ws://). Otherwise check protocol and the credentials."+t.idHint())
+	default:
+		t.fail(Login, err.Error(), "Some services refuse a login by hanging up. Check the credentials, cert_file, protocol and alpn."+t.idHint())
+	}
+}
+
+func (t *trial) subscribe(client *visit.Client) {
+	if len(t.filters) == 0 {
+		return
+	}
+	if t.canEcho && client.Version != wire.V5 {
+		t.fail(Subscribe, "the upstream lacks MQTT 5, so what layover sends would come back through its own subscriptions, and it makes none",
+			"Use different topics for up and down, or an upstream with MQTT 5.")
+		return
+	}
+	for i, filter := range t.filters {
+		if err := t.subscribeTo(client, uint16(i+1), filter); err != nil {
+			t.fail(Subscribe, fmt.Sprintf("%s: %v", filter, err), "Allow the subscription at the upstream, or change the route."+t.idHint())
+			return
+		}
+	}
+	t.pass(Subscribe, strings.Join(t.filters, ", "))
+}
+
+func (t *trial) subscribeTo(client *visit.Client, id uint16, filter string) error {
+	err := client.Send(&wire.Subscribe{ID: id, Subscriptions: []wire.Subscription{{Filter: filter, QoS: 1, NoLocal: true, RetainHandling: wire.SendNoRetained}}})
+	for deadline := time.Now().Add(t.Timeout); err == nil && time.Now().Before(deadline); {
+		var packet wire.Packet
+		packet, err = client.Receive()
+		if answer, ok := packet.(*wire.Suback); ok && err == nil && answer.ID == id {
+			if at := slices.IndexFunc(answer.Reasons, wire.Reason.Failed); at >= 0 {
+				return fmt.Errorf("refused, with reason 0x%02X", byte(answer.Reasons[at]))
+			}
+			return nil
+		}
+	}
+	return cmp.Or(err, errors.New("no answer"))
+}
