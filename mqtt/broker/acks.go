@@ -55,7 +55,7 @@ func (c *conn) recordAck(ack wire.Ack, seq uint64, releases bool) {
 	s, lane := c.session, c.session.lane
 	if ack.Type == wire.PUBCOMP {
 		lane.releasing = slices.DeleteFunc(lane.releasing, func(id uint16) bool { return id == ack.ID })
-		c.broker.save(s.progressRecord())
+		c.broker.saveLater(s.progressRecord())
 		return
 	}
 	if releases {

@@ -35,13 +35,14 @@ type Broker struct {
 	patient context.Context // ends when Close can wait no longer
 	giveUp  context.CancelFunc
 	workers sync.WaitGroup
+	feeds   sync.WaitGroup // apart, since nothing but the queue's writer can end their wait
 
 	// mu guards what follows, and every session, will, outbox and shared message. Writes are submitted
 	// under it, so the queue's order is the order that subscribers see. It is never held during I/O, is taken
 	// before a connection's own lock, and is never taken by a callback from the queue.
 	mu           sync.Mutex
 	closed       bool
-	listeners    map[net.Listener]struct{}
+	listeners    map[net.Listener]ListenerOptions
 	conns        map[*conn]struct{}
 	silent       list.List // of the conns that have yet to send CONNECT, oldest first
 	clients      int
@@ -65,7 +66,7 @@ func New(ctx context.Context, options Options) (*Broker, error) {
 		queue:     options.Queue,
 		log:       options.Log,
 		started:   time.Now(),
-		listeners: map[net.Listener]struct{}{},
+		listeners: map[net.Listener]ListenerOptions{},
 		conns:     map[*conn]struct{}{},
 		sessions:  map[string]*session{},
 		retained:  newRetainedStore(),
@@ -83,16 +84,13 @@ func New(ctx context.Context, options Options) (*Broker, error) {
 	return b, nil
 }
 
-// SetPolicy takes effect from the next packet. Clients that are connected stay so, under the new ACL.
-func (b *Broker) SetPolicy(policy Policy) { b.policy.Store(policy.withDefaults()) }
-
 func (b *Broker) limits() *Limits { return &b.policy.Load().Limits }
 
 // uptime is a monotonic clock that fits an atomic, and is never zero.
 func (b *Broker) uptime() time.Duration { return time.Since(b.started) + 1 }
 
 // Serve accepts clients until the listener or the broker is closed. Other failures to accept, such as a
-// lack of file descriptors, are logged and waited out. The clients outlive the listener.
+// lack of file descriptors, are logged and waited out. The clients outlive the listener, unless it is dropped.
 func (b *Broker) Serve(listener net.Listener, options ListenerOptions) error {
 	defer listener.Close()
 	b.mu.Lock()
@@ -100,15 +98,16 @@ func (b *Broker) Serve(listener net.Listener, options ListenerOptions) error {
 		b.mu.Unlock()
 		return ErrClosed
 	}
-	b.listeners[listener] = struct{}{}
+	if _, replaced := b.listeners[listener]; !replaced {
+		b.listeners[listener] = options
+	}
 	b.mu.Unlock()
-	defer b.locked(func() { delete(b.listeners, listener) })
 
 	for {
 		socket, err := listener.Accept()
 		switch {
 		case err == nil:
-			if !b.adopt(socket, options) {
+			if !b.adopt(socket, listener) {
 				socket.Close()
 			}
 		case errors.Is(err, net.ErrClosed) || b.running.Err() != nil:
@@ -123,13 +122,13 @@ func (b *Broker) Serve(listener net.Listener, options ListenerOptions) error {
 	}
 }
 
-func (b *Broker) adopt(socket net.Conn, options ListenerOptions) bool {
+func (b *Broker) adopt(socket net.Conn, listener net.Listener) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.running.Err() != nil {
 		return false
 	}
-	c := newConn(b, socket)
+	c := newConn(b, socket, listener)
 	// Sockets that say nothing must not keep real clients out, so the oldest of them makes way.
 	if len(b.conns) >= b.limits().MaxConnections+spareConnections {
 		oldest := b.silent.Front()
@@ -142,7 +141,7 @@ func (b *Broker) adopt(socket net.Conn, options ListenerOptions) bool {
 	b.conns[c] = struct{}{}
 	c.silent = b.silent.PushBack(c)
 	b.workers.Go(func() {
-		c.serve(options)
+		c.serve()
 		b.locked(func() { delete(b.conns, c) })
 	})
 	return true
@@ -170,6 +169,15 @@ func (b *Broker) Close(ctx context.Context) error {
 	})
 	b.workers.Wait()
 	cutOff()
+	fed := make(chan struct{})
+	go func() {
+		b.feeds.Wait()
+		close(fed)
+	}()
+	select {
+	case <-fed:
+	case <-ctx.Done(): // the disk hangs, and they will end with the queue
+	}
 	b.giveUp()
 	b.locked(func() {
 		b.closed = true
@@ -214,4 +222,9 @@ func stopTimer(slot **time.Timer) {
 // save changes records without waiting. The queue reports a failure itself, and tries again.
 func (b *Broker) save(changes ...queue.Change) {
 	b.queue.Submit(queue.Write{Records: changes}, nil)
+}
+
+// saveLater is save for changes that can wait for the next save, and do no harm if a crash loses them.
+func (b *Broker) saveLater(changes ...queue.Change) {
+	b.queue.Submit(queue.Write{Records: changes, Patient: true}, nil)
 }

@@ -45,25 +45,28 @@ const (
 // conn is one client's socket. Its one lasting goroutine reads; another exists only while there is
 // something to write.
 type conn struct {
-	broker  *Broker
-	socket  net.Conn
-	opened  time.Duration
-	helpers sync.WaitGroup
-	left    chan struct{} // closed once the session has been let go
+	broker   *Broker
+	socket   net.Conn
+	listener net.Listener
+	opened   time.Duration
+	helpers  sync.WaitGroup
+	left     chan struct{} // closed once the session has been let go
 
 	// These are fixed once the client is accepted.
 	identity
-	version   wire.Version
-	bridge    bool
-	keepAlive time.Duration
-	maxPacket uint32 // that the client takes; zero is any
-	session   *session
-	takeovers int
-	onSaved   func(queue.Receipt, error)
+	fingerprint string // of the password entry that the user was checked against
+	version     wire.Version
+	bridge      bool
+	keepAlive   time.Duration
+	maxPacket   uint32 // that the client takes; zero is any
+	session     *session
+	takeovers   int
+	onSaved     func(queue.Receipt, error)
 
 	// These belong to the reader.
 	input   input
 	publish wire.Publish
+	rhythm  rhythm
 	aliases map[uint16]string
 	// gate is set from the first publish that brings its own id. After a refusal the queue takes nothing
 	// more that has it.
@@ -80,6 +83,7 @@ type conn struct {
 	silent     *list.Element
 	will       *will
 	aliasBytes int
+	published  uint64
 	out        outbox
 	displaced  bool // by a client with the same id, while still open
 
@@ -91,8 +95,8 @@ type conn struct {
 	replyState
 }
 
-func newConn(b *Broker, socket net.Conn) *conn {
-	c := &conn{broker: b, socket: socket, opened: b.uptime(), left: make(chan struct{})}
+func newConn(b *Broker, socket net.Conn, listener net.Listener) *conn {
+	c := &conn{broker: b, socket: socket, listener: listener, opened: b.uptime(), left: make(chan struct{})}
 	c.changed.L = &c.mu
 	c.onSaved = c.saved
 	return c
@@ -128,9 +132,9 @@ func (c *conn) report(cause error, message string) {
 	c.describe(c.broker.log.WithLevel(level)).Err(cause).Msg(message)
 }
 
-func (c *conn) serve(options ListenerOptions) {
+func (c *conn) serve() {
 	defer c.socket.Close()
-	err := c.handshake(options)
+	err := c.handshake()
 	if err != nil {
 		c.turnAway(err)
 	} else if err = c.readPackets(); !errors.Is(err, errSeized) {
@@ -151,8 +155,8 @@ func (c *conn) stop(cause error) {
 
 // abort is stop without reading any more.
 func (c *conn) abort(cause error) {
+	c.stop(cause) // first, so that a reader that finds itself deaf also finds the cause
 	c.deaf.Store(true)
-	c.stop(cause)
 }
 
 func (c *conn) stopLocked(cause error) {
@@ -169,8 +173,8 @@ func (c *conn) stopLocked(cause error) {
 
 // abandon gives up on whatever the connection is waiting for.
 func (c *conn) abandon() {
-	c.halted.Store(true)
 	c.abort(errShuttingDown)
+	c.halted.Store(true)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.finished = true

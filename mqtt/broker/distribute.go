@@ -1,11 +1,9 @@
 package broker
 
 import (
-	"context"
-	"fmt"
+	"cmp"
 	"time"
 
-	"layover/mqtt/topic"
 	"layover/mqtt/wire"
 	"layover/queue"
 )
@@ -26,6 +24,7 @@ type publication struct {
 
 func (p *publication) route(policy *Policy, origin string) {
 	p.write.Messages = policy.Route(p.clientID, p.topic, origin)
+	p.write.Producer = cmp.Or(p.clientID, origin)
 	for i := range p.write.Messages {
 		copied := &p.write.Messages[i]
 		copied.Payload, copied.Properties, copied.Retain, copied.Expiry = p.payload, p.properties, p.retain, p.storedExpiry()
@@ -78,6 +77,9 @@ func (b *Broker) deliver(s *session, m *message, how grant, write *queue.Write, 
 		if s.conn != nil && how.qos == 1 && !storeOnly {
 			b.offerAhead(s.conn, outgoing{message: m, grant: how, seq: seq})
 		}
+		if s.conn != nil && s.lane.cursor < seq {
+			write.Patient = false // a subscriber is waiting for the save
+		}
 	case s.conn != nil && !storeOnly:
 		b.offer(s.conn, outgoing{message: m, grant: how})
 	}
@@ -94,66 +96,6 @@ func (b *Broker) deliverAlone(s *session, m *message, how grant, storeOnly bool)
 // find it a duplicate and ignore it whole, while the state in memory has already moved on.
 func (b *Broker) saveRecordsOfDuplicate(p *publication) {
 	if p.write.ID != "" && len(p.write.Records) > 0 {
-		b.save(p.write.Records...)
-	}
-}
-
-// Message is a publish that does not come from a client. The broker keeps its slices.
-type Message struct {
-	// Origin names the upstream that it came from, and is passed to Policy.Route.
-	Origin  string
-	Topic   string
-	Payload []byte
-	QoS     byte
-	Retain  bool
-	// Properties are encoded wire.MessageProperties.
-	Properties []byte
-	// Expiry is how long it has left; zero is for ever.
-	Expiry time.Duration
-}
-
-// Inject publishes a message from an upstream. It waits only while the disk is behind.
-//
-// If it returns nil, done is called once, in the order of the calls, when the message is on disk for every
-// session and upstream that wants it, or with the queue's error. done must not block or call the broker.
-// After queue.ErrFull the sessions have their copies, and only an upstream's was refused.
-func (b *Broker) Inject(ctx context.Context, m Message, done func(error)) error {
-	if err := topic.CheckName(m.Topic); err != nil {
-		return fmt.Errorf("bad topic: %w", err)
-	}
-	if _, err := wire.DecodeMessageProperties(m.Properties); err != nil {
-		return err
-	}
-	if err := b.queue.Admit(ctx); err != nil {
-		return err
-	}
-	p := publication{message: message{topic: m.Topic, payload: m.Payload, properties: m.Properties, qos: min(m.QoS, 2), retain: m.Retain}}
-	p.expireIn(m.Expiry)
-	p.route(b.policy.Load(), m.Origin)
-	p.takeOwnID()
-
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed {
-		return ErrClosed
-	}
-	b.distribute(&p)
-	b.queue.Submit(p.write, func(_ queue.Receipt, err error) { done(err) })
-	b.saveRecordsOfDuplicate(&p)
-	return nil
-}
-
-// PublishSystem sets the retained value of a topic under $SYS, if it has changed. An empty payload clears
-// it. It goes out at QoS 0, and touches the disk only if a route forwards the topic.
-func (b *Broker) PublishSystem(name string, payload []byte) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed || b.retained.holds(name, payload) {
-		return
-	}
-	p := publication{message: message{topic: name, payload: payload, retain: true}, volatile: true}
-	p.route(b.policy.Load(), "")
-	if b.distribute(&p); len(p.write.Messages) > 0 {
-		b.queue.Submit(p.write, nil)
+		b.saveLater(p.write.Records...)
 	}
 }

@@ -17,7 +17,7 @@ const (
 )
 
 // handshake accepts the client or says why not. What came behind the CONNECT stays in the buffer.
-func (c *conn) handshake(options ListenerOptions) error {
+func (c *conn) handshake() error {
 	defer c.releasePacket()
 	b := c.broker
 	certified, err := listen.Identify(b.running, c.socket)
@@ -40,8 +40,8 @@ func (c *conn) handshake(options ListenerOptions) error {
 		}
 		c.clientID = "auto-" + rand.Text()
 	}
-	if c.user = certified; certified == "" {
-		if err := c.logIn(connect, options); err != nil {
+	if c.user, c.certified = certified, certified != ""; !c.certified {
+		if err := c.logIn(connect); err != nil {
 			return err
 		}
 	}
@@ -87,18 +87,13 @@ func (c *conn) readConnect() (*wire.Connect, error) {
 // badLogin is all that a client learns, whether its user name or its password was wrong.
 const badLogin = "bad user name or password"
 
-func (c *conn) logIn(connect *wire.Connect, options ListenerOptions) error {
+// logIn checks a password. A client that has none to check is anonymous.
+func (c *conn) logIn(connect *wire.Connect) error {
 	passwords := c.broker.policy.Load().Passwords
 	if passwords == nil || connect.Username == nil || *connect.Username == "" {
-		switch {
-		case options.AllowAnonymous:
-			return nil
-		case passwords == nil:
-			return wire.Errorf(wire.NotAuthorized, "no login can succeed: set password_file under [auth], or allow_anonymous = true on this listener")
-		}
-		return wire.Errorf(wire.NotAuthorized, "no user name was given, and this listener does not have allow_anonymous = true")
+		return nil
 	}
-	c.user = *connect.Username
+	c.user, c.fingerprint = *connect.Username, passwords.Fingerprint(*connect.Username)
 	ctx, cancel := context.WithTimeout(c.broker.running, passwordWait)
 	defer cancel()
 	switch err := passwords.Verify(ctx, c.user, connect.Password); {

@@ -67,7 +67,7 @@ func (m *intake) request(c *conn, size, length int) *claim {
 		m.claims[c] = mine
 	}
 	mine.wanted = size
-	if !m.grant(mine) {
+	if !m.grant(mine, false) {
 		at, _ := slices.BinarySearchFunc(m.waiting, mine.began, func(other *claim, began time.Duration) int {
 			return cmp.Compare(other.began, began)
 		})
@@ -76,14 +76,15 @@ func (m *intake) request(c *conn, size, length int) *claim {
 	return mine
 }
 
-func (m *intake) grant(claim *claim) bool {
+// grant prefers the overdraft for a claim that has waited, since with it the packet never waits again.
+func (m *intake) grant(claim *claim, waited bool) bool {
 	limit := m.broker.limits().inboundMemory()
 	if claim.length > modestPacket {
 		limit -= limit / 4
 	}
 	switch more := claim.wanted - claim.held; {
 	case m.overdrawn == claim:
-	case m.used+more <= limit:
+	case m.used+more <= limit && (m.overdrawn != nil || !waited):
 		m.used += more
 	case m.overdrawn == nil:
 		m.overdrawn = claim
@@ -109,7 +110,7 @@ func (m *intake) release(c *conn) {
 	// Newest first, so that a live client does not queue behind a crowd that will turn out to be stalled.
 	for _, other := range slices.Backward(m.waiting) {
 		if other != mine {
-			m.grant(other)
+			m.grant(other, true)
 		}
 	}
 	m.waiting = slices.DeleteFunc(m.waiting, func(other *claim) bool { return other == mine || other.held == other.wanted })

@@ -58,7 +58,13 @@ type held struct {
 	size     int
 }
 
-func packetID(seq uint64) uint16 { return uint16((seq-1)%65535 + 1) }
+const packetIDs = 65535
+
+func packetID(seq uint64) uint16 { return uint16((seq-1)%packetIDs + 1) }
+
+// leap moves the numbering past all that can have been given out before now, and leaves the next packet id as
+// it is. If damage had set the counter back, new messages would otherwise be taken for ones already sent.
+func (l *lane) leap(now queue.Moment) { l.last = max(l.last, (now.Run+1)*packetIDs+l.last%packetIDs) }
 
 func (s *session) appendToLane(m *message, how grant, write *queue.Write) (seq uint64) {
 	s.lane.last++
@@ -99,7 +105,7 @@ func (b *Broker) resumeLane(c *conn) {
 	link := b.queue.Attach(queue.Local, queue.LinkOptions{Lane: s.clientID})
 	f := &feed{link: link, cancel: cancel, settled: make(chan struct{}, 1), taken: lane.done}
 	lane.feed, lane.cursor = f, lane.done
-	b.workers.Go(func() {
+	b.feeds.Go(func() {
 		b.runFeed(ctx, s, f)
 		b.locked(func() {
 			if lane.feed == f {

@@ -98,6 +98,9 @@ func (p Policy) withDefaults() *Policy {
 	return &p
 }
 
+// DefaultLimits are what zero stands for.
+func DefaultLimits() Limits { return Policy{}.withDefaults().Limits }
+
 func (l *Limits) packetSize() int       { return l.MaxMessageSize + packetSlack }
 func (l *Limits) inboundMemory() int    { return l.MaxMemory / 4 }
 func (l *Limits) subscriberMemory() int { return l.MaxMemory / 4 }
@@ -109,10 +112,11 @@ func (l *Limits) outboundMemory() int {
 
 // identity is who a client is, with its rights under the policy that was last asked about.
 type identity struct {
-	clientID string
-	user     string // empty for anonymous
-	policy   *Policy
-	cached   *auth.Rights
+	clientID  string
+	user      string // empty for anonymous
+	certified bool   // the user is the name in a certificate
+	policy    *Policy
+	cached    *auth.Rights
 }
 
 func (i *identity) rights(policy *Policy) *auth.Rights {

@@ -117,9 +117,10 @@ func (b *Broker) letGo(c *conn, entry outgoing) {
 func (b *Broker) shed() {
 	for b.buffered > b.limits().outboundMemory() {
 		var worst *conn
+		heaviest := 0
 		for c := range b.conns {
-			if c.out.bytes > 0 && !c.out.shut && (worst == nil || c.out.weight() > worst.out.weight()) {
-				worst = c
+			if weight := c.out.weight(); weight > heaviest && !c.out.shut {
+				worst, heaviest = c, weight
 			}
 		}
 		if worst == nil {

@@ -11,7 +11,7 @@ import (
 // aliasOverhead is roughly what a topic alias costs beyond its topic.
 const aliasOverhead = 64
 
-var errRetainedFull = wire.Errorf(wire.QuotaExceeded, "retained messages are at their limit")
+var errRetainedFull = wire.Errorf(wire.QuotaExceeded, "retained messages have reached max_retained_bytes")
 
 // reserved reports whether a topic is one that no client may publish to.
 func reserved(name string) bool {
@@ -55,6 +55,7 @@ func (c *conn) handlePublish(packet *wire.Publish) error {
 	p.expireIn(seconds(packet.Expiry))
 	p.route(policy, "")
 	p.takeOwnID()
+	p.write.Patient = c.mayWait(&p)
 	if p.write.ID != "" && c.gate == nil {
 		c.gate = new(queue.Gate)
 	}
@@ -83,6 +84,7 @@ func (c *conn) accept(p *publication, answer reply) error {
 	if p.retain {
 		b.supersedeOrphans(p.topic)
 	}
+	c.published++
 	upstreamCopies := len(p.write.Messages)
 	if heard := b.distribute(p); !heard {
 		answer.ack.Reason = wire.NoMatchingSubscribers

@@ -57,8 +57,9 @@ func onceKey(clientID string, id uint16) []byte {
 func deletion(key []byte) queue.Change { return queue.Change{Key: key, Delete: true} }
 
 type sessionRecord struct {
-	User   string `json:"user,omitzero"`
-	Expiry uint32 `json:"expiry"`
+	User      string `json:"user,omitzero"`
+	Certified bool   `json:"certified,omitzero"`
+	Expiry    uint32 `json:"expiry"`
 	// Left is nil while the client is connected.
 	Left *queue.Moment `json:"left,omitzero"`
 }
@@ -97,7 +98,7 @@ func jsonRecord[T sessionRecord | progressRecord | subscriptionRecord | willReco
 }
 
 func (s *session) record(left *queue.Moment) queue.Change {
-	return jsonRecord(sessionKey(s.clientID, kindSession), sessionRecord{User: s.user, Expiry: s.expiry, Left: left})
+	return jsonRecord(sessionKey(s.clientID, kindSession), sessionRecord{User: s.user, Certified: s.certified, Expiry: s.expiry, Left: left})
 }
 
 func (s *session) progressRecord() queue.Change {

@@ -66,12 +66,14 @@ func (r *recovery) resumeSession(s *session, away absence, lanesEmpty bool) {
 	}
 	lane := s.lane
 	lane.last = max(lane.last, lane.sent, lane.done)
-	if lanesEmpty {
-		lane.done, lane.early = lane.last, nil
-	}
 	if away.wasConnected {
 		lane.sent = lane.last
 		r.save(s.record(new(r.queue.Now())), s.progressRecord())
+	}
+	if lanesEmpty {
+		lane.done, lane.early = lane.last, nil
+	} else {
+		lane.leap(r.queue.Now())
 	}
 	r.expireSession(s, away.elapsed)
 }
@@ -136,7 +138,7 @@ func (r *recovery) restoreSession(ctx context.Context, key, value []byte) (err e
 		return errDamaged
 	}
 	s := r.addSession(string(clientID), true)
-	s.user, s.expiry = record.User, record.Expiry
+	s.user, s.certified, s.expiry = record.User, record.Certified, record.Expiry
 	r.sessionsAway[s], err = r.absenceSince(ctx, record.Left)
 	return err
 }

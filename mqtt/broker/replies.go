@@ -35,11 +35,13 @@ type replyState struct {
 	ready      int // how many of the first replies may go
 	replyBytes int
 	pings      int
-	greeted    bool // the CONNACK has gone
+	lastAck    time.Duration // the uptime at which one was last written
+	greeted    bool          // the CONNACK has gone
 	// withheld is set once a publish has gone unanswered. No later one is acknowledged either, so the
 	// client repeats them all in order.
 	withheld  bool
 	upstreams []string // that the client's messages have been routed to
+	largest   int      // of those messages
 	roomTimer *time.Timer
 
 	deliverable bool // the outbox may have something to send
@@ -70,6 +72,7 @@ func (c *conn) answerAfter(write queue.Write, r reply) {
 	r.unsaved, c.submitted = true, true
 	c.mu.Lock()
 	for i := range write.Messages {
+		c.largest = max(c.largest, write.Messages[i].Size()+queue.Overhead)
 		if name := write.Messages[i].Upstream; !slices.Contains(c.upstreams, name) {
 			c.upstreams = append(c.upstreams, name)
 		}
@@ -129,9 +132,13 @@ func (c *conn) lookForRoom() {
 	status := c.broker.queue.Status()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	lacksRoom := func(name string) bool {
+		up := status.Upstreams[name]
+		return up.Full || name != queue.Local && up.MaxBytes > 0 && up.Used+min(int64(c.largest), up.MaxBytes) > up.MaxBytes
+	}
 	switch {
 	case c.cause != nil:
-	case slices.ContainsFunc(c.upstreams, func(name string) bool { return status.Upstreams[name].Full }):
+	case slices.ContainsFunc(c.upstreams, lacksRoom):
 		c.roomTimer.Reset(roomInterval)
 	default:
 		c.stopLocked(wire.Errorf(wire.UnspecifiedError, "the queue has room again, so the client can resend what was refused"))

@@ -120,7 +120,7 @@ func (b *Broker) retain(m *message, p *publication) {
 func (b *Broker) noteRetainedFull(p *publication) {
 	b.tally.refuse(RefusedLimit)
 	b.log.Warn().Str("client", p.clientID).Str("topic", p.topic).Int("limit", b.limits().MaxRetainedBytes).
-		Msg("not retained: retained messages are at their limit")
+		Msg("not retained: retained messages have reached max_retained_bytes")
 }
 
 func (b *Broker) sweepRetained() {
@@ -137,7 +137,7 @@ func (b *Broker) sweepRetained() {
 			for m := range b.retained.expiring {
 				if m.timeLeft() < 0 {
 					b.unretain(m)
-					b.save(deletion(retainedKey(m.topic)))
+					b.saveLater(deletion(retainedKey(m.topic)))
 				}
 			}
 		})

@@ -14,7 +14,7 @@ const sessionOverhead = 384
 
 var (
 	errTakenOver    = wire.Errorf(wire.SessionTakenOver, "another connection took over this client id")
-	errSessionsFull = wire.Errorf(wire.QuotaExceeded, "the memory for subscriptions, wills and topic aliases is at its limit")
+	errSessionsFull = wire.Errorf(wire.QuotaExceeded, "subscriptions, wills and topic aliases have reached max_session_bytes, or this client's quarter of it")
 )
 
 // session is what the broker knows of a client id. It is under the broker's lock.
@@ -61,10 +61,16 @@ func (b *Broker) join(c *conn, connect *wire.Connect) error {
 	defer b.mu.Unlock()
 	for {
 		s := b.sessions[c.clientID]
-		switch {
+		foreign := s != nil && s.user != "" && s.user != c.user
+		switch refusal := b.checkAccess(c); {
 		case b.running.Err() != nil:
 			return errShuttingDown
-		case s != nil && s.user != "" && s.user != c.user:
+		case refusal != nil:
+			return refusal
+		case foreign && s.conn == nil && b.ownerIsGone(s):
+			b.endSession(s)
+			continue
+		case foreign:
 			return wire.Errorf(wire.NotAuthorized, "this client id has a session that belongs to another user")
 		case s == nil || s.conn == nil:
 			return b.attach(c, s, connect)
@@ -96,7 +102,7 @@ func (b *Broker) checkConnectionLimits(c *conn, existing *session, connect *wire
 	case b.clients >= limits.MaxConnections:
 		return wire.Errorf(wire.QuotaExceeded, "max_connections, which is %d, has been reached", limits.MaxConnections)
 	case existing == nil && sessionExpiry(connect) > 0 && b.persistent >= limits.MaxSessions:
-		return wire.Errorf(wire.QuotaExceeded, "the limit of %d persistent sessions has been reached", limits.MaxSessions)
+		return wire.Errorf(wire.QuotaExceeded, "max_sessions, which is %d, has been reached", limits.MaxSessions)
 	case connect.Will != nil && len(connect.Will.Payload) > limits.MaxMessageSize:
 		return wire.Errorf(wire.PacketTooLarge, "the will is over max_message_size, which is %d", limits.MaxMessageSize)
 	case !b.sessionHasRoom(0, growth):
@@ -121,7 +127,9 @@ func (b *Broker) attach(c *conn, s *session, connect *wire.Connect) error {
 		if s != nil {
 			b.endSession(s)
 		}
-		s = b.addSession(c.clientID, sessionExpiry(connect) > 0)
+		if s = b.addSession(c.clientID, sessionExpiry(connect) > 0); s.lane != nil {
+			b.queue.DropLane(queue.Local, c.clientID, queue.DroppedDamaged) // empty, unless damage took its session
+		}
 	}
 	stopTimer(&s.timer)
 	s.conn, s.identity, s.expiry = c, c.identity, sessionExpiry(connect)

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -144,4 +145,38 @@ func (b *Broker) Stats() Stats {
 		return cmp.Compare(x.ClientID, y.ClientID)
 	})
 	return stats
+}
+
+// Client is a client that is connected.
+type Client struct {
+	ID string `json:"id"`
+	// User is empty for an anonymous client.
+	User string `json:"user,omitzero"`
+	Peer string `json:"peer"`
+	// Protocol is "3.1", "3.1.1" or "5".
+	Protocol string    `json:"protocol"`
+	Since    time.Time `json:"since"`
+	// Published counts the messages taken from this connection.
+	Published     uint64 `json:"published"`
+	Subscriptions int    `json:"subscriptions"`
+}
+
+// Clients lists the connected clients by id.
+func (b *Broker) Clients() []Client {
+	b.mu.Lock()
+	now, uptime := time.Now(), b.uptime()
+	clients, peers := make([]Client, 0, b.clients), make([]net.Addr, 0, b.clients)
+	for c := range b.conns {
+		if c.session != nil && c.session.conn == c {
+			peers = append(peers, c.socket.RemoteAddr())
+			clients = append(clients, Client{ID: c.clientID, User: c.user, Protocol: c.version.String(),
+				Since: now.Add(c.opened - uptime), Published: c.published, Subscriptions: len(c.session.subscriptions)})
+		}
+	}
+	b.mu.Unlock()
+	for i, peer := range peers {
+		clients[i].Peer = peer.String()
+	}
+	slices.SortFunc(clients, func(x, y Client) int { return cmp.Compare(x.ID, y.ID) })
+	return clients
 }

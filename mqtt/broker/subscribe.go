@@ -127,7 +127,7 @@ func (b *Broker) checkSubscriptionLimits(sub *subscription) error {
 	levels := strings.Count(sub.pattern, "/") + 1
 	switch limit := b.limits().MaxSubscriptions; {
 	case len(sub.session.subscriptions) >= limit:
-		return fmt.Errorf("the client is at the limit of %d subscriptions", limit)
+		return fmt.Errorf("the client has reached max_subscriptions, which is %d", limit)
 	case levels > maxFilterLevels:
 		return fmt.Errorf("it has more than %d levels", maxFilterLevels)
 	case !b.sessionHasRoom(sub.session.bytes, sub.cost()+levels*nodeOverhead):
@@ -157,7 +157,10 @@ func (c *conn) handleUnsubscribe(packet *wire.Unsubscribe) {
 
 func (c *conn) answerSubscription(packet *wire.Suback, answer reply) {
 	answer.packet = new(c.firstThatFits(packet))
-	if c.session.lane != nil {
+	c.mu.Lock()
+	behindSave := c.ready < len(c.replies) // which must then wait no longer
+	c.mu.Unlock()
+	if c.session.lane != nil || behindSave {
 		c.answerAfter(queue.Write{}, answer)
 	} else {
 		c.answer(answer)

@@ -84,6 +84,7 @@ func (c *conn) takeReplies(out *batch) (next turn, ok bool) {
 		c.flushing = false
 		return next, false
 	}
+	acked := false
 	for i := range c.replies[:c.ready] {
 		switch r := &c.replies[i]; {
 		case r.packet != nil:
@@ -93,11 +94,14 @@ func (c *conn) takeReplies(out *batch) (next turn, ok bool) {
 				next.holdsEnded++
 			}
 		case r.ack.Type != 0:
-			out.bytes = r.ack.Append(out.bytes, c.version)
+			out.bytes, acked = r.ack.Append(out.bytes, c.version), true
 			if r.ack.Type == wire.PUBREC && r.ack.Reason == wire.QuotaExceeded && !c.broken {
 				next.refusedIDs = append(next.refusedIDs, r.ack.ID)
 			}
 		}
+	}
+	if acked {
+		c.lastAck = c.broker.uptime()
 	}
 	c.replies, c.ready, c.greeted = slices.Delete(c.replies, 0, c.ready), 0, true
 	for pong := (wire.Ping{Type: wire.PINGRESP}); c.pings > 0; c.pings-- {

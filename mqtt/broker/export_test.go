@@ -1,0 +1,19 @@
+package broker
+
+// IntakeUse is the memory held for packets that are still arriving, and how many readers wait for more.
+func (b *Broker) IntakeUse() (held, waiting int) {
+	b.intake.mu.Lock()
+	defer b.intake.mu.Unlock()
+	held = b.intake.used
+	if b.intake.overdrawn != nil {
+		held += b.intake.overdrawn.held
+	}
+	return held, len(b.intake.waiting)
+}
+
+// SessionUse is what counts against Limits.MaxSessionBytes.
+func (b *Broker) SessionUse() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.sessionBytes + b.tree.nodes*nodeOverhead
+}

@@ -1,0 +1,98 @@
+package broker_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+func smallQueue(s *site) {
+	s.queueOptions.Upstreams = map[string]queue.Policy{cloud: {MaxBytes: 10_000}}
+}
+
+// Two of these do not fit in a small queue.
+var bulky = strings.Repeat("x", 6000)
+
+func withOwnID(id uint16, own, payload string) *wire.Publish {
+	p := numbered(id, "a", payload, 1)
+	p.Properties = wire.MessageProperties{User: []wire.UserProperty{{Key: "layover-id", Value: own}}}.Encode()
+	return p
+}
+
+func TestAFullQueueSaysSoInVersion5(t *testing.T) {
+	inSite(t, wire.V5, func(s *site) {
+		s.connect("sleeper", persistent).sub("a", 1).Disconnect()
+		watcher, p := s.connect("watcher").sub("a", 0), s.connect("p", persistent).pub("a", bulky, 1)
+		p.Send(numbered(2, "a", bulky, 1), numbered(3, "a", bulky, 2))
+		p.Expect(&wire.Ack{Type: wire.PUBACK, ID: 2, Reason: wire.QuotaExceeded}, &wire.Ack{Type: wire.PUBREC, ID: 3, Reason: wire.QuotaExceeded})
+		equal(s, "refused", s.ledger(cloud).Refused, 2)
+		equal(s, "copies for the sleeper", s.ledger(queue.Local).Accepted, 3)
+		s.forwarded()
+
+		p.Send(numbered(3, "a", "new", 2))
+		p.Expect(ack(wire.PUBREC, 3))
+		s.expectForwarded("a=new")
+		for _, payload := range []string{bulky, bulky, bulky, "new"} {
+			watcher.gets("a", payload)
+		}
+	}, smallQueue)
+}
+
+func TestAFullQueueWithholdsAcksInVersion3(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		s.connect("sleeper", persistent).sub("a", 2).Disconnect()
+		watcher, p := s.connect("watcher").sub("#", 0), s.connect("p", persistent).pub("a", bulky, 1)
+		refused := numbered(2, "a", bulky+"2", 2)
+		p.Send(refused, numbered(3, "local/b", "behind", 1))
+		watcher.gets("a", bulky)
+		watcher.gets("a", bulky+"2")
+		watcher.gets("local/b", "behind")
+		s.sleep(time.Hour)
+		p.quiet().sub("still/served", 0)
+
+		s.forwarded()
+		p.ExpectClosed()
+		s.crash()
+		s.start()
+		p = s.connect("p", persistent)
+		p.Send(again(refused))
+		p.Expect(ack(wire.PUBREC, 2))
+		s.sleep(time.Hour)
+		p.quiet()
+		s.expectForwarded("a=" + bulky + "2")
+		equal(s, "copies for the sleeper", s.ledger(queue.Local).Accepted, 2)
+	}, smallQueue)
+}
+
+func TestAPublishWithItsOwnIDIsQueuedOnce(t *testing.T) {
+	inSite(t, wire.V5, func(s *site) {
+		s.connect("sleeper", persistent).sub("a", 1).Disconnect()
+		p := s.connect("p").pubWith(*withOwnID(0, "one", "1")).pubWith(*withOwnID(0, "one", "1")).pubWith(*withOwnID(0, "two", "2"))
+		equal(s, "duplicates", s.ledger(cloud).Duplicates, 1)
+		queued := s.drain()
+		equal(s, "the ids", queued[0].ID+queued[1].ID, "onetwo")
+		c := s.connect("sleeper", persistent)
+		c.gets("a", "1")
+		c.gets("a", "2")
+		p.pub("a", "3", 1)
+		c.gets("a", "3")
+	})
+}
+
+func TestNothingGetsInBehindARefusedOwnID(t *testing.T) {
+	inSite(t, wire.V5, func(s *site) {
+		p := s.connect("p").pubWith(*withOwnID(0, "1", bulky))
+		finish := s.stallDisk()
+		p.Send(withOwnID(2, "2", bulky), withOwnID(3, "3", "small enough"), numbered(4, "a", "no id", 1))
+		s.sleep(time.Second)
+		finish(nil)
+		for id := range uint16(3) {
+			p.Expect(&wire.Ack{Type: wire.PUBACK, ID: id + 2, Reason: wire.QuotaExceeded})
+		}
+		p.ExpectDropped(wire.QuotaExceeded)
+		s.expectForwarded("a=" + bulky)
+	}, smallQueue)
+}

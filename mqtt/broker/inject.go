@@ -1,0 +1,115 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"layover/mqtt/topic"
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// Message is a publish that does not come from a client. The broker keeps its slices.
+type Message struct {
+	// Origin names the upstream that it came from, and is passed to Policy.Route.
+	Origin  string
+	Topic   string
+	Payload []byte
+	QoS     byte
+	Retain  bool
+	// Properties are encoded wire.MessageProperties.
+	Properties []byte
+	// Expiry is how long it has left; zero is for ever.
+	Expiry time.Duration
+}
+
+// Inject publishes a message from an upstream. It waits only while the disk is behind.
+//
+// If it returns nil, done is called once, in the order of the calls, when the message is on disk for every
+// session and upstream that wants it, or with the queue's error. done must not block or call the broker.
+// After queue.ErrFull the sessions have their copies, and only an upstream's was refused.
+func (b *Broker) Inject(ctx context.Context, m Message, done func(error)) error {
+	admitted, err := b.admitMessage(ctx, m)
+	if err != nil {
+		return err
+	}
+	p := publication{message: admitted}
+	p.route(b.policy.Load(), m.Origin)
+	p.takeOwnID()
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return ErrClosed
+	}
+	b.distribute(&p)
+	b.queue.Submit(p.write, func(_ queue.Receipt, err error) { done(err) })
+	b.saveRecordsOfDuplicate(&p)
+	return nil
+}
+
+// PublishSystem sets the retained value of a topic under $SYS, if it has changed. An empty payload clears
+// it. It goes out at QoS 0, and touches the disk only if a route forwards the topic.
+func (b *Broker) PublishSystem(name string, payload []byte) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed || b.retained.holds(name, payload) {
+		return
+	}
+	p := publication{message: message{topic: name, payload: payload, retain: true}, volatile: true}
+	p.write.Patient = true
+	p.route(b.policy.Load(), "")
+	if b.distribute(&p); len(p.write.Messages) > 0 {
+		b.queue.Submit(p.write, nil)
+	}
+}
+
+// Retain stores retained messages from elsewhere, and returns once they are on disk. None is forwarded or
+// sent to present subscribers. A topic that has a retained message keeps it, and $SYS is passed over.
+// After an error, the messages before the one at fault are stored.
+func (b *Broker) Retain(ctx context.Context, messages []Message) error {
+	var fault error
+	for i := 0; i < len(messages) && fault == nil; i++ {
+		if fault = b.adoptRetained(ctx, messages[i]); fault != nil {
+			fault = fmt.Errorf("topic %q: %w", messages[i].Topic, fault)
+		}
+	}
+	_, err := b.queue.Commit(ctx, queue.Write{})
+	return errors.Join(fault, err)
+}
+
+func (b *Broker) adoptRetained(ctx context.Context, from Message) error {
+	m, err := b.admitMessage(ctx, from)
+	if err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.closed:
+		return ErrClosed
+	case len(m.payload) == 0 || reserved(m.topic) || b.retained.get(m.topic) != nil:
+	case !b.retained.hasRoom(&m, b.limits()):
+		return errRetainedFull
+	default:
+		m.retain = true
+		b.retained.add(&m)
+		b.save(retainedRecord(&m, b.queue.Now()))
+	}
+	return nil
+}
+
+// admitMessage checks a message as the wire layer would, and waits while the disk is behind.
+func (b *Broker) admitMessage(ctx context.Context, from Message) (message, error) {
+	m := message{topic: from.Topic, payload: from.Payload, properties: from.Properties, qos: min(from.QoS, 2), retain: from.Retain}
+	m.expireIn(from.Expiry)
+	if err := topic.CheckName(m.topic); err != nil {
+		return m, fmt.Errorf("bad topic: %w", err)
+	}
+	if _, err := wire.DecodeMessageProperties(m.properties); err != nil {
+		return m, err
+	}
+	return m, b.queue.Admit(ctx)
+}

@@ -1,0 +1,319 @@
+package broker_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"layover/mqtt/broker"
+	"layover/mqtt/mqtttest"
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+func TestConnectionLimit(t *testing.T) {
+	inEveryVersion(t, func(s *site) {
+		first := s.connect("1")
+		s.connect("2")
+		s.expectRefused(pick(s, wire.QuotaExceeded, wire.ServerUnavailable), "3")
+		s.expectLog("max_connections", "peer-3")
+		s.connect("2")
+		first.Disconnect()
+		s.connect("3")
+	}, withLimits(broker.Limits{MaxConnections: 2}))
+}
+
+func TestSilentSocketsKeepNobodyOut(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		oldest := s.dial()
+		for range 1500 {
+			s.dial()
+		}
+		equal(s, "sockets", s.stats().Connections, 1025)
+		oldest.ExpectClosed()
+		c := s.connect("c")
+		s.sleep(11 * time.Second)
+		equal(s, "sockets", s.stats().Connections, 1)
+		s.expectLog("no whole CONNECT came within 10s")
+		c.Ping()
+	}, withLimits(broker.Limits{MaxConnections: 1}))
+}
+
+func TestWhatIsNotMQTTIsNamed(t *testing.T) {
+	for input, cause := range map[string]string{
+		"\x16\x03\x01":         "speaks TLS",
+		"GET /mqtt HTTP/1.1":   "speaks HTTP",
+		"\x10\xff\xff\xff\x7f": "over the limit",
+		"\x10\xff\xff\xff\xff": "more than four bytes",
+		"\x10\x0c\x00\x04MQ":   "no whole CONNECT",
+	} {
+		inSite(t, wire.V311, func(s *site) {
+			c := s.dial()
+			c.SendBytes([]byte(input))
+			c.ExpectClosed()
+			s.expectLog(cause, "peer-1", `"warn"`)
+		})
+	}
+}
+
+func TestHurriedAndOddClients(t *testing.T) {
+	inSite(t, wire.V31, func(s *site) {
+		c := s.dial()
+		// Credentials that are announced and missing, a will's QoS with no will, a padded length, a repeated SUBSCRIBE.
+		script := string(raw(0x10, "\x00\x06MQIsdp\x03\xca\x00\x00\x00\x01c")) + "\x30\x84\x00\x00\x01a1" + string(raw(0x8A, "\x00\x01\x00\x01b\x00"))
+		for _, b := range []byte(script) {
+			c.SendBytes([]byte{b})
+		}
+		c.Expect(&wire.Connack{}, &wire.Suback{Type: wire.SUBACK, ID: 1, Reasons: []wire.Reason{0}})
+		c.Send(ack(wire.PUBACK, 9), ack(wire.PUBCOMP, 9))
+		c.quiet()
+		s.expectForwarded("a=1")
+		s.expectRefused(wire.ClientIDNotValid, "")
+		s.connect(strings.Repeat("i", 65535), persistent, withWill(wire.Will{Topic: "w", Payload: make([]byte, 65535)})).sub("a", 1)
+	})
+}
+
+func TestABridgeKeepsRetainFlagsAndGetsNoEcho(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		bridge := s.connect("bridge", func(c *wire.Connect) { c.Bridge = true }).sub("#", 0).pub("a", "own", 1).quiet()
+		s.connect("p").retain("a", "other", 1)
+		equal(s, "the retain flag", bridge.gets("a", "other").Retain, true)
+	})
+}
+
+func TestMessageSizeLimit(t *testing.T) {
+	inEveryVersion(t, func(s *site) {
+		largest := strings.Repeat("x", 4<<20)
+		subscribers := []*client{s.connect("clean").sub("a", 1), s.connect("durable", persistent).sub("a", 2)}
+		p := s.connect("p").pub("a", largest, 2)
+		for _, c := range subscribers {
+			c.gets("a", largest)
+		}
+		p.Send(numbered(1, "a", largest+"x", 1))
+		p.ExpectDropped(wire.PacketTooLarge)
+		s.expectLog("max_message_size")
+		equal(s, "queued", s.ledger(cloud).Accepted, 1)
+	})
+}
+
+func TestAPacketThatIsNeverFinished(t *testing.T) {
+	inEveryVersion(t, func(s *site) {
+		c, slow := s.connect("c"), s.connect("slow", keepAlive(30))
+		c.SendBytes([]byte("\x30\x10\x00"))
+		for _, b := range slow.Encode(numbered(1, "a", "x", 1)) {
+			s.sleep(40 * time.Second)
+			slow.SendBytes([]byte{b})
+		}
+		slow.Expect(ack(wire.PUBACK, 1))
+		c.ExpectClosed()
+		s.expectLog(`"client":"c"`, "a packet was begun")
+	})
+}
+
+func TestStalledPacketsStarveNobody(t *testing.T) {
+	inSite(t, wire.V5, func(s *site) {
+		big := strings.Repeat("x", 1<<20)
+		for n := range 40 {
+			c := s.connect(fmt.Sprint("stalled", n))
+			go func() { _, _ = c.Write(c.Encode(numbered(1, "a", big, 1))[:900_000]) }()
+		}
+		s.sleep(time.Second)
+		held, waiting := s.broker.IntakeUse()
+		equal(s, fmt.Sprint(held, " bytes are within the bound and one packet"), held <= 3<<20+100, true)
+		equal(s, "some are waiting", waiting > 0, true)
+
+		began := time.Now()
+		s.connect("small").pub("a", "x", 1).pub("a", big[:100_000], 1)
+		equal(s, "the wait for modest packets", time.Since(began), 0)
+		s.connect("large").pub("a", big, 1)
+		equal(s, "the wait for a large one is short", time.Since(began) < 3*time.Second, true)
+		s.expectLog("stalled while others were waiting")
+		s.sleep(5 * time.Minute)
+		held, waiting = s.broker.IntakeUse()
+		equal(s, "what is left", held+waiting, 0)
+	}, withLimits(broker.Limits{MaxMemory: 8 << 20}))
+}
+
+func TestManyLargePacketsAtOnceAllGetThrough(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		var clients []*client
+		for n := range 30 {
+			c := s.connect(fmt.Sprint(n))
+			clients = append(clients, c)
+			go func() {
+				for data := c.Encode(numbered(1, "local/a", strings.Repeat("x", 1<<20), 1)); len(data) > 0; time.Sleep(10 * time.Millisecond) {
+					n, err := c.Write(data[:min(len(data), 64<<10)])
+					if data = data[n:]; err != nil {
+						return
+					}
+				}
+			}()
+		}
+		for _, c := range clients {
+			c.Expect(ack(wire.PUBACK, 1))
+		}
+		s.sleep(time.Second)
+	}, withLimits(broker.Limits{MaxMemory: 8 << 20}))
+}
+
+func TestASlowSubscriberCostsBoundedMemory(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		slow, durable := s.connect("slow").sub("local/a", 1), s.connect("durable", persistent).sub("local/a", 1)
+		quick, p := s.connect("quick").sub("local/a", 1), s.connect("p")
+		payload := func(n int) string { return fmt.Sprintf("%01000d", n) }
+		const count = 2000
+		for n := range count {
+			p.pub("local/a", payload(n), 1)
+			quick.gets("local/a", payload(n))
+		}
+		stats := s.stats()
+		equal(s, fmt.Sprint(stats.BufferedBytes, " bytes are within bounds"), stats.BufferedBytes < 1<<20, true)
+		equal(s, "most were dropped", stats.Dropped > count/2, true)
+		s.expectLog("too slow", `"client":"slow"`)
+		for n := range count - int(stats.Dropped) {
+			slow.gets("local/a", payload(n))
+		}
+		slow.quiet()
+		for n := range count {
+			durable.gets("local/a", payload(n))
+		}
+		equal(s, "delivered from the lane", s.ledger(queue.Local).Delivered, count)
+
+		// Once it has caught up it is served from memory again.
+		s.stallDisk()
+		p.Send(numbered(1, "local/a", "ahead of the disk", 1))
+		durable.gets("local/a", "ahead of the disk")
+	}, withLimits(broker.Limits{MaxMemory: 1 << 20}))
+}
+
+func TestSlowSubscribersShareOneBound(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		quick, p, payload := s.connect("quick").sub("#", 0), s.connect("p"), strings.Repeat("x", 50_000)
+		for n := range 40 {
+			topic := fmt.Sprint("local/", n)
+			s.connect(topic).sub(topic, 0)
+			for range 4 {
+				p.pub(topic, payload, 1)
+				quick.gets(topic, payload)
+				equal(s, "within the bound", s.stats().BufferedBytes <= 768<<10, true)
+			}
+		}
+		s.sleep(2 * time.Minute)
+		s.expectLog("furthest behind")
+		s.expectLog("stopped reading")
+		equal(s, "clients", s.stats().Clients, 2)
+	}, withLimits(broker.Limits{MaxMemory: 1 << 20, MaxMessageSize: 100_000}))
+}
+
+func TestASubscriberGetsMoreRetainedThanItMayBuffer(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		p, payload := s.connect("p"), strings.Repeat("x", 2000)
+		for n := range 1000 {
+			p.retain(fmt.Sprintf("local/%04d", n), payload, 1)
+		}
+		for _, c := range []*client{s.connect("clean"), s.connect("durable", persistent)} {
+			c.sub("#", 1)
+			for n := range 1000 {
+				c.gets(fmt.Sprintf("local/%04d", n), payload)
+			}
+		}
+	}, withLimits(broker.Limits{MaxMemory: 1 << 20, MaxMessageSize: 100_000}))
+}
+
+func TestAnAbandonedSessionKeepsItsNewest(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		s.connect("c", persistent).sub("a", 1).Disconnect()
+		p := s.connect("p")
+		for n := range 500 {
+			p.pub("a", fmt.Sprint(n), 1)
+		}
+		dropped := int(s.ledger(queue.Local).Dropped[queue.DroppedOverflow])
+		equal(s, "most were dropped", dropped > 250, true)
+		c := s.connect("c", persistent)
+		for n := dropped; n < 500; n++ {
+			c.gets("a", fmt.Sprint(n))
+		}
+	}, func(s *site) { s.queueOptions.Limits.LocalLane = 10_000 })
+}
+
+func TestPacketIDsWrapAroundOneInUse(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		c, p := s.connect("c").sub("local/a", 1), s.connect("p").pub("local/a", "", 1)
+		stuck := c.peek("local/a", "").ID
+		for range 660 {
+			var burst, acks []wire.Packet
+			for range 100 {
+				burst = append(burst, numbered(1, "local/a", "", 1))
+			}
+			p.Send(burst...)
+			for range burst {
+				mqtttest.Receive[*wire.Ack](p.Client)
+				got := mqtttest.Receive[*wire.Publish](c.Client)
+				equal(s, "an id is used twice", got.ID == stuck, false)
+				acks = append(acks, ack(wire.PUBACK, got.ID))
+			}
+			c.Send(acks...)
+		}
+	})
+}
+
+func TestRetainedLimit(t *testing.T) {
+	inEveryVersion(t, func(s *site) {
+		p := s.connect("p").retain("a", bulky, 1).retain("a", bulky, 1).retain("b", "stale", 1).retain("b", bulky, 0)
+		p.Send(&wire.Publish{ID: 9, Topic: "c", Payload: []byte(bulky), QoS: 1, Retain: true})
+		if s.version == wire.V5 {
+			p.Expect(&wire.Ack{Type: wire.PUBACK, ID: 9, Reason: wire.QuotaExceeded})
+		} else {
+			p.ExpectClosed()
+		}
+		s.expectLog("max_retained_bytes")
+		equal(s, "queued", s.ledger(cloud).Accepted, 4)
+		s.stop()
+		s.start()
+		c := s.connect("c").sub("#", 0)
+		c.gets("a", bulky)
+		c.quiet()
+	}, withLimits(broker.Limits{MaxRetainedBytes: 10_000}))
+}
+
+func TestSessionLimits(t *testing.T) {
+	inSite(t, wire.V5, func(s *site) {
+		s.connect("1", persistent).Disconnect()
+		s.expectRefused(wire.QuotaExceeded, "2", persistent)
+		greedy := s.connect("1", persistent)
+		deep := wire.Subscription{Filter: strings.Repeat("/", 200)}
+		equal(s, "the reason", greedy.Subscribe(deep)[0], wire.QuotaExceeded)
+		granted := 0
+		for greedy.Subscribe(wire.Subscription{Filter: fmt.Sprint(granted, "/a/b/c")})[0] == wire.Success {
+			granted++
+		}
+		equal(s, fmt.Sprint(granted, " is about a quarter"), granted > 100 && granted < 200, true)
+		other := s.connect("other", withWill(offline)).sub("a/b/c", 0)
+		other.Send(&wire.Publish{Topic: "a", Alias: 1})
+		greedy.Send(&wire.Publish{Topic: bulky, Alias: 1})
+		greedy.ExpectDropped(wire.QuotaExceeded)
+		other.Disconnect()
+		s.connect("1").Disconnect()
+		equal(s, "what is still counted", s.broker.SessionUse(), 0)
+	}, withLimits(broker.Limits{MaxSessions: 1, MaxSessionBytes: 1 << 20}))
+}
+
+func TestSharedSubscriptionsTakeTurns(t *testing.T) {
+	inEveryVersion(t, func(s *site) {
+		both := s.connect("both", persistent).sub("$share/g/a", 1).sub("$share/h/+", 0).sub("a", 1)
+		other, p := s.connect("other").sub("$share/g/a", 1), s.connect("p")
+		p.pub("a", "1", 1).pub("a", "2", 1)
+		for _, payload := range []string{"1", "1", "1", "2", "2"} {
+			both.gets("a", payload)
+		}
+		other.gets("a", "2")
+		other.Disconnect()
+		both.quiet().Disconnect()
+		p.pub("a", "3", 1)
+		both = s.connect("both", persistent)
+		both.gets("a", "3")
+		both.gets("a", "3")
+		both.quiet()
+	})
+}

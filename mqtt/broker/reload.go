@@ -1,0 +1,66 @@
+package broker
+
+import (
+	"net"
+
+	"layover/mqtt/wire"
+)
+
+// SetPolicy takes effect from the next packet. It disconnects the clients whose user is gone or whose
+// password has changed. The rest stay, under the new ACL and limits.
+func (b *Broker) SetPolicy(policy Policy) {
+	b.reconsider(func() { b.policy.Store(policy.withDefaults()) })
+}
+
+// SetListenerOptions replaces what Serve was given, and disconnects the clients that would now be refused.
+func (b *Broker) SetListenerOptions(listener net.Listener, options ListenerOptions) {
+	b.reconsider(func() { b.listeners[listener] = options })
+}
+
+// DropListener closes a listener, and disconnects its clients once what they have sent is queued.
+func (b *Broker) DropListener(listener net.Listener) {
+	b.reconsider(func() {
+		listener.Close()
+		delete(b.listeners, listener)
+	})
+}
+
+func (b *Broker) reconsider(change func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change()
+	for c := range b.conns {
+		if c.session == nil {
+			continue // join will ask
+		}
+		if refusal := b.checkAccess(c); refusal != nil && refusal.Reason == wire.NotAuthorized {
+			c.abort(refusal)
+		} else if refusal != nil {
+			c.stop(refusal)
+		}
+	}
+}
+
+// checkAccess says why the way that a client has identified itself is not good, or no longer is.
+func (b *Broker) checkAccess(c *conn) *wire.Error {
+	options, open := b.listeners[c.listener]
+	passwords := b.policy.Load().Passwords
+	switch {
+	case !open:
+		return wire.Errorf(wire.ServerShuttingDown, "the listener has been removed")
+	case c.certified, c.user == "" && options.AllowAnonymous:
+		return nil
+	case c.user == "" && passwords == nil:
+		return wire.Errorf(wire.NotAuthorized, "no login can succeed: set password_file under [auth], or allow_anonymous = true on this listener")
+	case c.user == "":
+		return wire.Errorf(wire.NotAuthorized, "no user name was given, and this listener does not have allow_anonymous = true")
+	case passwords.Fingerprint(c.user) != c.fingerprint:
+		return wire.Errorf(wire.NotAuthorized, "the user has been removed, or its password has changed")
+	}
+	return nil
+}
+
+// ownerIsGone reports whether nobody can log in as a session's user any more.
+func (b *Broker) ownerIsGone(s *session) bool {
+	return !s.certified && b.policy.Load().Passwords.Fingerprint(s.user) == ""
+}
