@@ -8,7 +8,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -274,4 +276,19 @@ func (g *Gateway) Status() (status admin.Status) {
 		g.t.Fatal(err)
 	}
 	return status
+}
+
+// Metrics is the text that Prometheus would scrape.
+func (g *Gateway) Metrics() string {
+	g.t.Helper()
+	response, err := http.Get("http://" + g.AdminAddr + "/metrics")
+	if err != nil {
+		g.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode != http.StatusOK {
+		g.t.Fatalf("/metrics: %s, %v", response.Status, err)
+	}
+	return string(text)
 }

@@ -1,0 +1,139 @@
+package benchmarks
+
+import (
+	"fmt"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"layover/gateway/gatewaytest"
+	"layover/mqtt/load"
+	"layover/mqtt/mqtttest"
+	"layover/mqtt/wire"
+)
+
+// BenchmarkBacklog queues readings from 100 devices, kills the gateway, starts it again and drains.
+func BenchmarkBacklog(b *testing.B) {
+	for _, size := range []struct {
+		name             string
+		messages, topics int
+		deafUpstream     bool
+	}{
+		{"1M", 1_000_000, 100, false},
+		{"1M-on-1M-topics", 1_000_000, 1_000_000, false},
+		{"1M-on-100k-topics-upstream-not-acknowledging", 1_000_000, 100_000, true},
+		{"10M", 10_000_000, 100, false},
+	} {
+		b.Run(size.name, func(b *testing.B) {
+			upstream := mqtttest.FreeAddr(b)
+			g := gatewayFor(b, upstream)
+			endDeafness := func() {}
+			if size.deafUpstream {
+				endDeafness = startDeafUpstream(b, upstream)
+			}
+			g.Start()
+			empty := directoryBytes(g.DataDir)
+			intake, payloadBytes := fill(b, g, size.messages, size.topics)
+			b.ReportMetric(intake.PerSecond(), "intake-msg/s")
+			b.ReportMetric(milliseconds(intake.Latency.Percentile(100)), "worst-ack-ms")
+			b.ReportMetric(peakMiB(b, g.PID()), "intake-peak-MiB")
+			b.ReportMetric(float64(directoryBytes(g.DataDir))/float64(payloadBytes), "store/payloads")
+			endDeafness()
+
+			var restarts []float64
+			for range 5 {
+				g.Kill()
+				connack, _ := timeStart(b, g)
+				restarts = append(restarts, milliseconds(connack))
+			}
+			b.ReportMetric(restarts[0], "first-restart-ms")
+			b.ReportMetric(median(restarts), "restart-ms")
+
+			sink := mqtttest.StartSink(b, upstream, nil)
+			g.Run("flush")
+			b.ReportMetric(drainRate(b, sink, size.messages), "drain-msg/s")
+			b.ReportMetric(peakMiB(b, g.PID()), "drain-peak-MiB")
+			drained := time.Now()
+			mqtttest.Within(b, 5*time.Minute, "the space to come back", func() bool {
+				return directoryBytes(g.DataDir) < empty+32*mebibyte
+			})
+			b.ReportMetric(time.Since(drained).Seconds(), "space-back-s")
+		})
+	}
+}
+
+// fill makes every reading afresh, so that the store compresses no better than it would in the field.
+func fill(b *testing.B, g *gatewaytest.Gateway, messages, topics int) (result *load.Result, payloadBytes int64) {
+	const devices = 100
+	var total atomic.Int64
+	result = drive(b, g.Addr, load.Options{Devices: devices, Window: 16, Count: messages / devices, Message: func(device, n int) (string, []byte) {
+		payload := load.Reading(device, n)
+		total.Add(int64(len(payload)))
+		return fmt.Sprintf("site/sensor-%04d/%d", device, n%(topics/devices)), payload
+	}})
+	return result, total.Load()
+}
+
+// timeStart is how long after its launch a gateway answers a CONNECT, and then a PUBLISH.
+func timeStart(b *testing.B, g *gatewaytest.Gateway) (connack, puback time.Duration) {
+	start := time.Now()
+	g.Launch()
+	for !g.Listening() {
+		if time.Sleep(time.Millisecond); !g.Running() {
+			b.Fatal("layover did not start")
+		}
+	}
+	client := mqtttest.Dial(b, g.Addr, wire.V311)
+	client.Connect(wire.Connect{ClientID: "first", CleanStart: true})
+	connack = time.Since(start)
+	client.Publish(wire.Publish{Topic: "first", QoS: 1})
+	return connack, time.Since(start)
+}
+
+// startDeafUpstream accepts connections and messages, and acknowledges only the former.
+func startDeafUpstream(b *testing.B, address string) (stop func()) {
+	listener, err := net.Listen("tcp", address)
+	must(b, err)
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			buffer := make([]byte, 64<<10)
+			_, _ = conn.Read(buffer)
+			_, err = conn.Write((&wire.Connack{}).Append(nil, wire.V5))
+			for err == nil {
+				_, err = conn.Read(buffer)
+			}
+			conn.Close()
+		}
+	}()
+	return func() { listener.Close() }
+}
+
+// BenchmarkRecovery restarts on 5,000,000 messages in 10,000 lanes with few descriptors, after a kill in the
+// middle of the previous recovery.
+func BenchmarkRecovery(b *testing.B) {
+	const messages = 5_000_000
+	upstream := mqtttest.FreeAddr(b)
+	g := gatewayFor(b, upstream)
+	g.Wrapper = []string{mqtttest.Require(b, "prlimit"), "--nofile=1024:1024"}
+	g.Start()
+	intake, _ := fill(b, g, messages, 10_000)
+	b.ReportMetric(milliseconds(intake.Latency.Percentile(100)), "worst-ack-ms")
+	b.ReportMetric(peakMiB(b, g.PID()), "intake-peak-MiB")
+	for _, into := range []time.Duration{10, 30, 60} {
+		g.Kill()
+		g.Launch()
+		time.Sleep(into * time.Millisecond)
+	}
+	g.Kill()
+	_, puback := timeStart(b, g)
+	b.ReportMetric(milliseconds(puback), "first-puback-ms")
+	sink := mqtttest.StartSink(b, upstream, nil)
+	g.Run("flush")
+	b.ReportMetric(drainRate(b, sink, messages), "drain-msg/s")
+	b.ReportMetric(peakMiB(b, g.PID()), "drain-peak-MiB")
+}

@@ -1,0 +1,92 @@
+package benchmarks
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"layover/gateway/gatewaytest"
+	"layover/mqtt/load"
+	"layover/mqtt/mqtttest"
+)
+
+func TestMain(m *testing.M) { gatewaytest.Main(m) }
+
+const mebibyte = 1 << 20
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+// field reads the number after a name in one of a process's files under /proc.
+func field(b *testing.B, pid int, file, name string) float64 {
+	b.Helper()
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	must(b, err)
+	words := strings.Fields(string(text))
+	number, err := strconv.ParseFloat(words[slices.Index(words, name+":")+1], 64)
+	must(b, err)
+	return number
+}
+
+func peakMiB(b *testing.B, pid int) float64     { return field(b, pid, "status", "VmHWM") / 1024 }
+func residentMiB(b *testing.B, pid int) float64 { return field(b, pid, "status", "VmRSS") / 1024 }
+
+// directoryBytes leaves out files that vanish while it counts.
+func directoryBytes(dir string) (total int64) {
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				total += info.Size()
+			}
+		}
+		return nil
+	})
+	return total
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func milliseconds(duration time.Duration) float64 { return duration.Seconds() * 1000 }
+
+// gatewayFor prepares a gateway with default settings and an upstream's address.
+func gatewayFor(b *testing.B, upstream string) *gatewaytest.Gateway {
+	return gatewaytest.New(b, gatewaytest.Upstream("mqtt://"+upstream))
+}
+
+func drive(b *testing.B, address string, options load.Options) *load.Result {
+	b.Helper()
+	options.Dial = load.TCP(address)
+	if options.Message == nil {
+		options.Message = load.Readings("site", options.Devices, 0)
+	}
+	result, err := load.Run(b.Context(), options)
+	must(b, err)
+	return result
+}
+
+// drainRate is messages a second, from a sink's first message until it has had count.
+func drainRate(b *testing.B, sink *mqtttest.Sink, count int) float64 {
+	b.Helper()
+	for sink.Received() == 0 {
+		time.Sleep(200 * time.Microsecond)
+	}
+	start := time.Now()
+	for last, moved := 0, start; sink.Received() < count; time.Sleep(2 * time.Millisecond) {
+		if now := sink.Received(); now > last {
+			last, moved = now, time.Now()
+		} else if time.Since(moved) > mqtttest.Patience {
+			b.Fatalf("the drain stopped at %d of %d", last, count)
+		}
+	}
+	return float64(count) / time.Since(start).Seconds()
+}

@@ -1,0 +1,109 @@
+package benchmarks
+
+import (
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"layover/mqtt/load"
+	"layover/mqtt/mqtttest"
+	"layover/mqtt/wire"
+)
+
+var (
+	rounds    = flag.Int("rounds", 5, "how many rounds the comparisons take their medians over")
+	roundTime = flag.Duration("round", 3*time.Second, "how long each broker is driven in a round")
+)
+
+// peer is a broker with an empty store and its upstream down. stop must be called, and frees its disk.
+type peer func(b *testing.B, upstream string) (address string, stop func())
+
+func startLayover(b *testing.B, upstream string) (string, func()) {
+	g := gatewayFor(b, upstream)
+	g.Start()
+	return g.Addr, func() {
+		g.Kill()
+		os.RemoveAll(g.DataDir)
+	}
+}
+
+// startMosquitto runs it as a bridge that queues without limit, and acknowledges from RAM.
+func startMosquitto(b *testing.B, upstream string) (string, func()) {
+	m := mqtttest.StartMosquitto(b, "persistence true", "max_queued_messages 0", "connection_messages false",
+		"connection up", "address "+upstream, "topic # out 1", "cleansession false", "try_private false",
+		"notifications false", "restart_timeout 1")
+	return m.Addr, m.Kill
+}
+
+// startNATS runs it syncing every write, with a sleeping subscriber for which it must keep the messages.
+func startNATS(b *testing.B, _ string) (string, func()) {
+	dir, address := b.TempDir(), mqtttest.FreeAddr(b)
+	config := fmt.Sprintf("server_name: bench\nlisten: %q\njetstream { store_dir: %q, sync_interval: always }\nmqtt { listen: %q }\n",
+		mqtttest.FreeAddr(b), dir, address)
+	must(b, os.WriteFile(filepath.Join(dir, "nats.conf"), []byte(config), 0o600))
+	server := exec.Command(mqtttest.Require(b, "nats-server"), "-c", filepath.Join(dir, "nats.conf"))
+	must(b, server.Start())
+	stop := func() {
+		_ = server.Process.Kill()
+		_ = server.Wait()
+	}
+	b.Cleanup(stop)
+	mqtttest.Eventually(b, "nats-server to listen", func() bool {
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	sleeper := mqtttest.Dial(b, address, wire.V311)
+	sleeper.Connect(wire.Connect{ClientID: "sleeper"})
+	sleeper.Subscribe(wire.Subscription{Filter: "site/#", QoS: 1})
+	sleeper.Disconnect()
+	return address, stop
+}
+
+// BenchmarkCompare drives the three brokers in interleaved rounds, and prints the medians.
+func BenchmarkCompare(b *testing.B) {
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "\ndevices x in flight\tMosquitto, RAM\tNATS, synced\tlayover, synced\tx Mosquitto\tx NATS\tlayover's p99 (ms)\t")
+	peers := []peer{startMosquitto, startNATS, startLayover}
+	for _, shape := range [][2]int{{64, 16}, {1, 64}, {64, 1}, {1, 1}} {
+		rates, p99 := make([][]float64, len(peers)), []float64(nil)
+		for range *rounds {
+			for i, start := range peers {
+				address, stop := start(b, mqtttest.FreeAddr(b))
+				result := drive(b, address, load.Options{Devices: shape[0], Window: shape[1], Duration: *roundTime})
+				stop()
+				if rates[i] = append(rates[i], result.PerSecond()); i == len(peers)-1 {
+					p99 = append(p99, milliseconds(result.Latency.Percentile(99)))
+				}
+			}
+		}
+		mosquitto, nats, layover := median(rates[0]), median(rates[1]), median(rates[2])
+		fmt.Fprintf(table, "%d x %d\t%.0f\t%.0f\t%.0f\t%.2f\t%.1f\t%.1f\t\n",
+			shape[0], shape[1], mosquitto, nats, layover, layover/mosquitto, layover/nats, median(p99))
+	}
+	must(b, table.Flush())
+}
+
+// BenchmarkDrain drains a backlog of 200,000 over loopback, into an upstream that sets no limits.
+func BenchmarkDrain(b *testing.B) {
+	const devices, backlog = 100, 200_000
+	peers := []peer{startMosquitto, startLayover}
+	rates := make([][]float64, len(peers))
+	for range *rounds {
+		for i, start := range peers {
+			upstream := mqtttest.FreeAddr(b)
+			address, stop := start(b, upstream)
+			drive(b, address, load.Options{Devices: devices, Window: 16, Count: backlog / devices})
+			rates[i] = append(rates[i], drainRate(b, mqtttest.StartSink(b, upstream, nil), backlog))
+			stop()
+		}
+	}
+	b.ReportMetric(median(rates[0]), "mosquitto-msg/s")
+	b.ReportMetric(median(rates[1]), "layover-msg/s")
+	b.ReportMetric(median(rates[1])/median(rates[0]), "ratio")
+}
