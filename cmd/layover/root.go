@@ -34,6 +34,7 @@ func (a *app) commands() []*cobra.Command {
 		a.demoCommand(),
 		a.runCommand(),
 		a.passwdCommand(),
+		a.serviceCommand(),
 		a.benchCommand(),
 		a.versionCommand(),
 	}
