@@ -10,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"layover/gateway/admin/api"
+	"layover/gateway/admin/page"
 	"layover/mqtt/broker"
 )
 
@@ -22,7 +23,7 @@ func (s *Server) newRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+healthPath, s.health)
 	mux.Handle("GET "+metricsPath, s.metrics())
-	mux.Handle("/", http.NotFoundHandler())
+	mux.Handle("/", page.Handler())
 	mux.HandleFunc("/api/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, refuse(http.StatusNotFound, "there is no call %s %q", r.Method, r.URL.Path))
 	})
@@ -67,13 +68,14 @@ func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
 	fmt.Fprintln(w, "ok")
 }
 
-// change starts the log's line about an operator's change. It is written also if the change failed part way.
+// change starts the line about an operator's change, which is logged also if that failed part way. It has no level, so
+// that it is never filtered out or collapsed.
 func (s *Server) change(r *http.Request, err error) *zerolog.Event {
 	by := "command"
 	if strings.Contains(r.RemoteAddr, ":") {
 		by = r.RemoteAddr
 	}
-	return s.log.Info().Str("by", by).Err(err)
+	return s.log.Log().Str("by", by).Err(err)
 }
 
 // upstreams gives the one that is named, or else all that have books.
