@@ -25,15 +25,20 @@ const (
 // smaller ones from its front, so that order holds while the message at fault is found.
 type batch struct {
 	*session
-	link  *queue.Link
-	taken time.Time        // what each ExpiresIn counts from
-	rest  []queue.Delivery // not settled yet; closing the link gives them back
+	link   *queue.Link
+	budget int // the bytes that it was gathered for
+	full   bool
+	taken  time.Time        // what each ExpiresIn counts from
+	rest   []queue.Delivery // not settled yet; closing the link gives them back
 
 	tried    int  // so many at the front of rest have been sent before
 	suspects int  // so many at the front of rest were in a request that failed
 	failures int  // failed requests in a row
 	repeats  int  // of one request, after a 408 or 409
 	blamed   bool // a message was refused on its own, and none has been accepted since
+
+	acceptedBefore uint64 // the uplink's acceptances when the last request left
+	confirming     bool   // that request was a second opinion
 }
 
 func (b *batch) deliver() {
@@ -43,7 +48,7 @@ func (b *batch) deliver() {
 		if len(part) == 0 || b.Pacer.Resend(b.ctx, part[:min(b.tried, len(part))]) != nil {
 			return
 		}
-		b.tried = max(b.tried, len(part))
+		b.tried, b.acceptedBefore = max(b.tried, len(part)), b.acceptances.Load()
 		if !b.handle(part, b.post(part, silences)) {
 			return
 		}
@@ -72,7 +77,7 @@ func (b *batch) nextPart() (part []queue.Delivery, silences int) {
 	if b.repeats > 0 {
 		return b.rest[:min(b.suspects, len(b.rest))], 0
 	}
-	room := b.gauge.batchBytes()
+	room := min(b.budget, b.gauge.serverLimit())
 	for i := range b.rest[:most] {
 		known, troubled := b.troubles.lookUp(&b.rest[i])
 		if room -= b.rest[i].Size(); troubled || room < 0 {
@@ -131,11 +136,14 @@ func (b *batch) handle(part []queue.Delivery, a *answer) (goOn bool) {
 }
 
 func (b *batch) accept(part []queue.Delivery, a *answer) {
+	b.judging.Lock()
+	defer b.judging.Unlock()
+	b.acceptances.Add(1)
 	b.gauge.accepted(sizeOf(part), a)
 	b.troubles.accepted(part)
 	b.accepted()
 	b.settle(len(part), queue.Outcome{Verdict: queue.Done})
-	b.failures, b.repeats, b.blamed = 0, 0, false
+	b.failures, b.repeats, b.blamed, b.confirming = 0, 0, false, false
 }
 
 // settle gives the first messages their outcome.
@@ -165,7 +173,7 @@ func (b *batch) tooLarge(part []queue.Delivery, a *answer, reason string) (goOn 
 		return b.refuse(part, queue.Suspect, reason)
 	}
 	b.gauge.setCeiling(0) // it was this message, and perhaps not the size of the batches
-	if a.bytes <= tinyRequest && (!b.delivered.Load() || b.refusals.Load() > 0) {
+	if a.bytes <= tinyRequest && (b.acceptedBefore == 0 || b.refusals.Load() > 0) {
 		return b.refuse(part, queue.Suspect, reason)
 	}
 	return b.refuse(part, queue.Rejected, reason)
@@ -176,6 +184,14 @@ func (b *batch) refuse(part []queue.Delivery, verdict queue.Verdict, reason stri
 	b.failures, b.repeats = b.failures+1, 0
 	if len(part) > 1 {
 		b.suspects = len(part)
+		return true
+	}
+	b.judging.Lock()
+	defer b.judging.Unlock()
+	// An upstream that has accepted something meanwhile may have been mended since it gave this answer.
+	overtaken := b.acceptances.Load() != b.acceptedBefore
+	if b.confirming = verdict == queue.Suspect && overtaken && !b.confirming; b.confirming {
+		b.suspects = 1
 		return true
 	}
 	lane, first := part[0].Lane, b.troubles.refusedAlone(&part[0])
@@ -244,7 +260,7 @@ func (b *batch) unanswered(part []queue.Delivery, a *answer) (goOn bool) {
 // cutOnTheWay reports whether a request was big enough for the link to fail while it crossed.
 func (a *answer) cutOnTheWay() bool {
 	const noticeable = 100 * time.Millisecond
-	if a.bytes <= firstBatchBytes || a.crossing < noticeable {
+	if a.bytes <= 2*tinyRequest || a.crossing < noticeable {
 		return false
 	}
 	if a.silent {

@@ -1,6 +1,8 @@
 package httpuplink
 
 import (
+	"cmp"
+	"math"
 	"sync"
 	"time"
 )
@@ -9,14 +11,14 @@ const (
 	// Batches are measured by queue.Message.Size. The largest stays under nginx's default limit of 1 MiB
 	// once it is encoded.
 	minBatchBytes    = 1 << 10
-	firstBatchBytes  = 2 << 10
 	maxBatchBytes    = 512 << 10
 	maxBatchMessages = 2500
-	batchGrowth      = 8
 
 	// Rates are bytes on the wire a second. An unknown link is taken to be a slow one.
 	assumedRate = 2000
 	minRate     = 100
+	maxDoubt    = 64
+	rateSamples = 24
 
 	// A ceiling that a 413 set is forgotten in time, since the server's limit may have been raised.
 	ceilingLife = time.Hour
@@ -24,39 +26,47 @@ const (
 
 // gauge is what a session has measured of its link. It sizes batches, and says how long a request may take.
 type gauge struct {
-	mutex    sync.Mutex
-	budget   int
-	ceiling  int
-	lowered  time.Time     // when ceiling was set
-	base     time.Duration // the quickest that a POST was accepted
-	probed   time.Duration // how long the last probe took
-	rate     float64       // errs on the low side
-	active   int           // requests that are out
-	started  int           // requests ever
-	handed   int64         // bytes of those that the next hop has taken, and may still hold
-	finished int64         // bytes of all requests that were answered
+	mutex  sync.Mutex
+	probed time.Duration // how long the last probe took
+	base   time.Duration // the quickest that a POST was accepted, which includes the server's own time
+	rate   float64       // of the whole link; errs on the low side
+	doubt  float64       // how many times slower the link may have become, as a silence suggests
+	yield  float64       // bytes of messages for each byte on the wire
+	recent []crossed
+	handed int64 // bytes of the requests out that the next hop has taken, and may still hold
+
+	floored bool // the last batch was bigger than the rate called for
+	caution int  // a bound on batches since a cut
+	ceiling int  // a bound since a 413
+	lowered time.Time
 }
 
-func newGauge() *gauge {
-	return &gauge{budget: firstBatchBytes, rate: assumedRate}
+// crossed is a request that was accepted, which alone shows that all of its bytes arrived.
+type crossed struct {
+	began time.Time
+	bytes int64
 }
 
-// flight is one request as the gauge sees it.
+func newGauge(gzip bool) *gauge {
+	g := &gauge{rate: assumedRate, doubt: 1, yield: 0.5, caution: maxBatchBytes}
+	if gzip {
+		g.yield = 4 // about what readings give
+	}
+	return g
+}
+
+// flight is one request as the watchdog sees it.
 type flight struct {
 	*gauge
-	alone          bool
-	number         int
-	own            int64 // its part of handed
-	peak           int64 // the most that was handed over while it was out
-	finishedBefore int64
+	doubtAtStart float64
+	own          int64 // its part of handed
+	peak         int64 // the most that was handed over while it was out
 }
 
 func (g *gauge) start() *flight {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	g.active++
-	g.started++
-	return &flight{gauge: g, alone: g.active == 1, number: g.started, finishedBefore: g.finished}
+	return &flight{gauge: g, doubtAtStart: g.doubt}
 }
 
 // allowance is how long a request may now go without visible progress, patience aside. A modem may have
@@ -69,28 +79,18 @@ func (f *flight) allowance(handed int64) time.Duration {
 	return 2 * (max(f.base, f.probed) + f.crossing(f.peak))
 }
 
-func (g *gauge) crossing(bytes int64) time.Duration {
-	return time.Duration(float64(bytes) / g.rate * float64(time.Second))
+func (f *flight) crossing(bytes int64) time.Duration {
+	return time.Duration(float64(bytes) / max(f.rate/f.doubtAtStart, minRate) * float64(time.Second))
 }
 
-// land ends a request, and learns the link's rate from one that was answered.
+// land ends a request.
 func (f *flight) land(a *answer) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	f.active--
 	f.handed -= f.own
-	a.alone = f.alone && f.number == f.started
 	a.roundTrip, a.crossing = f.probed, f.crossing(a.bytes)
-	switch {
-	case a.silent && a.crossing > f.probed:
-		f.rate = max(f.rate/4, minRate) // the link may have become slower than anyone could see
-	case a.err == nil && a.status/100 == 2:
-		// Only an acceptance shows that all of the bytes crossed.
-		f.finished += a.bytes
-		sample := float64(f.finished-f.finishedBefore) / a.took.Seconds()
-		if sample > f.rate || (a.bytes > minBatchBytes && a.took > 2*f.base) {
-			f.rate = max(sample, minRate)
-		}
+	if a.silent && a.crossing > f.probed {
+		f.doubt = min(max(f.doubt, 4*f.doubtAtStart), maxDoubt)
 	}
 }
 
@@ -100,34 +100,67 @@ func (g *gauge) probeTook(took time.Duration) {
 	g.probed = took
 }
 
-// accepted sizes the next batches so that sending one takes a set multiple of the round trip: enough to
-// keep the link busy, and little enough that an alarm soon finds a free slot. A request that has the link
-// to itself leaves it idle for each round trip, and has free slots beside it, so it may be longer.
+func (g *gauge) roundTrip() time.Duration {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	return g.probed
+}
+
+// accepted learns from a request that carried so many bytes of messages.
 func (g *gauge) accepted(size int, a *answer) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if g.base == 0 || a.took < g.base || (g.budget == minBatchBytes && size <= minBatchBytes && a.alone) {
-		g.base = a.took // in the last case the server has slowed down, and smaller batches cannot help
+	if g.base == 0 || a.took < g.base || (g.floored && size <= minBatchBytes) {
+		g.base = a.took // in the last case the server may have slowed down, which smaller batches cannot help
 	}
-	aim := g.base * 5 / 4
-	if a.alone {
-		aim = 4 * g.base
+	if size >= minBatchBytes/2 {
+		g.yield = float64(size) / float64(a.bytes)
 	}
-	aim = min(max(aim, 300*time.Millisecond), 10*time.Second)
-	scale := min(float64(aim)/float64(max(a.took-g.base, 1)), batchGrowth)
-	fitting := int(min(float64(size)*scale, maxBatchBytes))
-	if scale >= 1 {
-		g.budget = max(g.budget, fitting)
+	g.caution = min(max(g.caution, 2*size), maxBatchBytes)
+
+	// What has both begun and ended since some moment has crossed since then, less one round trip. Each such
+	// span gives a rate that the link has at least, however the requests shared it.
+	g.recent = append(g.recent[max(len(g.recent)-rateSamples+1, 0):], crossed{a.began, a.bytes})
+	var sample float64
+	for _, first := range g.recent {
+		var bytes int64
+		for _, other := range g.recent {
+			if !other.began.Before(first.began) {
+				bytes += other.bytes
+			}
+		}
+		span := max(a.began.Add(a.took).Sub(first.began), a.took)
+		sample = max(sample, float64(bytes)/max(span-g.probed, span/4).Seconds())
+	}
+	// A small or quick request says little about how much more the link could carry.
+	if sample > g.rate || (a.bytes > minBatchBytes && a.took > 2*g.probed) {
+		g.rate, g.doubt = sample, 1
+	}
+}
+
+// batchBytes sizes a batch for one of so many requests that share the link. Together they hold a little
+// over two round trips' worth: enough to keep it busy, and little enough that an alarm soon finds a free
+// slot. A request on its own leaves the link idle for each round trip, and has free slots beside it, so it
+// may be longer. An alarm can still be stuck behind it in a modem's buffer, hence the bound in seconds.
+func (g *gauge) batchBytes(sharers int) int {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	span := cmp.Or(g.base, g.probed).Seconds()
+	if sharers == 1 {
+		span = max(min(5*span, 2.4), 3*span)
 	} else {
-		g.budget = min(g.budget, max(fitting, g.budget/batchGrowth, minBatchBytes))
+		span *= 2.2
 	}
+	size := g.rate * g.yield * min(max(span, 0.5), 15) / float64(sharers)
+	g.floored = size < minBatchBytes
+	return min(int(max(min(size, float64(g.caution)), minBatchBytes)), g.ceilingNow())
 }
 
 // cut makes the next batches smaller than one that did not get through.
 func (g *gauge) cut(size int) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	g.budget = max(min(g.budget, size)/2, g.budget/batchGrowth, minBatchBytes)
+	g.caution = min(g.caution, max(size/2, g.caution/8))
 }
 
 // setCeiling bounds batches for a server that found one too large. Zero lifts the bound.
@@ -137,11 +170,16 @@ func (g *gauge) setCeiling(size int) {
 	g.ceiling, g.lowered = size, time.Now()
 }
 
-func (g *gauge) batchBytes() int {
+// serverLimit is the most that the server is thought to take.
+func (g *gauge) serverLimit() int {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
+	return g.ceilingNow()
+}
+
+func (g *gauge) ceilingNow() int {
 	if g.ceiling > 0 && time.Since(g.lowered) < ceilingLife {
-		return min(g.budget, g.ceiling)
+		return g.ceiling
 	}
-	return g.budget
+	return math.MaxInt
 }

@@ -38,8 +38,8 @@ type answer struct {
 	retryAfter time.Duration
 
 	bytes               int64         // of the request
-	took                time.Duration // from having a connection to having a status or an error
-	alone               bool          // no other request was out meanwhile
+	began               time.Time     // when it had a connection
+	took                time.Duration // from then to having a status or an error
 	roundTrip, crossing time.Duration // what the gauge expected
 }
 
@@ -85,7 +85,7 @@ func (s *session) exchange(ctx context.Context, request *http.Request, patience 
 	a := &answer{}
 	response, err := s.transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: dog.gotConn})))
 	if use := dog.use.Load(); use != nil {
-		a.connected, a.took = true, max(time.Since(use.since), time.Microsecond)
+		a.connected, a.began, a.took = true, use.since, max(time.Since(use.since), time.Microsecond)
 		a.bytes = max(use.conn.Progress().Sent-use.sentBefore, request.ContentLength)
 	}
 	if err == nil {

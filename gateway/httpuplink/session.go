@@ -39,10 +39,13 @@ type session struct {
 	provisional atomic.Bool // only an accepted message will show that the upstream is there
 	delivered   atomic.Bool
 	refusals    atomic.Int32 // different messages, since one was accepted
+
+	fullOut atomic.Int32 // batches out that were as big as they might be
+	crowds  [4]int       // how many of those were out, itself included, as each of the last few left
 }
 
 func (u *Uplink) newSession(ctx, requests context.Context, target *url.URL) *session {
-	s := &session{Uplink: u, target: target, address: uplink.Address(target), gauge: newGauge(), requests: requests}
+	s := &session{Uplink: u, target: target, address: uplink.Address(target), gauge: newGauge(u.options.Gzip), requests: requests}
 	s.ctx, s.end = context.WithCancelCause(ctx)
 	// The dialer sees to TLS and proxies, which also keeps the transport to HTTP/1.1: one request on a
 	// connection at a time, so that a connection's progress is a request's.
@@ -117,8 +120,14 @@ func (s *session) dispatch(ctx context.Context) <-chan struct{} {
 		return over
 	}
 	b := s.gather(ctx)
+	if b.full {
+		copy(s.crowds[1:], s.crowds[:])
+		s.crowds[0] = int(s.fullOut.Add(1))
+	}
 	s.batches.Go(func() {
-		b.deliver()
+		if b.deliver(); b.full {
+			s.fullOut.Add(-1)
+		}
 		s.Pacer.Close(b.link)
 		if s.ctx.Err() != nil {
 			s.transport.CloseIdleConnections()

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"layover/mqtt/uplink"
@@ -32,6 +33,10 @@ type Uplink struct {
 	troubles troubles
 	slots    chan struct{} // one entry for each batch that is out
 	batches  sync.WaitGroup
+
+	// judging keeps the queue's view of refusals and acceptances in the order that acceptances counts them.
+	judging     sync.Mutex
+	acceptances atomic.Uint64
 }
 
 // New checks the options. It touches neither the network nor any file.
@@ -89,6 +94,7 @@ func (u *Uplink) keepConnected(ctx, requests context.Context) {
 		case ctx.Err() != nil || errors.Is(err, queue.ErrClosed):
 			return
 		case errors.Is(err, errBackToFirst):
+			refused = false
 			continue
 		case s.delivered.Load():
 			failures = 0

@@ -79,7 +79,10 @@ func (p *Pacer) takeUnderCap(ctx context.Context, link *queue.Link, budget queue
 		return link.Take(ctx, budget)
 	}
 	if left > 0 {
-		budget = narrow(budget, load{math.MaxInt32, left})
+		p.mutex.Lock()
+		spare := left - p.out.onTheWire()
+		p.mutex.Unlock()
+		budget = narrow(budget, load{max(spare/(4*framingBytes), 1), max(spare/4, 1)})
 	} else {
 		budget.RaisedOnly = true
 	}
@@ -290,10 +293,12 @@ func (p *Pacer) Wait(ctx context.Context) error {
 	return p.await(ctx, func(now time.Time) bool { return !now.Before(p.heldUntil) })
 }
 
-// Exhausted reports whether a Take would now have to wait for room.
+// Exhausted reports whether what is out should be sent before more is taken: a Take would have to wait for
+// room, or might go past the cap.
 func (p *Pacer) Exhausted() bool {
+	left, _ := p.meter.allowance()
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	room := p.room(time.Now())
-	return room.messages <= 0 || room.bytes <= 0
+	return room.messages <= 0 || room.bytes <= 0 || p.out.onTheWire() >= left
 }

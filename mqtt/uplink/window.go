@@ -13,6 +13,12 @@ const (
 // load is an amount of traffic.
 type load struct{ messages, bytes int64 }
 
+// framingBytes is about the most that a protocol adds to a message in a batch.
+const framingBytes = 128
+
+// onTheWire guesses high, so that batches shrink as a data cap comes near.
+func (l load) onTheWire() int64 { return l.bytes*3/2 + l.messages*framingBytes }
+
 // window enforces one RateLimit. The upstream sees a message at some time between its sending and its
 // answer, so it counts from its sending until a whole window after its answer. out is what has no answer yet.
 type window struct {
@@ -41,11 +47,15 @@ func (w *window) reserve() int64 {
 	return w.Amount / 10
 }
 
-func (w *window) used(now time.Time, out load) int64 {
+func (w *window) expire(now time.Time) {
 	for len(w.answered) > 0 && !w.answered[0].at.After(now) {
 		w.sum -= w.answered[0].amount
 		w.answered = w.answered[1:]
 	}
+}
+
+func (w *window) used(now time.Time, out load) int64 {
+	w.expire(now)
 	return w.sum + w.cost(out)
 }
 
@@ -90,7 +100,7 @@ func (w *window) answer(now time.Time, l load) {
 // nextChange is when time alone next makes room; zero if it never will.
 func (w *window) nextChange(now time.Time) time.Time {
 	var next time.Time
-	if len(w.answered) > 0 {
+	if w.expire(now); len(w.answered) > 0 {
 		next = w.answered[0].at
 	}
 	if w.nextTrickle.After(now) {

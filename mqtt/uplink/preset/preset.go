@@ -76,7 +76,7 @@ func Choose(name, host string) (Preset, error) {
 		return Preset{
 			Name: name, RateLimits: perSecond(100, 1_000_000), LaneWindow: 1, InFlight: 100, OneConnection: true,
 			ConnectInterval: time.Second, WebSocketPath: "/mqtt", MaxKeepalive: 1160 * time.Second,
-			MaxPayload: 512 << 10, MaxRetainedPayload: 64 << 10, MaxTopicBytes: 256,
+			MaxPayload: 512 << 10, MaxRetainedPayload: 64 << 10, MaxTopicBytes: 256, MaxTopicLevels: 15,
 		}, nil
 	}
 	return Preset{}, fmt.Errorf("there is no preset %q: use %q, %q, %q or %q", name, AWSIoT, AzureIoTHub, AzureEventGrid, None)
