@@ -1,0 +1,68 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"layover/gateway/service"
+)
+
+const serviceDataDir = "/var/lib/layover"
+
+// actAsOwner makes root work as the user whose data directory it is until restore is called, so that whatever it
+// creates there, even if it is killed, is that user's.
+func actAsOwner(dir string) (restore func() error, err error) {
+	stay := func() error { return nil }
+	uid, gid := os.Geteuid(), os.Getegid()
+	info, err := os.Stat(filepath.Join(dir, "store"))
+	if errors.Is(err, fs.ErrNotExist) {
+		if uid == 0 && dir == serviceDataDir {
+			if err := createForService(dir); err != nil {
+				return nil, err
+			}
+		}
+		info, err = os.Stat(dir)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return stay, nil
+	} else if err != nil {
+		return nil, err
+	}
+	owner := info.Sys().(*syscall.Stat_t)
+	if uid != 0 || owner.Uid == 0 {
+		return stay, nil
+	}
+	restore = func() error { return errors.Join(syscall.Seteuid(uid), syscall.Setegid(gid)) }
+	if err := errors.Join(syscall.Setegid(int(owner.Gid)), syscall.Seteuid(int(owner.Uid))); err != nil {
+		return nil, errors.Join(fmt.Errorf("becoming the owner of %s: %w", dir, err), restore())
+	}
+	// A card from another box may be mounted where its owner cannot go. No service runs on it there.
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrPermission) {
+		return stay, restore()
+	}
+	return restore, nil
+}
+
+// createForService makes the directory as the service's first start would.
+func createForService(dir string) error {
+	account, err := user.Lookup(service.Name)
+	if err != nil {
+		return nil //nolint:nilerr // with no such user, there is no service to make it for
+	}
+	if err := os.Mkdir(dir, 0o750); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	uid, uidErr := strconv.Atoi(account.Uid)
+	gid, gidErr := strconv.Atoi(account.Gid)
+	return errors.Join(uidErr, gidErr, os.Chown(dir, uid, gid))
+}

@@ -1,0 +1,4 @@
+package main
+
+// actAsOwner has nothing to do on Windows, where new files inherit the data directory's access list.
+func actAsOwner(string) (restore func() error, err error) { return func() error { return nil }, nil }

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"layover/gateway/admin/api"
+)
+
+func (a *app) pauseCommand() *cobra.Command {
+	var steer api.Steer
+	command := a.steerCommand("pause", "Stop sending and close the connection, until resume", &steer, (*api.Client).Pause)
+	command.Flags().BoolVar(&steer.Bulk, "bulk", false, "stay connected, and let raised priorities through")
+	return command
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	return a.steerCommand("resume", "End a pause, and try at once", &api.Steer{}, (*api.Client).Resume)
+}
+
+func (a *app) flushCommand() *cobra.Command {
+	return a.steerCommand("flush", "Try now, whatever the backoff", &api.Steer{}, (*api.Client).Flush)
+}
+
+func (a *app) steerCommand(name, short string, steer *api.Steer, call func(*api.Client, context.Context, api.Steer) ([]api.Steered, error)) *cobra.Command {
+	return a.operating(&cobra.Command{
+		Use:   name + " [UPSTREAM]",
+		Short: short,
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := refuseEmpty(command, args); err != nil {
+				return err
+			}
+			if len(args) == 1 {
+				steer.Upstream = args[0]
+			}
+			ctx := command.Context()
+			results, err := ask(ctx, a, changeStore, func(c *api.Client) ([]api.Steered, error) { return call(c, ctx, *steer) })
+			if err != nil {
+				return err
+			}
+			return show(a, results, func(s *screen) {
+				for _, result := range results {
+					s.linef("%s: %s", result.Upstream, steeredText(result))
+				}
+			})
+		},
+	})
+}
+
+func steeredText(result api.Steered) string {
+	switch {
+	case result.Pause == api.PauseAll:
+		return "paused. Nothing goes up until 'layover resume'."
+	case result.Pause == api.PauseBulk:
+		return "paused for bulk. Only raised priorities go up until 'layover resume'."
+	case result.Woken > 0:
+		return "free to send. Ended the backoff of " + api.Count(result.Woken, "lane") + "."
+	}
+	return "free to send."
+}
