@@ -1,0 +1,68 @@
+// What every change has in common: the token, a dialog that stays open on failure, and word of the outcome.
+import { get } from "./api.js";
+import { byId, render } from "./dom.js";
+import { parseToken, setToken, token } from "./token.js";
+
+let changed;
+let toastTimer;
+
+export function onChange(listener) {
+  changed = listener;
+}
+
+export function toast(text) {
+  clearTimeout(toastTimer);
+  render(byId("toast"), text);
+  toastTimer = setTimeout(() => render(byId("toast")), 8000);
+}
+
+// Makes a button's handler. The work may return words for the operator.
+export const action = (work) => async ({ currentTarget: button }) => {
+  if (!token()) return askForToken();
+  await whileBusy(button, async () => finish(await work()), (error) => toast(`That failed: ${error.message}.`));
+};
+
+// Opens a dialog. Its form does the work, and closes it unless that fails.
+export function ask(dialog, work) {
+  const form = dialog.querySelector("form");
+  complain(form, "");
+  form.querySelector("[value=cancel]").onclick = () => dialog.close();
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    complain(form, "");
+    whileBusy(form, async () => {
+      const outcome = await work(form.elements);
+      dialog.close();
+      finish(outcome);
+    }, (error) => (dialog.open ? complain(form, error.message) : toast(`That failed: ${error.message}.`)));
+  };
+  dialog.showModal();
+}
+
+export const complain = (form, text) => render(form.querySelector(".error"), text);
+
+// Disabling the element would take its focus away.
+async function whileBusy(element, work, fail) {
+  if (element.hasAttribute("aria-busy")) return;
+  element.setAttribute("aria-busy", "true");
+  await work().catch(fail);
+  element.removeAttribute("aria-busy");
+}
+
+function finish(outcome) {
+  if (!outcome) return;
+  toast(outcome);
+  changed();
+}
+
+export function askForToken() {
+  ask(byId("token-dialog"), async (fields) => {
+    const bearer = parseToken(fields.token.value);
+    await get("parked", { limit: 1, payloads: true }, { bearer }).catch((error) => {
+      throw error.status === 401 ? new Error("that is not this gateway's token") : error;
+    });
+    setToken(bearer);
+    fields.token.value = "";
+    return "Unlocked, for as long as this tab is open.";
+  });
+}
