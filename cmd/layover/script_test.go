@@ -1,0 +1,225 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"layover/gateway/gatewaytest"
+	"layover/mqtt/mqtttest"
+	"layover/mqtt/wire"
+)
+
+// TestScripts runs testdata/script against the real binary. Each script has a gateway of its own on free ports, and
+// these commands besides testscript's:
+//
+//	layover ARGS                 the program, with the gateway's --config
+//	exits CODE ARGS              the same, expecting that exit code
+//	eventually PATTERN ARGS      the same, again and again until its output matches
+//	gateway config [FILE]        make FILE, with $VARIABLES expanded, the configuration besides data_dir and the ports
+//	gateway start|stop|kill|reload|log
+//	mosquitto new|start|stop|kill    a Mosquitto at $MOSQUITTO_URL and $MOSQUITTO_PORT, which new leaves stopped
+//	upstream start|relent        a scripted one at $UPSTREAM_URL. Until it relents, it rejects payloads that start with
+//	                             "bad", and does not authorise topics under locked/
+//	arrived COUNT                wait for exactly so many at the scripted upstream, and print them
+//	publish [-retain] [-n COUNT] [-id ID] TOPIC PAYLOAD    as a device; both take Go's escapes, and {n} is the number
+//
+// The gateway is at $URL, $PORT and $ADMIN_ADDR, with $CONFIG and $DATA_DIR. $LAYOVER is the program.
+func TestScripts(t *testing.T) {
+	t.Parallel()
+	testscript.Run(t, testscript.Params{
+		Dir: "testdata/script", Setup: setUpScript,
+		Condition: func(name string) (bool, error) {
+			if name != "root" {
+				return false, fmt.Errorf("unknown condition %q", name)
+			}
+			return os.Geteuid() == 0, nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"layover":    func(ts *testscript.TestScript, fails bool, args []string) { stageOf(ts).layover(ts, fails, args) },
+			"exits":      positive((*stage).exits),
+			"eventually": positive((*stage).eventually),
+			"gateway":    positive((*stage).controlGateway),
+			"mosquitto":  positive((*stage).controlMosquitto),
+			"upstream":   positive((*stage).controlUpstream),
+			"arrived":    positive((*stage).arrived),
+			"publish":    positive((*stage).publish),
+		},
+	})
+}
+
+// stage is what one script plays on.
+type stage struct {
+	t         testing.TB
+	gateway   *gatewaytest.Gateway
+	mosquitto *mqtttest.Mosquitto
+	upstream  *mqtttest.Upstream
+	relented  atomic.Bool
+}
+
+type stageKey struct{}
+
+func stageOf(ts *testscript.TestScript) *stage { return ts.Value(stageKey{}).(*stage) }
+
+func positive(run func(*stage, *testscript.TestScript, []string)) func(*testscript.TestScript, bool, []string) {
+	return func(ts *testscript.TestScript, negated bool, args []string) {
+		if negated || len(args) == 0 {
+			ts.Fatalf("this command takes arguments, and no !")
+		}
+		run(stageOf(ts), ts, args)
+	}
+}
+
+func portOf(address string) string { return address[strings.LastIndex(address, ":")+1:] }
+
+func setUpScript(env *testscript.Env) error {
+	t := env.T().(testing.TB)
+	g := gatewaytest.New(t)
+	env.Values[stageKey{}] = &stage{t: t, gateway: g}
+	env.Vars = append(env.Vars, "LAYOVER="+gatewaytest.Binary(t), "CONFIG="+g.ConfigFile, "DATA_DIR="+g.DataDir,
+		"URL="+g.URL, "PORT="+portOf(g.Addr), "ADMIN_ADDR="+g.AdminAddr, "DEAD_URL=mqtt://"+mqtttest.FreeAddr(t))
+	return nil
+}
+
+func (s *stage) run(ts *testscript.TestScript, args []string) (code int) {
+	err := ts.Exec(ts.Getenv("LAYOVER"), append([]string{"--config", s.gateway.ConfigFile}, args...)...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	ts.Check(err)
+	return 0
+}
+
+func (s *stage) layover(ts *testscript.TestScript, fails bool, args []string) {
+	if code := s.run(ts, args); (code != 0) != fails {
+		ts.Fatalf("it exited with %d", code)
+	}
+}
+
+func (s *stage) exits(ts *testscript.TestScript, args []string) {
+	if code := s.run(ts, args[1:]); strconv.Itoa(code) != args[0] {
+		ts.Fatalf("it exited with %d", code)
+	}
+}
+
+func (s *stage) eventually(ts *testscript.TestScript, args []string) {
+	pattern, err := regexp.Compile("(?m)" + args[0])
+	ts.Check(err)
+	for deadline := time.Now().Add(mqtttest.Patience); ; time.Sleep(50 * time.Millisecond) {
+		output := s.gateway.Try(args[1:]...).Stdout
+		if pattern.MatchString(output) {
+			fmt.Fprint(ts.Stdout(), output)
+			return
+		}
+		if time.Now().After(deadline) {
+			ts.Fatalf("it never matched, and last said:\n%s", output)
+		}
+	}
+}
+
+func act(ts *testscript.TestScript, name string, actions map[string]func()) {
+	if actions[name] == nil {
+		ts.Fatalf("unknown action %q", name)
+	}
+	actions[name]()
+}
+
+func (s *stage) controlGateway(ts *testscript.TestScript, args []string) {
+	g := s.gateway
+	act(ts, args[0], map[string]func(){
+		"start": g.Start, "stop": g.Stop, "kill": g.Kill, "reload": g.Reload,
+		"log": func() { fmt.Fprint(ts.Stdout(), g.Log()) },
+		"config": func() {
+			var parts []string
+			for _, file := range args[1:] {
+				parts = append(parts, os.Expand(ts.ReadFile(file), ts.Getenv))
+			}
+			g.Configure(parts...)
+		},
+	})
+}
+
+func (s *stage) controlMosquitto(ts *testscript.TestScript, args []string) {
+	if s.mosquitto == nil {
+		s.mosquitto = mqtttest.NewMosquitto(s.t)
+		ts.Setenv("MOSQUITTO_URL", s.mosquitto.URL)
+		ts.Setenv("MOSQUITTO_PORT", portOf(s.mosquitto.Addr))
+	}
+	act(ts, args[0], map[string]func(){"new": func() {}, "start": s.mosquitto.Start, "stop": s.mosquitto.Stop, "kill": s.mosquitto.Kill})
+}
+
+const payloadFormatInvalid wire.Reason = 0x99
+
+func (s *stage) controlUpstream(ts *testscript.TestScript, args []string) {
+	act(ts, args[0], map[string]func(){
+		"relent": func() { s.relented.Store(true) },
+		"start": func() {
+			s.upstream = mqtttest.StartUpstream(s.t, mqtttest.Script{Publish: func(peer *mqtttest.Peer, m *wire.Publish) {
+				switch strict := !s.relented.Load(); {
+				case strict && strings.HasPrefix(string(m.Payload), "bad"):
+					peer.Answer(m.ID, payloadFormatInvalid)
+				case strict && strings.HasPrefix(m.Topic, "locked/"):
+					peer.Answer(m.ID, wire.NotAuthorized)
+				default:
+					peer.Accept(m)
+				}
+			}})
+			ts.Setenv("UPSTREAM_URL", s.upstream.URL)
+		},
+	})
+}
+
+func (s *stage) arrived(ts *testscript.TestScript, args []string) {
+	count, err := strconv.Atoi(args[0])
+	ts.Check(err)
+	for deadline := time.Now().Add(mqtttest.Patience); len(s.upstream.Accepted()) < count && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	all := s.upstream.Accepted()
+	for _, m := range all {
+		properties, err := wire.DecodeMessageProperties(m.Properties)
+		ts.Check(err)
+		fmt.Fprintf(ts.Stdout(), "%s %q retain=%t", m.Topic, m.Payload, m.Retain)
+		for _, user := range properties.User {
+			fmt.Fprintf(ts.Stdout(), " %s=%s", user.Key, user.Value)
+		}
+		fmt.Fprintln(ts.Stdout())
+	}
+	if len(all) != count {
+		ts.Fatalf("%d arrived", len(all))
+	}
+}
+
+func (s *stage) publish(ts *testscript.TestScript, args []string) {
+	flags := flag.NewFlagSet("publish", flag.ContinueOnError)
+	retain, count, id := flags.Bool("retain", false, ""), flags.Int("n", 1, ""), flags.String("id", "", "")
+	ts.Check(flags.Parse(args))
+	var properties wire.MessageProperties
+	if *id != "" {
+		properties.User = []wire.UserProperty{{Key: "layover-id", Value: *id}, {Key: "unit", Value: "bar"}}
+	}
+	device := mqtttest.Dial(s.t, s.gateway.Addr, wire.V5)
+	device.Connect(wire.Connect{ClientID: "device", CleanStart: true})
+	defer device.Disconnect()
+	for n := range *count {
+		text := func(arg int) string {
+			text, err := strconv.Unquote(`"` + strings.NewReplacer(`"`, `\"`, "{n}", strconv.Itoa(n+1)).Replace(flags.Arg(arg)) + `"`)
+			ts.Check(err)
+			return text
+		}
+		message := wire.Publish{Topic: text(0), Payload: []byte(text(1)), QoS: 1, Retain: *retain, Properties: properties.Encode()}
+		if reason := device.Publish(message); reason.Failed() {
+			ts.Fatalf("the publish was refused: %v", reason)
+		}
+	}
+}
