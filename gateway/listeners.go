@@ -53,7 +53,7 @@ func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error)
 			for _, p := range added {
 				p.Close()
 			}
-			return nil, fmt.Errorf("listener %s: %w", cfg.URL, err)
+			return nil, err
 		}
 		if next = append(next, p); !slices.Contains(old, p) {
 			added = append(added, p)

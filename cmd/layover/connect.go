@@ -42,17 +42,17 @@ const lockPatience = 10 * time.Second
 
 // withClient calls the gateway on its socket or, if it is stopped, serves the same API on its store meanwhile.
 func (a *app) withClient(ctx context.Context, use storeUse, do func(*api.Client) error) error {
-	site, err := config.LoadSite(a.config)
+	dataDir, err := config.LoadDataDir(a.config)
 	if err != nil {
 		return err
 	}
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
-		client, err := admin.Connect(ctx, site.DataDir)
+		client, err := admin.Connect(ctx, dataDir)
 		switch {
 		case err == nil:
 			err = do(client)
 		case errors.Is(err, admin.ErrNotRunning) && use != leaveStore:
-			err = a.withStore(site, use, do)
+			err = a.withStore(use, do)
 		}
 		if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusBadRequest {
 			return usageError{err}
@@ -61,7 +61,7 @@ func (a *app) withClient(ctx context.Context, use storeUse, do func(*api.Client)
 			return err
 		}
 		if time.Since(began) > lockPatience {
-			return fmt.Errorf("the store in %s is in use by another command, or by a gateway that has no socket; try again when that is done", site.DataDir)
+			return fmt.Errorf("the store in %s is in use by another command, or by a gateway that has no socket; try again when that is done", dataDir)
 		}
 	}
 }
@@ -75,7 +75,11 @@ func ask[T any](ctx context.Context, a *app, use storeUse, call func(*api.Client
 	return answer, err
 }
 
-func (a *app) withStore(site *config.Site, use storeUse, do func(*api.Client) error) (err error) {
+func (a *app) withStore(use storeUse, do func(*api.Client) error) (err error) {
+	site, err := config.LoadSite(a.config)
+	if err != nil {
+		return err
+	}
 	gateway := &stoppedGateway{upstreams: site.UpstreamNames}
 	clock := queue.SystemClock(false)
 	// The rest of the configuration is welcome, but a half edited upstream must not lock the operator out.

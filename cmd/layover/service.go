@@ -131,11 +131,11 @@ func (a *app) reloadCommand() *cobra.Command {
 		Long:  "Apply the configuration to the running gateway. If it is bad, the old one stays in force.",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			site, err := config.LoadSite(a.config)
+			dataDir, err := config.LoadDataDir(a.config)
 			if err != nil {
 				return err
 			}
-			gateway, err := admin.Connect(command.Context(), site.DataDir)
+			gateway, err := admin.Connect(command.Context(), dataDir)
 			if err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 
 	"golang.org/x/text/encoding/unicode"
@@ -54,9 +55,34 @@ func Load(o Options) (*Config, error) { return load(o, DefaultPath(), readConfig
 // environment variables are not set, and that must work while an upstream or a route is half edited.
 func LoadSite(o Options) (*Site, error) { return load(o, DefaultPath(), readSite) }
 
+var firstHeading = regexp.MustCompile(`(?ms)^[ \t]*\[.*`)
+
+// LoadDataDir reads only the top of the file, before its first table. It finds a running gateway even when a
+// fault further down has just made its reload fail.
+func LoadDataDir(o Options) (string, error) {
+	path, text, err := find(o, DefaultPath())
+	if err != nil {
+		return "", err
+	}
+	site, err := decode(o, path, firstHeading.ReplaceAll(text, nil), readSite)
+	if err != nil {
+		return "", err
+	}
+	return site.DataDir, nil
+}
+
 func load[T Config | Site](o Options, defaultPath string, read func(root table) *T) (*T, error) {
-	path := cmp.Or(o.Path, defaultPath)
-	text, err := readFile(path)
+	path, text, err := find(o, defaultPath)
+	if err != nil {
+		return nil, err
+	}
+	return decode(o, path, text, read)
+}
+
+// find gives an empty path if there is no file, and none was asked for.
+func find(o Options, defaultPath string) (path string, text []byte, err error) {
+	path = cmp.Or(o.Path, defaultPath)
+	text, err = readFile(path)
 	switch {
 	case o.Path == "" && errors.Is(err, fs.ErrNotExist):
 		path = ""
@@ -64,9 +90,9 @@ func load[T Config | Site](o Options, defaultPath string, read func(root table) 
 		if cause, ok := errors.AsType[*fs.PathError](err); ok {
 			err = cause.Err
 		}
-		return nil, &Error{File: path, Message: fmt.Sprintf("cannot read the configuration: %v", err)}
+		return "", nil, &Error{File: path, Message: fmt.Sprintf("cannot read the configuration: %v", err)}
 	}
-	return decode(o, path, text, read)
+	return path, text, nil
 }
 
 func readFile(path string) ([]byte, error) {
