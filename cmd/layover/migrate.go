@@ -1,0 +1,53 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"layover/gateway/migrate"
+)
+
+func (a *app) migrateCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "migrate MOSQUITTO_CONF",
+		Short: "Print a layover.toml that does what a mosquitto.conf does",
+		Long: "Translate a Mosquitto configuration, with its include_dir, and print the result. Nothing is changed.\n" +
+			"It admits no client and forwards no topic that Mosquitto did not. Each line that was not carried\n" +
+			"over is listed on standard error, and again in comments at the end. The result holds the bridges' passwords.",
+		Example: "  layover migrate /etc/mosquitto/mosquitto.conf > layover.toml",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			result, err := migrate.File(args[0])
+			if err != nil {
+				return usageError{err}
+			}
+			if a.json {
+				return printJSON(a.out, result)
+			}
+			if _, err := io.WriteString(a.out, result.TOML); err != nil {
+				return err
+			}
+			a.listNotes("Not carried over, and should need nothing from you:", result.Notes, false)
+			a.listNotes("Review these lines. Devices or upstreams may notice the difference:", result.Notes, true)
+			return nil
+		},
+	}
+	a.jsonFlag(command)
+	return command
+}
+
+func (a *app) listNotes(heading string, notes []migrate.Note, review bool) {
+	listed := false
+	for _, note := range notes {
+		if note.Review != review {
+			continue
+		}
+		if !listed {
+			fmt.Fprintln(a.errOut, heading)
+		}
+		listed = true
+		fmt.Fprintf(a.errOut, "  %s\n", note)
+	}
+}

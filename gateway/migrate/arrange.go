@@ -1,0 +1,100 @@
+package migrate
+
+import (
+	"slices"
+	"strconv"
+)
+
+const maxListeners = 100
+
+// section is the lines of the broker as a whole, of one listener or of one bridge, in order.
+type section struct{ lines []*line }
+
+// get gives the line that counts, which is the last, or nil.
+func (s *section) get(key string) *line {
+	all := s.all(key)
+	if len(all) == 0 {
+		return nil
+	}
+	last := all[len(all)-1]
+	for _, earlier := range all[:len(all)-1] {
+		earlier.remark("%s replaces it", last.place())
+	}
+	return last
+}
+
+func (s *section) all(key string) []*line {
+	return slices.DeleteFunc(slices.Clone(s.lines), func(l *line) bool { return usualName(l.key) != key })
+}
+
+// leaveOut lists all of a listener or a bridge, on account of one line.
+func (s *section) leaveOut(what string, culprit *line, why string) {
+	culprit.warn("the %s is left out: %s", what, why)
+	for _, l := range s.lines {
+		if l != culprit {
+			l.remark("its %s is left out; see %s", what, culprit.place())
+		}
+	}
+}
+
+// mosquitto is a configuration sorted as Mosquitto understands it.
+type mosquitto struct {
+	broker section
+	// unnamed is the default listener, which has the options that follow no listener line in their own file.
+	unnamed            section
+	listeners, bridges []*section
+	perListener        bool
+}
+
+func arrange(lines []*line) (*mosquitto, error) {
+	m := &mosquitto{}
+	m.perListener = (&section{lines}).get("per_listener_settings").flag(false)
+	// A listener or a bridge ends with its file, and outlasts the files included meanwhile.
+	listenerIn, bridgeIn := map[string]*section{}, map[string]*section{}
+	for _, l := range lines {
+		option := lookUp(l.key)
+		if err := checkForm(l, option); err != nil {
+			return nil, err
+		}
+		switch l.key {
+		case "listener":
+			listenerIn[l.file] = &section{}
+			if m.listeners = append(m.listeners, listenerIn[l.file]); len(m.listeners) > maxListeners {
+				return nil, l.fault("there are more than %d listeners", maxListeners)
+			}
+		case "connection":
+			bridgeIn[l.file] = &section{}
+			m.bridges = append(m.bridges, bridgeIn[l.file])
+		}
+		owner := &m.broker
+		switch {
+		case option.scope == ofBridge:
+			if owner = bridgeIn[l.file]; owner == nil {
+				return nil, l.fault(`%s belongs to a bridge, so a "connection NAME" line must come before it in this file`, l.key)
+			}
+		case option.scope == ofListener, option.scope == ofSecurity && m.perListener:
+			if owner = listenerIn[l.file]; owner == nil || l.key == "port" || l.key == "bind_address" {
+				owner = &m.unnamed
+			}
+		}
+		owner.lines = append(owner.lines, l)
+	}
+	return m, nil
+}
+
+func checkForm(l *line, o option) error {
+	if _, known := options[usualName(l.key)]; known && l.value == "" {
+		return l.fault("%s has no value", l.key)
+	}
+	switch o.kind {
+	case boolean:
+		if !slices.Contains([]string{"true", "false", "1", "0"}, l.words()[0]) {
+			return l.fault("%s must be true or false", l.key)
+		}
+	case integer:
+		if _, err := strconv.ParseInt(l.words()[0], 10, 64); err != nil {
+			return l.fault("%s must be a whole number", l.key)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,194 @@
+package migrate
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"layover/gateway/route"
+	"layover/mqtt/topic"
+	"layover/mqtt/uplink/preset"
+)
+
+const maxUpstreams = 32
+
+var (
+	protocols = map[string]string{"mqttv31": "3.1", "mqttv311": "3.1.1", "mqttv50": "5"}
+	// systemAuthorities are where distributions keep what layover trusts by default.
+	systemAuthorities = []string{"/etc/ssl/certs", "/etc/pki/tls/certs"}
+	notInName         = regexp.MustCompile(`[^\pL\pN._-]+`)
+	// expanded is what package config would replace or refuse in a client id or a user name.
+	expanded = regexp.MustCompile(`\$\{|\{[A-Za-z_]+\}|\t`)
+)
+
+// upstream is a bridge in layover's terms.
+type upstream struct {
+	*section
+	name, host string
+	urls       []string
+
+	protocol string
+	// mayUpgrade is set if neither the file nor the service insists on the protocol.
+	mayUpgrade bool
+
+	clientID, username, password    string
+	keepalive                       int64
+	retain                          bool
+	caFile, certFile, keyFile, alpn string
+}
+
+func translateBridges(bridges []*section) (upstreams []*upstream, rules []route.Rule, err error) {
+	var flows []*flow
+	for _, s := range bridges {
+		u := &upstream{section: s}
+		own, found, err := u.read()
+		if err != nil {
+			return nil, nil, err
+		}
+		if found == nil && len(upstreams) == maxUpstreams {
+			found = &obstacle{u.get("connection"), "layover has at most 32 upstreams"}
+		}
+		if found != nil {
+			u.leaveOut("bridge", found.line, found.why)
+			continue
+		}
+		u.chooseName(upstreams)
+		if upstreams, flows = append(upstreams, u), append(flows, own...); len(flows) > maxFlows {
+			return nil, nil, u.get("connection").fault("the bridges have more than %d topics, counting both directions; cover several at once with + or #", maxFlows)
+		}
+	}
+	rules = planRoutes(flows, upstreams)
+	upstreams = slices.DeleteFunc(upstreams, func(u *upstream) bool {
+		idle := !slices.ContainsFunc(rules, func(r route.Rule) bool { return slices.Contains(r.Upstreams, u.name) })
+		if idle {
+			u.leaveOut("bridge", u.get("connection"), "none of its topics can be carried over")
+		}
+		return idle
+	})
+	if len(upstreams) == 0 {
+		return nil, nil, nil
+	}
+	return upstreams, rules, nil
+}
+
+func (u *upstream) read() (flows []*flow, found *obstacle, err error) {
+	for _, l := range u.all("topic") {
+		own, err := readTopic(l, u)
+		if err != nil {
+			return nil, nil, err
+		}
+		flows = append(flows, own...)
+	}
+	secure, found := u.readTLS()
+	if err := cmp.Or(u.readAddresses(secure), u.readProtocol()); err != nil {
+		return nil, nil, err
+	}
+	u.retain = u.get("bridge_outgoing_retain").flag(true)
+	if given := u.get("keepalive_interval"); given != nil {
+		u.keepalive = min(max(given.count(), 5), 65535) // Mosquitto's least, and MQTT's most
+	}
+	if given := u.get("notifications"); given.flag(false) {
+		given.warn(noNotifications)
+	}
+	if given := u.get("round_robin"); given.flag(false) {
+		given.remark("layover tries the addresses in order, and returns to the first when it can")
+	}
+	if given := u.get("start_type"); given != nil && given.word() != "automatic" {
+		given.warn("layover stays connected, and always reconnects")
+	}
+	return flows, cmp.Or(found, u.readLogin()), nil
+}
+
+func (u *upstream) readAddresses(secure bool) error {
+	given := u.get("address")
+	if given.text() == "" {
+		return u.get("connection").fault("this bridge has no address")
+	}
+	target := url.URL{Scheme: "mqtt"}
+	if secure {
+		target.Scheme = "mqtts"
+	}
+	for _, address := range given.words() {
+		// An IPv6 address has no brackets, and so must have a port.
+		host, port := address, "1883"
+		if colon := strings.LastIndexByte(address, ':'); colon >= 0 {
+			host, port = strings.Trim(address[:colon], "[]"), address[colon+1:]
+		}
+		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || !validHost(host) {
+			return given.fault(`each address must be HOST or HOST:PORT, such as "broker.example.com:8883"`)
+		}
+		target.Host = net.JoinHostPort(host, port)
+		u.host, u.urls = cmp.Or(u.host, host), append(u.urls, target.String())
+	}
+	return nil
+}
+
+func (u *upstream) readProtocol() error {
+	given := u.get("bridge_protocol_version")
+	if u.protocol = protocols[cmp.Or(given.word(), "mqttv311")]; u.protocol == "" {
+		return given.fault("bridge_protocol_version must be mqttv31, mqttv311 or mqttv50")
+	}
+	service, _ := preset.Choose("", u.host) // only a name can be wrong
+	u.mayUpgrade = given == nil && service.Protocol == ""
+	return nil
+}
+
+func (u *upstream) readTLS() (secure bool, found *obstacle) {
+	if key := cmp.Or(u.get("bridge_psk"), u.get("bridge_identity")); key != nil {
+		return false, &obstacle{key, "layover has no TLS-PSK; use certificates"}
+	}
+	file, dir, system := u.get("bridge_cafile"), u.get("bridge_capath"), u.get("bridge_tls_use_os_certs")
+	cert, key := u.get("bridge_certfile"), u.get("bridge_keyfile")
+	switch {
+	case file == nil && dir == nil && !system.flag(false):
+		cert.warn("Mosquitto uses no TLS without bridge_cafile or bridge_capath, so neither does layover")
+		return false, nil
+	case file == nil && slices.Contains(systemAuthorities, dir.path()):
+	default:
+		if u.caFile, found = authorities(file, dir); system.flag(false) && u.caFile != "" {
+			system.warn("only the authorities in %s are trusted; remove ca_file to trust the system's in their place", u.caFile)
+		}
+	}
+	if u.certFile, u.keyFile = cert.path(), key.path(); (cert == nil) != (key == nil) {
+		found = &obstacle{cmp.Or(cert, key), "a client certificate needs both bridge_certfile and bridge_keyfile"}
+	}
+	if u.alpn = u.get("bridge_alpn").text(); len(u.alpn) > 255 {
+		found = &obstacle{u.get("bridge_alpn"), "the name is longer than TLS allows"}
+	}
+	if given := u.get("bridge_insecure"); given.flag(false) {
+		given.warn("layover always checks that the upstream's certificate names the host in url")
+	}
+	return true, found
+}
+
+func (u *upstream) readLogin() *obstacle {
+	id, user, password := u.get("remote_clientid"), u.get("remote_username"), u.get("remote_password")
+	name := u.get("connection").word()
+	u.clientID, u.username = cmp.Or(id.text(), "{hostname}."+name), user.text()
+	if user != nil {
+		u.password = password.text()
+	}
+	const misread = "layover would not take this value as it stands; set it by hand, through a ${VARIABLE} or password_file"
+	switch {
+	case expanded.MatchString(cmp.Or(id.text(), name)) || len(u.clientID) > topic.MaxLength/2:
+		return &obstacle{cmp.Or(id, u.get("connection")), misread}
+	case expanded.MatchString(u.username):
+		return &obstacle{user, misread}
+	case strings.HasPrefix(u.password, "${") && strings.HasSuffix(u.password, "}"):
+		return &obstacle{password, misread}
+	}
+	return nil
+}
+
+func (u *upstream) chooseName(earlier []*upstream) {
+	letters := []rune(strings.TrimLeft(notInName.ReplaceAllString(u.get("connection").word(), "-"), "._-"))
+	stem := cmp.Or(string(letters[:min(len(letters), 60)]), "bridge")
+	u.name = stem
+	for n := 2; slices.ContainsFunc(earlier, func(other *upstream) bool { return other.name == u.name }); n++ {
+		u.name = stem + "-" + strconv.Itoa(n)
+	}
+}

@@ -1,0 +1,130 @@
+// Package migrate translates a Mosquitto 2 configuration into layover's.
+//
+// Its promises:
+//
+//   - The result loads with package config.
+//   - It admits no client, grants no topic and forwards no topic, either way, that Mosquitto did not. What
+//     cannot be translated faithfully is left out, be that a topic, a listener or a whole bridge.
+//   - Every line that is not carried over in full has a Note, and no Note or Error quotes a secret.
+//   - It reads the configuration files and lists certificate directories. It changes nothing.
+package migrate
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Result is a translated configuration.
+type Result struct {
+	// TOML is a whole layover.toml, which ends with the notes as comments. It holds the bridges' passwords.
+	TOML  string `json:"toml"`
+	Notes []Note `json:"notes"`
+}
+
+// Note is about a line that was not carried over, or not in full.
+type Note struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+	// Text is the line, without its value if that may be secret.
+	Text   string `json:"text"`
+	Reason string `json:"reason"`
+	// Review is set if devices or upstreams may notice the difference.
+	Review bool `json:"review"`
+}
+
+func (n Note) String() string {
+	return printable(fmt.Sprintf("%s:%d: %s: %s", n.File, n.Line, n.Text, n.Reason))
+}
+
+// Error is why a configuration cannot be translated at all.
+type Error struct {
+	// Line is zero for the file as a whole.
+	File    string
+	Line    int
+	Message string
+	// Notes give the causes, where they lie in several lines.
+	Notes []Note
+}
+
+func (e *Error) Error() string {
+	place := e.File
+	if e.Line > 0 {
+		place += ":" + strconv.Itoa(e.Line)
+	}
+	text := printable(place + ": " + e.Message)
+	for _, note := range e.Notes {
+		text += "\n  " + note.String()
+	}
+	return text
+}
+
+// File translates a mosquitto.conf with the files that it includes. Relative paths start from the working
+// directory, as they do for Mosquitto. The error is always an *Error.
+func File(path string) (*Result, error) {
+	lines, err := readAll(path)
+	if err != nil {
+		return nil, err
+	}
+	return translate(path, lines)
+}
+
+func translate(path string, lines []*line) (*Result, error) {
+	old, err := arrange(lines)
+	if err != nil {
+		return nil, err
+	}
+	var doc document
+	if doc.site, err = translateSite(old); err != nil {
+		return nil, err
+	}
+	if len(doc.listeners) == 0 {
+		// With none in the file, layover would open its default listener.
+		return nil, &Error{File: path, Notes: needingReview(notesOf(lines)), Message: "no listener can be carried over " +
+			"without letting in more than Mosquitto does; change these lines in a copy of the file, and migrate that"}
+	}
+	if doc.upstreams, doc.routes, err = translateBridges(old.bridges); err != nil {
+		return nil, err
+	}
+	notes := notesOf(lines)
+	return &Result{TOML: doc.render(path, notes), Notes: notes}, nil
+}
+
+func notesOf(lines []*line) []Note {
+	notes := []Note{}
+	for _, l := range lines {
+		if l.carried && len(l.remarks) == 0 {
+			continue
+		}
+		note := Note{File: l.file, Line: l.number, Text: l.shown(), Reason: strings.Join(l.remarks, "; "), Review: l.review}
+		if option := lookUp(l.key); note.Reason == "" {
+			note.Reason, note.Review = cmp.Or(option.reason, "it has no effect here"), option.review
+		}
+		notes = append(notes, note)
+	}
+	return notes
+}
+
+func needingReview(notes []Note) (some []Note) {
+	for _, note := range notes {
+		if note.Review {
+			some = append(some, note)
+		}
+	}
+	return some
+}
+
+// printable keeps text on one line of a comment or a terminal.
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}

@@ -1,0 +1,175 @@
+package migrate
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"layover/gateway/route"
+)
+
+const bridge = "connection cloud\naddress broker.example.com\n"
+
+func TestEveryLineIsCarriedOrListedWithItsPlace(t *testing.T) {
+	dir := t.TempDir()
+	main := write(t, filepath.Join(dir, "mosquitto.conf"), "# Stock\n\npid_file /run/m.pid\npersistence true\ninclude_dir "+dir+"/conf.d\n")
+	write(t, filepath.Join(dir, "conf.d", "a.conf"), "listener 1883\nallow_anonymous false\nfrobnicate hunter2\n")
+	write(t, filepath.Join(dir, "conf.d", "B.conf"), "allow_anonymous true\n"+bridge+"topic a/#\nlocal_password hunter2\ninclude_dir /nowhere\n")
+	write(t, filepath.Join(dir, "conf.d", "c.conf.dpkg-old"), "listener 1884\n")
+	result, err := File(main)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var places []string
+	for _, note := range result.Notes {
+		places = append(places, fmt.Sprintf("%s:%d", filepath.Base(note.File), note.Line))
+		if !strings.Contains(result.TOML, note.String()) || strings.Contains(note.String(), "hunter2") {
+			t.Errorf("the note %q is not in the result, or shows a secret", note)
+		}
+	}
+	if want := []string{"mosquitto.conf:3", "mosquitto.conf:4", "a.conf:2", "a.conf:3", "B.conf:5", "B.conf:6"}; !slices.Equal(places, want) {
+		t.Errorf("listed %q, wanted %q", places, want)
+	}
+	if listeners := load(t, result).Listeners; len(listeners) != 1 || !listeners[0].AllowAnonymous {
+		t.Errorf("B.conf should come after a.conf, and alone with it; the listeners are %+v", listeners)
+	}
+}
+
+func TestABridgeKeepsItsSettings(t *testing.T) {
+	result, cfg := migrated(t, "connection Plant_7/east  # the old one", "addresses a.example.com:8883 2001:db8::1:8884 b.example.com # spare",
+		"bridge_cafile /etc/ca.pem", "bridge_certfile /etc/my cert.pem", "bridge_keyfile /etc/key.pem", "bridge_alpn x-amzn-mqtt-ca",
+		"bridge_protocol_version mqttv31", "clientid gateway 7", "username site", `remote_password p"a\ss # word`,
+		"keepalive_interval 30", "bridge_outgoing_retain false", "topic # out 1")
+	u := cfg.Upstreams[0]
+	got := fmt.Sprintln(u.Name, u.URLs, u.MQTT.Protocol, u.MQTT.ClientID, u.Username, string(u.Password), u.MQTT.Keepalive, u.MQTT.Retain, u.Dial.ALPN, filepath.Base(u.Dial.CertFile))
+	want := fmt.Sprintln("Plant_7-east", "[mqtts://a.example.com:8883 mqtts://[2001:db8::1]:8884 mqtts://b.example.com:1883]",
+		`3.1 gateway 7 site p"a\ss # word`, 30*time.Second, "false [x-amzn-mqtt-ca] my cert.pem")
+	if got != want || len(result.Notes) > 0 {
+		t.Errorf("got  %swant %sand no notes, but they are %q", got, want, result.Notes)
+	}
+
+	_, cfg = migrated(t, bridge, "topic a/#")
+	if m := cfg.Upstreams[0].MQTT; m.Protocol != "3.1.1" || m.ClientID != "mast.cloud" || !m.Retain {
+		t.Errorf("Mosquitto's defaults became %+v", m)
+	}
+}
+
+func TestTheSameTopicsBothWaysNeedMQTT5(t *testing.T) {
+	result, cfg := migrated(t, bridge, "topic # both")
+	wantReview(t, result.Notes, "connection", `protocol = "auto"`)
+	if _, down := cfg.Routes.Down("cloud", "a"); !down || cfg.Upstreams[0].MQTT.Protocol != "auto" {
+		t.Errorf("with no version given, both directions should be kept:\n%s", result.TOML)
+	}
+
+	result, cfg = migrated(t, bridge, "bridge_protocol_version mqttv311", "topic # both", "topic cmd/# in")
+	wantReview(t, result.Notes, "topic # both", "mqttv50")
+	_, dataDown := cfg.Routes.Down("cloud", "a")
+	_, commandDown := cfg.Routes.Down("cloud", "cmd/a")
+	if dataDown || !commandDown || len(cfg.Routes.Up(route.Publish{Topic: "a"})) != 1 || cfg.Upstreams[0].MQTT.Protocol != "3.1.1" {
+		t.Errorf("the version, the uplink and the commands should be kept:\n%s", result.TOML)
+	}
+}
+
+func TestABridgeThatWouldBeLessSafeIsLeftOut(t *testing.T) {
+	for line, reason := range map[string]string{
+		"bridge_psk deadbeef":          "TLS-PSK",
+		"bridge_capath " + t.TempDir(): "one file",
+		"remote_clientid {hostname}":   "as it stands",
+		"remote_username ${HOME}":      "as it stands",
+	} {
+		result, cfg := migrated(t, bridge, "topic #", line)
+		wantReview(t, result.Notes, strings.Fields(line)[0], reason)
+		if len(cfg.Upstreams) > 0 || len(result.Notes) != 4 || strings.Contains(result.TOML, "deadbeef") {
+			t.Errorf("with %s, all four lines should be listed and nothing forwarded:\n%s", line, result.TOML)
+		}
+	}
+}
+
+func TestADirectoryWithOneAuthorityBecomesItsFile(t *testing.T) {
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	write(t, filepath.Join(dir, "unhashed.pem"), "")
+	if err := os.Symlink(write(t, filepath.Join(dir, "ca.pem"), ""), filepath.Join(dir, "0a1b2c3d.0")); err != nil {
+		t.Skip(err)
+	}
+	for capath, want := range map[string]string{dir: filepath.Join(dir, "ca.pem"), "/etc/ssl/certs/": ""} {
+		_, cfg := migrated(t, bridge, "topic #", "bridge_capath "+capath)
+		if u := cfg.Upstreams[0]; u.Dial.CAFile != want || u.URLs[0].Scheme != "mqtts" {
+			t.Errorf("%s became %v with ca_file %q", capath, u.URLs, u.Dial.CAFile)
+		}
+	}
+}
+
+func TestHowAFileIsSavedDoesNotMatter(t *testing.T) {
+	const clean = "listener 1883\nallow_anonymous true\n" + bridge + "remote_username u\nremote_password p\ntopic # out 1 \"\" site/\n"
+	settings := func(text string) string {
+		result, _ := migrated(t, text)
+		_, rest, _ := strings.Cut(result.TOML, "\n")
+		return rest
+	}
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{
+		"CRLF": strings.ReplaceAll(clean, "\n", "\r\n"), "BOM": "\ufeff" + clean, "UTF-16": wide, "tabs": strings.ReplaceAll(clean, " ", "\t"),
+		"blanks": strings.ReplaceAll(clean, "\n", " \t\n\n  "), "Latin-1 comment": "  # K\xfcche\n" + clean,
+	} {
+		if got := settings(text); got != settings(clean) {
+			t.Errorf("%s gives:\n%s", name, got)
+		}
+	}
+}
+
+func TestWhatMosquittoWouldRefuseIsAnErrorWithItsLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"\ntopic a":                         ":2: topic belongs to a bridge",
+		"connection c\ntopic a":             ":1: this bridge has no address",
+		"connection c\naddress u:hunter2@h": ":2: each address must be",
+		bridge + "topic a sideways":         ":3: the direction",
+		bridge + "topic a out 3":            ":3: the QoS",
+		bridge + `topic # out 0 "" site`:    `:3: "site#" is not a topic filter`,
+		bridge + `topic "" out 0 a ""`:      `:3: "" is not a topic filter`,
+		"listener http":                     ":1: the port",
+		"allow_anonymous yes":               ":1: allow_anonymous must be true or false",
+		"password_file":                     ":1: password_file has no value",
+		"include_dir /no/such/place":        ":1: cannot list",
+		"alice:$7$101$hunter2":              ":1: this is not a Mosquitto setting",
+		"password_file /K\xfcche":           ":1: this is not UTF-8",
+		strings.Repeat("user a\n", 2001):    ":2001: there are more than",
+		strings.Repeat("#", 1<<20+1):        ": it is larger than 1 MiB",
+	} {
+		_, err := migrateText(t, text)
+		if _, ours := errors.AsType[*Error](err); !ours || !strings.Contains(err.Error(), "mosquitto.conf"+want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%.40q: got %v, wanted %s", text, err, want)
+		}
+	}
+}
+
+func FuzzAnyResultLoads(f *testing.F) {
+	f.Add("listener 1883 0.0.0.0\nallow_anonymous true\nmax_connections 5\nmessage_size_limit 100\n" + bridge + "topic # both 2 a/ b/\ntopic x in 0 \"\" $y/\n")
+	f.Add("per_listener_settings true\nport 1\npassword_file p\nlistener 2 h\nprotocol websockets\nwebsockets_origin http://a\ncertfile c\nkeyfile k\n" +
+		"cafile a\nrequire_certificate true\nuse_identity_as_username true\nacl_file a\n")
+	f.Add(bridge + "username u\npassword p\nclientid c\nbridge_cafile a\nbridge_alpn m\nkeepalive_interval 1\ntopic spBv1.0/+/NDATA/#\n" + bridge + "topic +/a in\n")
+	dir := f.TempDir()
+	f.Fuzz(func(t *testing.T, text string) {
+		lines, err := parse("mosquitto.conf", text)
+		if err != nil || strings.Contains(text, "capath") { // which would list a directory of the fuzzer's choosing
+			return
+		}
+		if result, err := translate("mosquitto.conf", lines); err == nil {
+			if _, err := loadIn(t, dir, result); err != nil {
+				t.Fatalf("%v in:\n%s", err, result.TOML)
+			}
+		}
+	})
+}

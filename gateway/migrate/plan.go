@@ -1,0 +1,193 @@
+package migrate
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+
+	"layover/gateway/route"
+)
+
+// In Mosquitto every topic line that matches applies, and in layover only the first route does. So the topics are cut
+// into parts, one for each filter and each overlap of filters. With narrower parts first, the first part that a topic
+// matches is covered by just the flows that match the topic.
+
+// maxParts leaves room for two routes each.
+const maxParts = route.MaxRules / 2
+
+type part struct {
+	filter filter
+	// flows has one for each bridge and direction that covers the part.
+	flows []*flow
+	choice
+}
+
+// planRoutes drops flows until package route accepts the rest. It may raise an upstream's protocol to "auto".
+func planRoutes(flows []*flow, upstreams []*upstream) []route.Rule {
+	flows = usable(flows)
+	for len(flows) > 0 {
+		parts, excess := cut(flows)
+		if excess != nil {
+			excess.drop("it overlaps other lines in too many ways")
+			flows = without(flows, excess)
+			continue
+		}
+		rules, owners := rulesOf(parts)
+		table, err := route.New(rules, targets(upstreams))
+		if err == nil {
+			settleProtocols(upstreams, table)
+			noteLosses(parts)
+			return rules
+		}
+		culprit := flows[len(flows)-1]
+		if fault, ok := errors.AsType[*route.Error](err); ok && fault.Rule >= 0 && fault.Rule < len(owners) {
+			culprit = cmp.Or(owners[fault.Rule].weakest(), culprit)
+		}
+		culprit.drop("%v", err)
+		flows = without(flows, culprit)
+	}
+	return nil
+}
+
+func without(flows []*flow, unwanted *flow) []*flow {
+	return slices.DeleteFunc(flows, func(f *flow) bool { return f == unwanted })
+}
+
+// echoes reports whether the upstream is sure to return what it is sent. Mosquitto avoids that in MQTT 3 with an
+// extension of its own, which layover's uplink does not have.
+func (u *upstream) echoes() bool { return strings.HasPrefix(u.protocol, "3") && !u.mayUpgrade }
+
+func targets(upstreams []*upstream) (all []route.Upstream) {
+	for _, u := range upstreams {
+		all = append(all, route.Upstream{Name: u.name, Echoes: u.echoes()})
+	}
+	return all
+}
+
+func settleProtocols(upstreams []*upstream, table *route.Table) {
+	for _, u := range upstreams {
+		if u.mayUpgrade && table.CanEcho(u.name) {
+			u.protocol = "auto"
+			u.get("connection").warn(`carried over with protocol = "auto" in place of the default 3.1.1, because layover needs MQTT 5 ` +
+				"to send and receive the same topics; if the upstream lacks it, nothing comes down")
+		}
+	}
+}
+
+// cut gives the parts, narrowest first, or else the flow that makes them too many.
+func cut(flows []*flow) (parts []*part, excess *flow) {
+	everything := filter{"#"}
+	filters, seen := []filter{everything}, map[string]bool{"#": true}
+	add := func(f filter) {
+		if f != nil && !seen[f.String()] {
+			filters, seen[f.String()] = append(filters, f), true
+		}
+	}
+	for _, f := range flows {
+		earlier := filters
+		add(f.local)
+		for _, other := range earlier {
+			add(meet(f.local, other))
+		}
+		if len(filters) > maxParts {
+			return nil, f
+		}
+	}
+	// A narrower filter is covered by all that cover a wider one, and by one more.
+	depth := map[string]int{}
+	for _, f := range filters {
+		for _, other := range filters {
+			if other.covers(f) {
+				depth[f.String()]++
+			}
+		}
+	}
+	// The catch-all goes last even after filters for $ topics, where a reader expects it.
+	depth["#"] = 0
+	slices.SortStableFunc(filters, func(a, b filter) int { return cmp.Compare(depth[b.String()], depth[a.String()]) })
+	for i, f := range filters {
+		if !f.hiddenBy(filters[:i]) {
+			parts = append(parts, newPart(f, flows))
+		}
+	}
+	return parts, nil
+}
+
+func newPart(f filter, flows []*flow) *part {
+	p := &part{filter: f}
+	for _, candidate := range flows {
+		// The filter "a/#" matches "a", but nothing that comes down under the prefix "a/" has that name.
+		if !candidate.local.covers(f) || candidate.down && !strings.HasPrefix(f.String(), candidate.localPrefix) {
+			continue
+		}
+		// A message goes up once, under one name, but may come down from several names.
+		sameWay := func(other *flow) bool { return other.sameBridge(candidate) && other.down == candidate.down }
+		twin := slices.IndexFunc(p.flows, func(other *flow) bool { return sameWay(other) && other.remoteName(f) == candidate.remoteName(f) })
+		if twin >= 0 && f.covers(candidate.local) {
+			p.flows[twin] = candidate // it was written for just these topics
+		} else if twin < 0 && (candidate.down || !slices.ContainsFunc(p.flows, sameWay)) {
+			p.flows = append(p.flows, candidate)
+		}
+	}
+	p.choice = p.choose()
+	return p
+}
+
+// rulesOf leaves out the parts that a wider one treats in the same way. It also gives each rule's part.
+func rulesOf(parts []*part) (rules []route.Rule, owners []*part) {
+	var kept []*part
+	for _, p := range slices.Backward(parts) {
+		if !p.repeats(kept) {
+			kept = slices.Insert(kept, 0, p)
+		}
+	}
+	for _, p := range kept {
+		for _, rule := range p.rules {
+			rule.Topic = p.filter.String()
+			rules, owners = append(rules, rule), append(owners, p)
+		}
+	}
+	return rules, owners
+}
+
+func (p *part) repeats(later []*part) bool {
+	for _, other := range later {
+		if meet(p.filter, other.filter) == nil {
+			continue
+		}
+		if !slices.EqualFunc(p.rules, other.rules, sameRule) {
+			return false
+		}
+		if other.filter.covers(p.filter) {
+			return true
+		}
+	}
+	return false
+}
+
+func sameRule(a, b route.Rule) bool {
+	return a.Direction == b.Direction && a.Rewrite == b.Rewrite && slices.Equal(a.Upstreams, b.Upstreams)
+}
+
+func noteLosses(parts []*part) {
+	for _, p := range parts {
+		for _, f := range p.flows {
+			// A few examples are enough to send the reader to the routes.
+			if len(f.line.remarks) >= 4 {
+				continue
+			}
+			switch {
+			case slices.Contains(p.whole, f):
+			case slices.Contains(p.onward, f):
+				f.line.warn("%q is sent up only when it came down from another bridge, and not when a device publishes it", p.filter)
+			case f.upstream.echoes() && slices.ContainsFunc(p.whole, func(other *flow) bool { return other.upstream == f.upstream && other.down != f.down }):
+				f.line.warn("%q is not %s, because with MQTT %s layover cannot send and receive the same topics; "+
+					"if the upstream has MQTT 5, set bridge_protocol_version mqttv50 and migrate again", p.filter, f.way(), f.upstream.protocol)
+			default:
+				f.line.warn("%q is not %s, because %s has those topics too, and a route gives a topic one name and one direction",
+					p.filter, f.way(), p.whole[0].line.place())
+			}
+		}
+	}
+}

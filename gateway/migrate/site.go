@@ -1,0 +1,120 @@
+package migrate
+
+import (
+	"cmp"
+	"slices"
+)
+
+// site is all that concerns the devices' side.
+type site struct {
+	listeners                      []*listener
+	auth                           authFiles
+	maxMessageSize, maxConnections int64
+}
+
+type authFiles struct{ passwords, acl string }
+
+func translateSite(m *mosquitto) (s site, err error) {
+	sections := m.listeners
+	named := m.unnamed.get("port") != nil || m.unnamed.get("bind_address") != nil
+	implicit := !named && len(sections) == 0
+	if named || implicit {
+		sections = append([]*section{&m.unnamed}, sections...)
+	} else {
+		for _, l := range m.unnamed.lines {
+			l.warn("no listener line comes before it in its file, so it applies to none")
+		}
+	}
+	for _, section := range sections {
+		l, found, err := readListener(m, section, implicit)
+		switch {
+		case err != nil:
+			return s, err
+		case found != nil:
+			l.leaveOut("listener", found.line, found.why)
+			l.head.warn("nothing listens there")
+		default:
+			s.listeners = append(s.listeners, l)
+		}
+	}
+	s.shareAuth()
+	s.dropClashes()
+	s.readLimits(m)
+	return s, nil
+}
+
+// shareAuth chooses the one password file and the one ACL file that keep the most listeners.
+func (s *site) shareAuth() {
+	passwords, acls := []string{""}, []string{""}
+	for _, l := range s.listeners {
+		passwords, acls = append(passwords, l.auth.passwords), append(acls, l.auth.acl)
+	}
+	var best []*listener
+	for _, passwordFile := range slices.Compact(passwords) {
+		for _, aclFile := range slices.Compact(slices.Clone(acls)) {
+			files := authFiles{passwordFile, aclFile}
+			kept := slices.DeleteFunc(slices.Clone(s.listeners), func(l *listener) bool { return l.conflict(files) != nil })
+			if len(kept) > len(best) {
+				best, s.auth = kept, files
+			}
+		}
+	}
+	for _, l := range s.listeners {
+		if own := l.conflict(s.auth); own != nil {
+			l.leaveOut("listener", own, "layover has one "+own.key+" for all listeners, and another listener's is used; merge the files if the same rights suit both")
+			continue
+		}
+		if l.auth.acl != s.auth.acl {
+			l.head.warn("carried over, but %s now applies here too, since layover has one ACL file for all listeners", s.auth.acl)
+		}
+		switch {
+		case l.clientCAFile != "" || l.auth.passwords != "":
+		case s.auth.passwords != "":
+			l.head.warn("carried over, but a client that gives a user name must now be in %s, since layover has one password file for all listeners", s.auth.passwords)
+		case l.auth.acl != "":
+			l.security.get("acl_file").warn("carried over, but with no password file layover believes no user name, and gives every client the anonymous rights")
+		}
+	}
+	s.listeners = best
+}
+
+// conflict gives the line that asks for another file than the shared ones, if there is one.
+func (l *listener) conflict(shared authFiles) *line {
+	switch {
+	case l.auth.passwords != "" && l.auth.passwords != shared.passwords:
+		return l.security.get("password_file")
+	case l.auth.acl != "" && l.auth.acl != shared.acl:
+		return l.security.get("acl_file")
+	}
+	return nil
+}
+
+func (s *site) dropClashes() {
+	var kept []*listener
+	for _, l := range s.listeners {
+		if at := slices.IndexFunc(kept, func(earlier *listener) bool { return l.endpoint.Clashes(earlier.endpoint) }); at >= 0 {
+			l.leaveOut("listener", l.head, kept[at].endpoint.String()+" already has the port")
+		} else {
+			kept = append(kept, l)
+		}
+	}
+	s.listeners = kept
+}
+
+func (s *site) readLimits(m *mosquitto) {
+	const mostBytes, mostConnections = 255 << 20, 1_000_000
+	for _, key := range []string{"message_size_limit", "max_packet_size"} {
+		switch given := m.broker.get(key); {
+		case given.count() > 0:
+			s.maxMessageSize = min(given.count(), cmp.Or(s.maxMessageSize, mostBytes))
+		case given != nil:
+			given.remark("layover takes payloads up to 4 MiB unless max_message_size under [limits] says otherwise")
+		}
+	}
+	if len(s.listeners) == 1 {
+		given := s.listeners[0].get("max_connections")
+		if s.maxConnections = min(max(given.count(), 0), mostConnections); s.maxConnections == 0 {
+			given.remark("layover takes 10,000 connections unless max_connections under [limits] says otherwise")
+		}
+	}
+}
