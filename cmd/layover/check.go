@@ -1,0 +1,187 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"layover/gateway/admin"
+	"layover/gateway/admin/api"
+	"layover/gateway/config"
+	"layover/gateway/diagnose"
+	"layover/gateway/route"
+	"layover/gateway/service"
+	"layover/mqtt/uplink"
+)
+
+// checked is what check --json prints. It has only OK and Faults if the configuration did not load.
+type checked struct {
+	OK bool `json:"ok"`
+	*diagnose.Report
+	Faults      []uplink.Problem `json:"faults"`
+	Connections []diagnose.Trial `json:"connections,omitempty"`
+}
+
+type checkFlags struct {
+	connect, ownClientID bool
+	user                 string
+}
+
+func (a *app) checkCommand() *cobra.Command {
+	var f checkFlags
+	command := a.operating(&cobra.Command{
+		Use:   "check",
+		Short: "Test the configuration, and say where each route sends things",
+		Long: "Load the configuration and every file that it names, and say where each route sends things. The data is not touched.\n" +
+			"With --connect, also try each address of each upstream, and name the step that fails. No message is sent.\n" +
+			"The exit code is 2 for a fault in the configuration, and 1 if an address fails.",
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if f.ownClientID && !f.connect {
+				return usagef("--own-client-id does nothing without --connect")
+			}
+			return a.check(command.Context(), f)
+		},
+	})
+	flags := command.Flags()
+	flags.BoolVar(&f.connect, "connect", false, "try the upstreams: DNS, TCP, proxy, TLS, clock, login and subscriptions")
+	flags.BoolVar(&f.ownClientID, "own-client-id", false, "log in under the configured client_id, which disconnects any other client that has it")
+	flags.StringVar(&f.user, "user", "layover", "as root, test that this `USER` can read the files and write the data; \"\" for none")
+	return command
+}
+
+func (a *app) check(ctx context.Context, f checkFlags) error {
+	cfg, err := a.loadForCheck()
+	if err != nil {
+		if a.json {
+			err = errors.Join(err, printJSON(a.out, checked{Faults: []uplink.Problem{{Code: "configuration", Message: err.Error()}}}))
+		}
+		return err
+	}
+	report := diagnose.Check(cfg, diagnose.Options{ServiceUser: f.user})
+	result := checked{Report: report, Faults: report.Faults}
+	if f.connect {
+		options := diagnose.ConnectOptions{OwnClientID: f.ownClientID}
+		options.Gateway, options.GatewayErr = runningStatus(ctx, cfg.DataDir)
+		if f.ownClientID && options.Gateway != nil {
+			return usagef("the gateway is running, and --own-client-id would disconnect it; stop it first")
+		}
+		result.Connections = diagnose.Connect(ctx, cfg, options)
+	}
+	result.OK = len(report.Faults) == 0 && !slices.ContainsFunc(result.Connections, diagnose.Trial.Failed)
+	if err := cmp.Or(show(a, result, result.draw), report.Err()); err != nil || result.OK {
+		return err
+	}
+	return errReported
+}
+
+// loadForCheck sees the service's variables behind this shell's.
+func (a *app) loadForCheck() (*config.Config, error) {
+	options := a.config
+	if ofService, err := service.Environment(); err == nil {
+		options.LookupEnv = func(name string) (string, bool) {
+			if value, set := os.LookupEnv(name); set {
+				return value, true
+			}
+			return ofService(name)
+		}
+	}
+	return config.Load(options)
+}
+
+// runningStatus is nil if no gateway runs.
+func runningStatus(ctx context.Context, dataDir string) (*api.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	client, err := admin.Connect(ctx, dataDir)
+	if errors.Is(err, admin.ErrNotRunning) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	status, err := client.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &status, nil
+}
+
+func (c checked) draw(s *screen) {
+	s.row("Configuration", cmp.Or(c.File, "none, so the defaults"))
+	s.row("Data", c.DataDir)
+	for _, l := range c.Listeners {
+		s.row("Listener", l.URL+" admits "+l.Admits)
+	}
+	for _, u := range c.Upstreams {
+		s.row("Upstream", u.Name+" at "+strings.Join(u.Addresses, ", then "))
+	}
+	s.row()
+	s.row("Routes (the first that matches decides)")
+	for _, r := range c.Routes {
+		topics := r.Topic
+		if r.Default {
+			topics = "any other topic, unless it starts with $"
+		}
+		s.row("", topics, describeRoute(r))
+	}
+	for _, trial := range c.Connections {
+		drawTrial(s, trial)
+	}
+	s.row()
+	for _, warning := range c.Warnings {
+		s.linef("Warning: %s", warning.Message)
+	}
+	switch {
+	case len(c.Faults) > 0:
+		s.row("The configuration cannot be used as it is.")
+	case !c.OK:
+		s.row("The configuration is valid, but an address failed.")
+	case c.ServiceUser != "":
+		s.linef("The configuration is valid, and the user %s can use its files.", c.ServiceUser)
+	default:
+		s.row("The configuration is valid.")
+	}
+}
+
+func describeRoute(r route.Description) string {
+	var parts []string
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			parts = append(parts, fmt.Sprintf(format, args...))
+		}
+	}
+	up := len(r.To) > 0
+	add(r.Direction == route.Local, "stays on the site")
+	add(r.Onward, "once it has come down")
+	add(up, "up to %s", strings.Join(r.To, " and "))
+	add(up && r.Rewrite != "", "named %s", r.Rewrite)
+	add(up, "lane %s", r.Lane)
+	add(r.Sparkplug, "a lane for each Sparkplug node")
+	add(r.Priority != 0, "priority %d", r.Priority)
+	add(r.LatestOnly, "latest only")
+	add(r.Stamp != "", "stamped in %s", r.Stamp)
+	add(len(r.From) > 0, "down from %s at %s", strings.Join(r.From, " and "), r.Subscription)
+	add(r.TTL > 0, "dropped after %v", r.TTL)
+	return strings.Join(parts, ", ")
+}
+
+func drawTrial(s *screen, trial diagnose.Trial) {
+	s.row()
+	s.linef("Connecting to %s at %s", trial.Upstream, trial.Address)
+	for _, step := range trial.Steps {
+		outcome := string(step.Outcome)
+		if step.Outcome == diagnose.Failed {
+			outcome = "FAILED"
+		}
+		if s.row("", string(step.Name), outcome, step.Detail); step.Fix != "" {
+			s.row("", "", "", step.Fix)
+		}
+	}
+}
