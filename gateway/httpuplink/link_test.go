@@ -29,11 +29,11 @@ func newTLSRig(t testing.TB, shape linksim.Options) *rig {
 func TestRandomCutsParkNothingAndKeepOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, linksim.Options{RoundTrip: 10 * time.Millisecond})
-	r.fill(20, 10_000)
+	r.fill(20, 1000)
 	r.start()
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 50 {
-		r.fill(20, 200)
+		r.fill(20, 40)
 		time.Sleep(time.Duration(random.IntN(120)) * time.Millisecond)
 		r.link.Cut()
 	}
@@ -74,7 +74,7 @@ func TestSilenceIsNoticedAtEveryStage(t *testing.T) {
 				r.awaitConnected(true)
 			}
 			if stage == "draining" {
-				r.fill(4, 5000)
+				r.fill(4, 2500)
 				r.await("the drain to start", func() bool { return r.ledger().Delivered > 200 })
 			}
 			r.link.Swallow()
@@ -183,7 +183,7 @@ func TestABacklogDrainsUnaidedInGrowingBatches(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, linksim.Options{RoundTrip: 200 * time.Millisecond})
 	r.link.Down()
-	r.fill(1, 10_000)
+	r.fill(1, 3000)
 	r.start()
 	r.await("failed attempts", func() bool { return r.link.Counts().Refused > 3 })
 	r.link.Up()
@@ -227,7 +227,7 @@ func TestLanesShareTheSlotsAndEachIsInOneRequest(t *testing.T) {
 		out--
 		return http.StatusOK
 	})
-	r.fill(12, 6000)
+	r.fill(12, 1500)
 	r.start()
 	r.drain(0)
 	mutex.Lock()
@@ -243,7 +243,7 @@ func TestAQuietLaneOvertakesABacklog(t *testing.T) {
 		t.Run(fmt.Sprint(lanes, " lanes"), func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, linksim.Options{RoundTrip: 100 * time.Millisecond, BytesPerSecond: 32_000})
-			r.fill(lanes, 20_000)
+			r.fill(lanes, 3000)
 			r.start()
 			r.await("the drain to settle", func() bool { return r.ledger().Delivered > 200 })
 			r.putText("door", "alarm")

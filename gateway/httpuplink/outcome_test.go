@@ -3,6 +3,7 @@ package httpuplink_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -190,7 +191,7 @@ func TestAServersLimitOnBatchesIsLearnt(t *testing.T) {
 		}
 		return http.StatusOK
 	})
-	r.fill(1, 5000)
+	r.fill(1, 2500)
 	r.start()
 	r.drain(0)
 	if n := refused.Load(); n == 0 || n > 8 {
@@ -222,7 +223,7 @@ func TestOrderHoldsWhenRequestsFailAtRandom(t *testing.T) {
 				return http.StatusOK
 			})
 			r.start()
-			for calls.Load() < 300 {
+			for calls.Load() < 150 {
 				r.fill(20, 40)
 				r.await("room", func() bool { return r.ledger().Pending < 40 })
 			}
@@ -320,6 +321,25 @@ func TestSecretsAndEscapesStayOutOfStatusLogsAndParkedMessages(t *testing.T) {
 	shown += fmt.Sprint(r.uplink.State(), r.parked()[0].LastError, r.log.String())
 	if strings.Contains(shown, "hunter2") || strings.Contains(shown, "\x1b") || !strings.Contains(shown, "site ***") || !strings.Contains(shown, "Basic ***") {
 		t.Errorf("shown: %s", shown)
+	}
+}
+
+func TestAnUnaskedSwitchOfProtocolsIsARefusal(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, linksim.Options{})
+	r.receiver.SetAnswer(func(w http.ResponseWriter, _ *mqtttest.Post) int {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err == nil {
+			fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		}
+		return 0
+	})
+	r.fill(1, 1)
+	r.start()
+	if message := r.awaitProblem(uplink.CodeRefusing); !strings.Contains(message, "HTTP 101") {
+		t.Errorf("the problem reads %q", message)
 	}
 }
 

@@ -91,6 +91,9 @@ func (s *session) exchange(ctx context.Context, request *http.Request, patience 
 	if err == nil {
 		// The status stands whatever becomes of the body, which is read so that the connection can be kept.
 		limit := time.AfterFunc(patience/4, func() { cancel(nil) })
+		if response.StatusCode == http.StatusSwitchingProtocols {
+			_ = response.Body.Close() // it is the bare connection, which no context would interrupt
+		}
 		text, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
 		limit.Stop()
 		_ = response.Body.Close()

@@ -28,7 +28,7 @@ var quick = queue.Backoff{First: 10 * time.Millisecond, Max: 200 * time.Millisec
 
 // TestMain lets more tests run at once than there are cores, since they mostly wait.
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "12") // the command line is parsed later, and so overrides this
+	_ = flag.Set("test.parallel", "8") // the command line is parsed later, and so overrides this
 	m.Run()
 }
 

@@ -75,7 +75,7 @@ func (s *session) run(trial bool) (err error) {
 		return err
 	}
 	answer := s.probe()
-	if answer.err != nil && !(trial && answer.connected) {
+	if answer.err != nil && (!trial || !answer.connected) {
 		return answer.err
 	}
 	// One link stays attached throughout, so that the queue sees no outage between two batches.

@@ -2,6 +2,7 @@ package uplink
 
 import (
 	"context"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -42,6 +43,9 @@ func NewPacer(limits []RateLimit, meter *Meter) *Pacer {
 // Take is link.Take, narrowed and delayed so that the batch may be sent as soon as it returns. If the
 // context ends while a batch waits for room, that batch is settled as Unsent.
 func (p *Pacer) Take(ctx context.Context, link *queue.Link, budget queue.Budget) ([]queue.Delivery, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	p.mutex.Lock()
 	if p.outByLink[link] == nil {
 		p.outByLink[link] = &load{}
@@ -60,6 +64,9 @@ func (p *Pacer) Take(ctx context.Context, link *queue.Link, budget queue.Budget)
 			return nil, err
 		}
 		if batch, err = p.takeUnderCap(ctx, link, narrow(budget, room)); err != nil {
+			if errors.Is(err, queue.ErrClosed) {
+				p.Close(link) // in case that came first, and would leave the link in the map for ever
+			}
 			return nil, err
 		}
 	}
