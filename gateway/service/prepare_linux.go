@@ -32,8 +32,7 @@ func prepare(paths Paths) (user string, err error) {
 		return "", err
 	}
 	if dir := filepath.Dir(packaged.ConfigFile); filepath.Dir(paths.ConfigFile) == dir {
-		// As the package has it, since there may be passwords and keys inside.
-		if err := cmp.Or(os.Chown(dir, -1, owner.gid), os.Chmod(dir, 0o750)); err != nil {
+		if err := owner.shareConfigDir(dir); err != nil {
 			return "", err
 		}
 	}
@@ -80,6 +79,21 @@ func (a account) canRun(executable string) error {
 		return fmt.Errorf("the user %s cannot run the program (%w); copy it to /usr/local/bin, and install from there", Name, err)
 	}
 	return nil
+}
+
+// shareConfigDir lets the account into dir and keeps others out, as the package does. It adds an empty password file
+// that the account can read, because "layover passwd" would make a new one for root alone.
+func (a account) shareConfigDir(dir string) error {
+	if err := cmp.Or(os.Chown(dir, -1, a.gid), os.Chmod(dir, 0o750)); err != nil {
+		return err
+	}
+	passwords, err := os.OpenFile(filepath.Join(dir, "passwd"), os.O_CREATE|os.O_EXCL, 0o640)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return cmp.Or(passwords.Chown(-1, a.gid), passwords.Chmod(0o640), passwords.Close())
 }
 
 // ownDataDir makes dir the account's, unless it holds files that may be somebody else's.
