@@ -66,8 +66,9 @@ func (m *intake) request(c *conn, size, length int) *claim {
 		mine = &claim{length: length, began: m.broker.uptime(), granted: make(chan struct{}, 1)}
 		m.claims[c] = mine
 	}
-	mine.wanted = size
-	if !m.grant(mine, false) {
+	mine.wanted = max(size, mine.held)
+	if !m.grant(mine) {
+		mine.wanted = length // so that a packet waits only once
 		at, _ := slices.BinarySearchFunc(m.waiting, mine.began, func(other *claim, began time.Duration) int {
 			return cmp.Compare(other.began, began)
 		})
@@ -76,15 +77,14 @@ func (m *intake) request(c *conn, size, length int) *claim {
 	return mine
 }
 
-// grant prefers the overdraft for a claim that has waited, since with it the packet never waits again.
-func (m *intake) grant(claim *claim, waited bool) bool {
+func (m *intake) grant(claim *claim) bool {
 	limit := m.broker.limits().inboundMemory()
 	if claim.length > modestPacket {
 		limit -= limit / 4
 	}
 	switch more := claim.wanted - claim.held; {
 	case m.overdrawn == claim:
-	case m.used+more <= limit && (m.overdrawn != nil || !waited):
+	case more == 0 || m.used+more <= limit:
 		m.used += more
 	case m.overdrawn == nil:
 		m.overdrawn = claim
@@ -110,7 +110,7 @@ func (m *intake) release(c *conn) {
 	// Newest first, so that a live client does not queue behind a crowd that will turn out to be stalled.
 	for _, other := range slices.Backward(m.waiting) {
 		if other != mine {
-			m.grant(other, true)
+			m.grant(other)
 		}
 	}
 	m.waiting = slices.DeleteFunc(m.waiting, func(other *claim) bool { return other == mine || other.held == other.wanted })

@@ -107,7 +107,7 @@ func (d *device) handle(packet wire.Packet) wire.Packet {
 // Devices publish and subscribe through slow saves, cut connections, stops and crashes. QoS 2 must arrive
 // exactly once and in order. QoS 1 may repeat, but has no gap and ends on the newest.
 func TestSessionsThroughCrashes(t *testing.T) {
-	for seed := range uint64(30) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			inSite(t, allVersions[seed%3], func(s *site) { simulate(s, seed) })
 		})

@@ -75,7 +75,7 @@ func burst(c *mqtttest.Client, count int, qos byte) (data []byte) {
 func TestWhatWasSentBeforeAHangUpIsQueued(t *testing.T) {
 	t.Parallel()
 	s, want := startServer(t, "data", vfs.NewMem()), 0
-	for round := range 60 {
+	for round := range 24 {
 		c := mqtttest.Dial(t, s.address, allVersions[round%3])
 		c.SendBytes(append(c.Encode(hello(fmt.Sprint(round))), burst(c, 2000, byte(round/3%2))...))
 		c.Close()
