@@ -67,7 +67,8 @@ func (m *Mosquitto) Configure(config ...string) {
 	m.t.Helper()
 	host, port, _ := net.SplitHostPort(m.Addr)
 	lines := append([]string{"listener " + port + " " + host}, config...)
-	defaults := []string{"allow_anonymous true", "max_queued_messages 0", "persistence_location " + filepath.Dir(m.config) + "/"}
+	// With max_queued_messages 0, for no limit, Mosquitto 2.0.11 hangs up after each message that it refuses.
+	defaults := []string{"allow_anonymous true", "max_queued_messages 100000000", "persistence_location " + filepath.Dir(m.config) + "/"}
 	if self, err := user.Current(); err == nil {
 		// Under root it would change to a user who cannot read the test's files.
 		defaults = append(defaults, "user "+self.Username)

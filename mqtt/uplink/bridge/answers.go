@@ -63,7 +63,7 @@ func (e *engine) refused(c *connection, delivery *queue.Delivery, why reason) {
 		}
 		if len(e.refusedLanes) == manyLanes {
 			verdict = queue.Later
-			e.parts.Pacer.SlowDown()
+			e.slowDown()
 			e.health.Raise(uplink.Problem{Code: uplink.CodeRefusing, Message: fmt.Sprintf(
 				"it refuses every message: %s. Messages wait on disk. Check what the upstream allows this client to publish.", why)})
 		}
@@ -75,11 +75,22 @@ func (e *engine) refused(c *connection, delivery *queue.Delivery, why reason) {
 func (e *engine) learn(said reason) {
 	switch {
 	case said.asksToSlowDown():
-		e.parts.Pacer.SlowDown()
+		e.slowDown()
 	case said.code == retainNotSupported:
 		e.connector.noRetain.Store(true)
 	case said.code == wire.TopicAliasInvalid:
 		e.noAliases = true
+	}
+}
+
+// slowDown also gives back what was taken ahead, which would otherwise leave during the pause.
+func (e *engine) slowDown() {
+	e.parts.Pacer.SlowDown()
+	for _, c := range e.connections {
+		for i := range c.waiting {
+			e.parts.Pacer.Settle(c.link, &c.waiting[i], queue.Outcome{Verdict: queue.Unsent})
+		}
+		c.waiting = nil
 	}
 }
 

@@ -3,6 +3,7 @@ package bridge
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"layover/mqtt/uplink"
 	"layover/mqtt/wire"
@@ -18,6 +19,8 @@ const (
 // clash counts the signs that another client has this one's id, so that the two keep evicting each other.
 type clash struct {
 	takeovers, closes int
+	// excusedUntil covers a return to the first address, which in a cluster is a takeover of our own.
+	excusedUntil time.Time
 }
 
 func (c clash) suspected() bool {
@@ -33,13 +36,18 @@ func (c clash) steps() int {
 	return max(c.takeovers+1, min(c.closes/2, 4))
 }
 
-// suspectClash looks at the loss of the first connection. If blamed, a message explains it.
+func (e *engine) forgetClash() {
+	e.clash = clash{}
+	e.health.Clear(CodeClash)
+}
+
+// suspectClash looks at the loss of the first connection. If blamed, something that was sent explains it.
 func (e *engine) suspectClash(c *connection, cause error, blamed bool) {
 	dismissed, _ := errors.AsType[dismissal](cause)
 	switch {
+	case e.now.Before(e.clash.excusedUntil):
 	case e.now.Sub(c.since) >= 2*e.timing.steady, blamed:
-		e.clash = clash{}
-		e.health.Clear(CodeClash)
+		e.forgetClash()
 	case dismissed.code == wire.SessionTakenOver:
 		e.clash.takeovers++
 	case errors.Is(cause, errHungUp) && e.now.Sub(c.since) > 2*c.roundTrip+promptSlack:

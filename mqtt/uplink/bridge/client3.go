@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"log/slog"
 	"math"
 	"net"
 	"net/url"
@@ -68,6 +69,7 @@ func (c *client3) connect(h hello) (terms, error) {
 	options := mqtt.NewClientOptions().
 		SetProtocolVersion(uint(c.version)).SetClientID(h.ClientID).SetUsername(h.Username).SetPassword(h.Password).
 		SetCleanSession(h.sessionExpiry == 0).SetKeepAlive(h.keepalive).SetPingTimeout(math.MaxInt64).
+		SetLogger(slog.New(slog.DiscardHandler)). // the default formats each line before it discards it
 		SetAutoReconnect(false).SetStore(noStore{}).SetAutoAckDisabled(true).SetDefaultPublishHandler(c.receive).
 		SetWriteTimeout(5 * time.Second). // bounds only the hand-over to Paho's writer, should that have stopped
 		SetConnectionLostHandler(func(mqtt.Client, error) { close(c.stopped) }).

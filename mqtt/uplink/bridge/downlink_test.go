@@ -120,8 +120,9 @@ func TestCommandsAreAcknowledgedInOrderOnceStored(t *testing.T) {
 		for id := range uint16(3) {
 			command(id + 2)
 		}
+		peer.Send(&wire.Publish{Topic: "not/+/valid"})
+		s.awaitProblem(CodeDownlink) // so all before it have arrived, and are offered together
 		wantAcknowledged()
-		s.roundTrip()
 		box.finish(0, nil)
 		box.wait(t, 4)
 		box.finish(3, nil)

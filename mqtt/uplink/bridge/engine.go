@@ -107,6 +107,9 @@ func (e *engine) turn() {
 	e.next = e.now.Add(time.Minute)
 	stopping := !e.stopBy.IsZero()
 	for _, c := range slices.Clone(e.connections) {
+		if c.ended { // along with another, earlier in this turn
+			continue
+		}
 		if stopping {
 			c.retire(publishWill)
 		}

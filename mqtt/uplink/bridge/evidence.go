@@ -118,6 +118,9 @@ func (v *evidence) lostTogether(flights []*flight, now time.Time) {
 			return !d.accused && !present[d]
 		}
 		d.strikes, d.excused = 0, true
+		if d.size >= bigMessage && d.cuts == 0 { // what looked like hang-ups were cuts
+			v.cutShort(d, now)
+		}
 		return d.cuts == 0 && d.misses == 0
 	})
 }
@@ -156,6 +159,7 @@ func (v *evidence) lostAlone(f *flight, loss loneLoss, now time.Time) (verdict q
 		telling, why, loss.took = f.size < bigMessage || loss.crossing > 0, silencedReason, 0
 	}
 	d.accused, d.took = true, loss.took
+	d.topic, d.size = uplink.Excerpt(f.delivery.Topic), f.size
 
 	switch {
 	case telling && f.onTrial:
@@ -171,11 +175,15 @@ func (v *evidence) lostAlone(f *flight, loss loneLoss, now time.Time) (verdict q
 	if f.size < bigMessage || prompt && d.cuts == 0 {
 		return queue.Unsent, "", false
 	}
-	// Each try is paid for in airtime, so the waits grow well beyond a lane's usual backoff.
+	v.cutShort(d, now)
+	return queue.Later, cutShortReason, false
+}
+
+// cutShort makes a message wait. Each try is paid for in airtime, so the waits outgrow a lane's backoff.
+func (v *evidence) cutShort(d *doubt, now time.Time) {
 	d.notBefore = now.Add(max(doubled(time.Second/2, d.cuts, time.Hour), min(3*d.took, time.Hour)))
 	d.cuts++
-	d.topic, d.size, v.changed = uplink.Excerpt(f.delivery.Topic), f.size, true
-	return queue.Later, cutShortReason, false
+	v.changed = true
 }
 
 // unanswered records that a message arrived, as an answer to something behind it showed, but got none itself.

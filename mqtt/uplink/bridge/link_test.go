@@ -3,6 +3,7 @@ package bridge
 import (
 	"crypto/tls"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,13 +45,14 @@ func TestSilenceIsNoticedAtEveryStage(t *testing.T) {
 					s.awaitConnected()
 					link.Stall()
 				}
+				attempts := max(link.Counts().Connections, 1)
 				switch stage {
 				case "draining":
 					s.publish(5, 500)
 				case "full buffers":
 					s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 12<<20)})
 				}
-				s.await("a new attempt", func() bool { return link.Counts().Connections > 1 })
+				s.await("a new attempt", func() bool { return link.Counts().Connections > attempts })
 				if state := s.uplink.State(); state.Connected || state.LastError == "" {
 					t.Errorf("the state is %+v", state)
 				}
@@ -107,6 +109,19 @@ func TestSlowLinkKeepsItsConnection(t *testing.T) {
 			t.Errorf("101 messages took %d connections and %d publishes", got, len(upstream.Seen()))
 		}
 	})
+}
+
+func TestBigMessageOnALinkThatIsAlreadyDeadIsNotWaitedFor(t *testing.T) {
+	t.Parallel()
+	link := startLink(t, mqtttest.StartUpstream(t, mqtttest.Script{}).Addr, linksim.Options{})
+	s := newSite(t, link.URL())
+	s.options.Keepalive, s.timing.silence = time.Hour, 2*time.Second
+	s.start()
+	s.awaitConnected()
+	link.Freeze()
+	s.await("the connection to have been idle", func() bool { return time.Since(s.uplink.State().Since) > 1100*time.Millisecond })
+	s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 1<<20)}) // half an hour at the slowest rate
+	s.drain(0)
 }
 
 func TestServerKeepaliveIsObeyed(t *testing.T) {
@@ -238,21 +253,38 @@ func TestLateBytesCannotLandBehindARepeat(t *testing.T) {
 	t.Parallel()
 	for _, restart := range []bool{false, true} {
 		t.Run(map[bool]string{false: "reconnect", true: "restart"}[restart], func(t *testing.T) {
-			s, upstream, link := farUpstream(t, mqtttest.Script{})
+			var barred atomic.Bool // so that the old connections cannot be displaced
+			var turnedAway atomic.Int32
+			s, upstream, link := farUpstream(t, mqtttest.Script{Connect: func(p *mqtttest.Peer) {
+				if barred.Load() && p.ClientID != "gateway" {
+					turnedAway.Add(1)
+					p.HangUp()
+				} else {
+					p.Welcome()
+				}
+			}})
 			s.timing.silence, s.timing.slowestRate = 2*time.Second, 100_000
 			s.start()
 			s.keepPublishing("four connections to be in use", func() bool { return len(publishers(upstream.Seen())) == 4 })
+			s.drain(0)
+			barred.Store(true)
 			thaw, old := link.Freeze(), upstream.Peers()
+			link.Reshape(linksim.Options{})
+			before := link.Counts().BytesUp
+			s.publish(20, 20)
+			s.await("more than one connection to send", func() bool { return link.Counts().BytesUp > before+8*200 })
 			if restart {
 				s.stop()
 				s.start()
 			}
 			s.publish(20, 20)
-			s.drain(0)
+			s.await("the backlog to wait, or drain", func() bool { return turnedAway.Load() > 24 || s.ledger().Pending == 0 })
 			thaw()
 			for _, p := range old {
 				s.await("the old connections to end", p.Gone)
 			}
+			barred.Store(false)
+			s.drain(0)
 			s.audit(upstream.Accepted(), noGaps)
 		})
 	}

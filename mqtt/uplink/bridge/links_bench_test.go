@@ -40,7 +40,8 @@ func defaultSite(b *testing.B, address string) *site {
 	}
 	b.Cleanup(func() { _ = store.Close() })
 	b.ReportMetric(0, "ns/op")
-	return siteOn(b, store, queue.Options{}, address)
+	// As on a gateway that has had the time from NTP. Otherwise each message is also marked as uncertain.
+	return siteOn(b, store, queue.Options{Clock: queue.SystemClock(true)}, address)
 }
 
 // timedDrain is the time from starting the uplink to an empty queue.
@@ -114,7 +115,7 @@ func benchmarkSlowMessage(b *testing.B) {
 
 // The share of the link counts the whole drain, connecting included.
 func benchmarkDrain(b *testing.B, lanes int, config ...string) {
-	const speed, count = 2_000_000 / 8, 30_000
+	const speed, count = 2_000_000 / 8, 20_000
 	broker := mqtttest.StartMosquitto(b, config...)
 	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: speed})
 	s := defaultSite(b, link.URL())
@@ -173,7 +174,7 @@ func benchmarkBytes(b *testing.B, adjust func(*Options)) {
 func BenchmarkLoopback(b *testing.B) {
 	for _, row := range []struct{ protocol, inFlight string }{{"3.1.1", "20"}, {"5", "20"}, {"5", "0"}} {
 		b.Run(fmt.Sprintf("MQTT %s max_inflight_messages %s", row.protocol, row.inFlight), func(b *testing.B) {
-			const count = 200_000
+			const count = 100_000
 			s := defaultSite(b, mqtttest.StartMosquitto(b, "max_inflight_messages "+row.inFlight).URL)
 			s.options.Protocol = row.protocol
 			s.publish(100, count)

@@ -49,10 +49,21 @@ func (e *engine) watch(c *connection) {
 		}
 	}
 	if e.reached(latest(quietSince, c.drainedAt).Add(e.patience(bytes) + 2*c.roundTrip)) {
-		e.lose(c, fmt.Errorf("%w for %v", errSilent, e.now.Sub(quietSince).Round(time.Second)))
-		e.silences++
-		e.window.rate, e.window.saturated = e.window.rate/4, false
+		e.dropSilent(c, fmt.Errorf("%w for %v", errSilent, e.now.Sub(quietSince).Round(time.Second)))
 	}
+}
+
+// dropSilent also drops the connections that fell silent with this one, since they share its link.
+func (e *engine) dropSilent(c *connection, cause error) {
+	e.lose(c, cause)
+	for _, other := range slices.Clone(e.connections) {
+		due, found := other.due()
+		if found && other.target == c.target && e.now.Sub(latest(other.socket.lastHeard(), due.sentAt)) >= e.timing.silence {
+			e.lose(other, cause)
+		}
+	}
+	e.silences++
+	e.window.rate, e.window.saturated = e.window.rate/4, false
 }
 
 // patience is how long so many bytes may take to be answered. It grows while silence follows silence, in

@@ -206,7 +206,7 @@ func TestWhatCountsAsAStrike(t *testing.T) {
 		"always after the same time":    {after(3000, 3000, 3100, 2900, 3000), true, true},
 		"at any time":                   {after(3000, 1000, 1000, 4000, 4000, 4000, 900), true, false},
 		"before it could have arrived":  {tooSoon, true, false},
-		"with a death in between times": {append(after(50, 50, 50), append([]loneLoss{{}}, after(50, 50, 50)...)...), true, false},
+		"with a death in between times": {append(after(50, 50, 50), append([]loneLoss{{}}, after(50, 50)...)...), true, false},
 	} {
 		v := evidence{doubts: map[identity]*doubt{}}
 		f := &flight{passage: passage{size: 100_000}, delivery: &queue.Delivery{ID: "a"}, onTrial: test.onTrial}

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -132,9 +133,12 @@ func TestMosquittoRefusalsHoldUpNoOtherLane(t *testing.T) {
 	s.enqueue(queue.Message{Topic: "forbidden"}, queue.Message{Topic: "sensors/huge", Payload: make([]byte, 2000)})
 	s.publish(5, 500)
 	s.start()
-	s.await("all but the forbidden one to leave", func() bool { return s.ledger().Pending == 1 })
+	s.await("the good ones to be delivered", func() bool { return s.ledger().Delivered >= 500 })
 	s.audit(recorded(t, subscriber), noGaps)
 	s.wantParked("sensors/huge", "packet too large")
+	if ledger, got := s.ledger(), strings.Count(broker.Log(), " as gateway "); ledger.Delivered != 500 || got != 1 {
+		t.Errorf("after %d connections the ledger is %+v", got, ledger)
+	}
 }
 
 func TestOnlyAMessagesOwnAcknowledgementCounts(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"layover/queue"
 )
@@ -43,8 +44,14 @@ func (e *engine) hasRoom(c *connection) bool {
 }
 
 func (e *engine) take(c *connection) {
-	room := e.window.room()
-	budget := queue.Budget{Messages: min(e.freePlaces(c), room/e.typicalSize+1, largestBatch), Bytes: room}
+	room, places := e.window.room(), e.freePlaces(c)
+	if len(e.connections) == 1 && places <= room/e.typicalSize {
+		// A batch may wait for a sync. Under a small receive maximum on a fast link that would be all that
+		// the connection does, so it takes ahead what it can send in a moment.
+		ahead := int(min(e.window.recentRate()*turnaround.Seconds(), largestWindow))
+		room, places = room+ahead, places+ahead/e.typicalSize
+	}
+	budget := queue.Budget{Messages: min(places, room/e.typicalSize+1, largestBatch), Bytes: room}
 	c.taking = true
 	e.helpers.Go(func() {
 		batch, err := e.parts.Pacer.Take(c.ctx, c.link, budget)
@@ -100,6 +107,11 @@ func (e *engine) publish(c *connection, m *outgoing) *flight {
 	if !e.noAliases {
 		introduced = c.abbreviate(m)
 	}
+	size := m.size(c.version)
+	// A big message is allowed a long silence. A ping ahead of it finds a link that is dead already.
+	if size >= bigMessage && c.arrived == c.sent && e.now.Sub(c.socket.lastHeard()) > time.Second {
+		c.ping(e.now)
+	}
 	id, err := c.client.publish(m)
 	if err == nil && c.byID[id] != nil {
 		err = errGarbled // an answer of the wrong kind has freed the id
@@ -108,7 +120,6 @@ func (e *engine) publish(c *connection, m *outgoing) *flight {
 		c.socket.fail(fmt.Errorf("publishing: %w", err))
 		return nil
 	}
-	size := m.size(c.version)
 	f := &flight{passage: c.pass(size, e.now), id: id, alias: introduced, mark: e.window.send(size, e.now)}
 	c.flights, c.byID[id], c.lastPublish = append(c.flights, f), f, e.now
 	e.typicalSize = max(e.typicalSize+(size-e.typicalSize)/8, 1)

@@ -46,8 +46,7 @@ func (e *engine) keepConnected() {
 		e.wakeBy(e.now)
 	}
 	if e.clash.suspected() && e.reached(c.since.Add(2*e.timing.steady)) {
-		e.clash = clash{}
-		e.health.Clear(CodeClash)
+		e.forgetClash()
 	}
 	e.keepSpread(c)
 }
@@ -60,7 +59,13 @@ func (e *engine) dial(s *slot, target *url.URL, open func() (*connection, error)
 			e.post(func() { s.dialling = false; e.dialFailed(s, target, err) })
 			return
 		}
-		e.handOver(c, func() { s.dialling = false; e.adopt(s, c) })
+		e.handOver(c, func() {
+			if s.dialling = false; s.connection == nil {
+				e.adopt(s, c)
+			} else { // the first address has returned meanwhile
+				e.helpers.Go(func() { c.hangUp(keepWill) })
+			}
+		})
 	})
 }
 
@@ -90,7 +95,11 @@ func (e *engine) returnToFirst() {
 		if err != nil {
 			return
 		}
-		e.handOver(c, func() { e.adopt(e.slots[0], c) })
+		e.handOver(c, func() {
+			e.forgetClash()
+			e.clash.excusedUntil = e.now.Add(e.timing.connect)
+			e.adopt(e.slots[0], c)
+		})
 	}
 }
 
@@ -195,7 +204,7 @@ func (e *engine) lose(c *connection, cause error) {
 	e.health.Failed(uplink.Address(c.target), cause)
 	e.heartbeat.lost()
 	e.subscriptions.lost()
-	e.suspectClash(c, cause, struck)
+	e.suspectClash(c, cause, struck || e.heartbeat.kills() || e.subscriptions.kills())
 	useful := c.delivered > 0 || e.now.Sub(c.since) >= e.timing.steady
 	if useful {
 		s.failures = 0

@@ -142,7 +142,7 @@ func (e *engine) forgetSpread() {
 func (e *engine) noteSpread() {
 	e.forgetSpread()
 	var note string
-	if limit := e.spread.receiveMaximum; limit > 0 {
+	if limit := e.spread.receiveMaximum; limit > 0 && len(e.connections) > 0 {
 		using := fmt.Sprintf("Using %d of at most %d connections, a lane staying on one.", len(e.connections), e.Concurrency)
 		if why := e.whyOneConnection(); why != "" {
 			using = "Using one connection, because " + why + "."

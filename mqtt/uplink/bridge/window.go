@@ -9,10 +9,10 @@ const (
 	smallestWindow = 4 << 10
 	firstWindow    = 8 << 10
 	largestWindow  = 4 << 20
-	// openingGrowth is what each acknowledged byte adds while the link shows no queue.
-	openingGrowth = 5
 	// turnaround covers what is not the link: a save before each batch, and delayed acknowledgements.
 	turnaround = 100 * time.Millisecond
+	// roundsBetweenDips is how seldom the window is halved for a round, which idles the link a little.
+	roundsBetweenDips = 24
 	// staleAfter is how long a measurement outlasts the traffic that it came from.
 	staleAfter = 10 * time.Second
 )
@@ -44,6 +44,8 @@ type window struct {
 	measuring bool      // the round that followed the opening is not over
 	fullSince time.Time // zero when the sender has less to send than the window allows
 	fullAgain bool      // in this round
+	untilDip  int
+	dipBase   time.Duration // the base before the last dip
 
 	// rate is a speed that the link has lately reached. It outlives a connection. If saturated is set, the
 	// link could then go no faster.
@@ -61,12 +63,14 @@ type mark struct {
 // restart forgets the path, which may have changed.
 func (w *window) restart() {
 	*w = window{
-		size: firstWindow, opening: true, out: w.out, delivered: w.delivered, roundEnd: w.delivered, deliveredAt: w.deliveredAt,
+		size: firstWindow, opening: true, untilDip: roundsBetweenDips / 2, out: w.out, delivered: w.delivered, roundEnd: w.delivered, deliveredAt: w.deliveredAt,
 		latency: w.latency, rate: w.rate, saturated: w.saturated,
 	}
 }
 
 func (w *window) room() int { return w.size - w.out }
+
+func (w *window) recentRate() float64 { return slices.Max(w.rates[:]) }
 
 func (w *window) send(size int, now time.Time) mark {
 	if w.out == 0 {
@@ -107,11 +111,19 @@ func (w *window) acknowledge(sent passage, before mark, now time.Time) {
 	case w.queued:
 		w.opening, w.measuring = false, true
 	default:
-		// The spacing of this round's acknowledgements hints at the rate, well before it can be measured.
-		pace := float64(w.delivered-w.roundEnd+int64(sent.size)) / max(now.Sub(w.roundAt), time.Millisecond).Seconds()
-		grown := w.size + openingGrowth*min(sent.size, largestWindow)
-		w.size = max(w.size, min(grown, w.sizeFor(pace*4/3)))
+		w.open(sent.size, now)
 	}
+}
+
+// open goes by the spacing of this round's acknowledgements, which hints at the rate well before that can
+// be measured. Acknowledgements that come in one bunch hint at nothing, and earn less.
+func (w *window) open(acknowledged int, now time.Time) {
+	span, growth := now.Sub(w.roundAt), 11
+	if span < 5*time.Millisecond {
+		growth = 5
+	}
+	pace := float64(w.delivered-w.roundEnd+int64(acknowledged)) / max(span, time.Millisecond).Seconds()
+	w.size = max(w.size, min(w.size+growth*min(acknowledged, largestWindow), w.sizeFor(pace*4/3)))
 }
 
 func (w *window) timeRoundTrip(sent passage, before mark, now time.Time) {
@@ -130,7 +142,7 @@ func (w *window) sizeFor(rate float64) int {
 }
 
 func (w *window) endRound() {
-	best := slices.Max(w.rates[:])
+	best := w.recentRate()
 	wanted := w.sizeFor(best)
 	switch {
 	case !w.fullAgain: // the rate was the sender's, not the link's
@@ -142,6 +154,14 @@ func (w *window) endRound() {
 	default:
 		w.size = max(wanted, smallestWindow)
 		w.rate, w.saturated = best, true
+		// Our own queue would hide a path that has grown shorter. So now and then it is let run dry, and
+		// again soon if that showed something.
+		if w.untilDip--; w.base < w.dipBase-w.dipBase/10 {
+			w.untilDip = 0
+		}
+		if w.untilDip <= 0 {
+			w.size, w.untilDip, w.dipBase = max(wanted/2, smallestWindow), roundsBetweenDips, w.base
+		}
 	}
 	w.roundEnd, w.fullAgain = w.delivered, w.out >= w.size/4*3
 	copy(w.rates[1:], w.rates[:])
