@@ -27,6 +27,7 @@ type destination struct {
 	intake    int64
 	full      bool
 	reserve   map[string]int64 // what each producer has taken of the last of the share
+	overdraft int64            // what a big message was let in with, and the next ones have to drop for
 	lastRetry string
 	doubts    doubts
 }

@@ -23,6 +23,7 @@ type laneRecord struct {
 	oldest    Moment // when its first message came, or one just before
 	count     uint64
 	bytes     uint64
+	producer  uint64 // a hash of who last wrote to it, where the oldest are dropped; zero if not known
 
 	// An attempt is in flight from started (zero when there is none), and sends nothing above mark.
 	started Moment
@@ -263,7 +264,7 @@ func (r *laneRecord) encode() []byte {
 	value := newEncoder(48 + len(r.lastError))
 	value.int(int64(r.priority))
 	value.uint(r.id, r.floor, r.headChunk, r.count, r.bytes, r.started.Boot, r.started.Run, r.mark, r.due,
-		r.failedSeq, r.failures, r.attempts, r.acksSeen, r.suspectThrough, r.suspectAcks, r.oldest.Boot, r.oldest.Run)
+		r.failedSeq, r.failures, r.attempts, r.acksSeen, r.suspectThrough, r.suspectAcks, r.oldest.Boot, r.oldest.Run, r.producer)
 	value.int(int64(r.delay))
 	value.string(r.lastError)
 	value.uint(uint64(len(r.frozen)))
@@ -277,7 +278,7 @@ func (r *laneRecord) decode(value []byte) error {
 	d := newDecoder(value)
 	r.priority = clampPriority(int(d.int()))
 	d.uints(&r.id, &r.floor, &r.headChunk, &r.count, &r.bytes, &r.started.Boot, &r.started.Run, &r.mark, &r.due,
-		&r.failedSeq, &r.failures, &r.attempts, &r.acksSeen, &r.suspectThrough, &r.suspectAcks, &r.oldest.Boot, &r.oldest.Run)
+		&r.failedSeq, &r.failures, &r.attempts, &r.acksSeen, &r.suspectThrough, &r.suspectAcks, &r.oldest.Boot, &r.oldest.Run, &r.producer)
 	r.delay, r.lastError = time.Duration(d.int()), d.string()
 	for range d.count() {
 		r.frozen = append(r.frozen, frozenTimes{boot: d.uint(), through: d.uint()})

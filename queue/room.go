@@ -1,6 +1,10 @@
 package queue
 
-import "cmp"
+import (
+	"cmp"
+	"hash/crc32"
+	"slices"
+)
 
 const (
 	// maxProducers bounds the memory of sharing out the last of an upstream's room.
@@ -21,7 +25,9 @@ func (c *core) findRoom(l *lane, message *Message, producer string) bool {
 	case limit == 0:
 		return true
 	case dest.policy.DropOldest:
-		return dest.diskUse()+size <= limit || size <= limit && c.evict(l, message.Priority, size)
+		fits := dest.diskUse()+size <= limit || size <= limit && c.evict(l, message.Priority, size)
+		l.producer = uint64(crc32.ChecksumIEEE([]byte(producer)))
+		return fits
 	}
 	// The last tenth is for lanes that hold less than their fair part of the rest. No producer gets more of
 	// it than it leaves, however many lanes it starts.
@@ -44,53 +50,76 @@ func (c *core) findRoom(l *lane, message *Message, producer string) bool {
 // the share has shrunk further: a disk that another program fills must not wipe the backlog.
 func (c *core) evict(into *lane, priority int, size int64) bool {
 	dest := into.dest
-	// The little more spares the next messages this search.
-	needed := dest.diskUse() - size
-	wanted := needed
-	if dest.diskUse() <= dest.policy.MaxBytes {
-		needed = dest.policy.MaxBytes - size
-		wanted = needed - min(dest.policy.MaxBytes/256, 256<<10)
+	before, limit := dest.diskUse(), dest.policy.MaxBytes
+	ceiling := max(limit, before-dest.overdraft)
+	wanted := ceiling - size
+	if ceiling == limit {
+		wanted -= min(limit/256, 256<<10) // the little more spares the next messages this search
 	}
-	var victim *lane
-	for reads := 0; reads < evictionReads && dest.diskUse() > wanted; reads++ {
-		if victim == nil || victim.count == 0 || victim.barren {
-			victim = c.victim(dest)
+	var victims []*lane
+	reads := 0
+	for ; reads < evictionReads && dest.diskUse() > wanted; reads++ {
+		for len(victims) > 0 && !victims[0].evictable() {
+			victims = victims[1:]
+		}
+		if len(victims) == 0 {
+			victims = c.victims(dest)
 		}
 		// A lane that is not quiet does not push out those that matter more.
-		if victim == nil || victim.priority > priority && !into.quiet() {
+		if len(victims) == 0 || victims[0].priority > priority && !into.quiet() {
 			break
 		}
-		if err := c.evictFrom(victim, wanted); err != nil {
+		if err := c.evictFrom(victims[0], wanted); err != nil {
 			c.readFailed(err)
 			break
 		}
 	}
-	return dest.diskUse() <= needed
+	// One message may need more small ones dropped than a turn should read. It goes in on credit.
+	after := dest.diskUse() + size
+	onCredit := reads == evictionReads && dest.diskUse() < before && before <= ceiling
+	fits := after <= max(ceiling, before) || onCredit
+	if !fits {
+		after = dest.diskUse()
+	}
+	dest.overdraft = max(0, after-ceiling)
+	return fits
 }
+
+func (l *lane) evictable() bool { return l.hasUnsent() && !l.barren }
 
 // quiet lanes are so small that all of them together fit a tenth of the share.
 func (l *lane) quiet() bool {
 	return l.diskUse() <= l.dest.policy.MaxBytes/10/int64(max(l.dest.ledger.Lanes, 1))
 }
 
-// victim is the lane to drop from: of the lowest priority, then the biggest, then the oldest, but a quiet one
-// only if all are. Beyond the lanes that fit in memory, it considers those with the oldest messages.
-func (c *core) victim(dest *destination) (worst *lane) {
+// victims are the lanes to drop from, in order: of the lowest priority, then the biggest, then the oldest, but
+// quiet ones last. A producer's short lanes weigh as one, so that it gains nothing by a new topic for each
+// message. Beyond the lanes that fit in memory, it considers those with the oldest messages.
+func (c *core) victims(dest *destination) (lanes []*lane) {
 	for i := range dest.levels {
 		c.fillCache(dest.levels[i].ready)
 	}
 	c.fillCache(dest.waiting)
+	scattered := map[uint64]int64{}
 	for _, l := range dest.lanes {
-		if !l.hasUnsent() || l.barren {
-			continue
-		}
-		if worst == nil || cmp.Or(
-			cmp.Compare(flagIf(l.quiet(), 1), flagIf(worst.quiet(), 1)), cmp.Compare(l.priority, worst.priority),
-			cmp.Compare(worst.diskUse(), l.diskUse()), cmp.Compare(l.id, worst.id)) < 0 {
-			worst = l
+		if l.evictable() {
+			lanes = append(lanes, l)
+			if l.short() && l.producer != 0 {
+				scattered[l.producer] += l.diskUse()
+			}
 		}
 	}
-	return worst
+	weight := func(l *lane) int64 {
+		if l.short() {
+			return max(l.diskUse(), scattered[l.producer])
+		}
+		return l.diskUse()
+	}
+	slices.SortFunc(lanes, func(a, b *lane) int {
+		return cmp.Or(cmp.Compare(flagIf(a.quiet(), 1), flagIf(b.quiet(), 1)), cmp.Compare(a.priority, b.priority),
+			cmp.Compare(weight(b), weight(a)), cmp.Compare(b.diskUse(), a.diskUse()), cmp.Compare(a.id, b.id))
+	})
+	return lanes
 }
 
 // fillCache reads the front of a line, and more of it while the cache has room.
