@@ -3,47 +3,72 @@ package pebblestore
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"strconv"
-	"strings"
 
-	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"layover/queue"
 )
 
-// pebbleFormat is pinned by name: the newest would move with the library, and block a rollback. It is past
-// the first that tells damage in the middle of the log from a torn tail.
-const pebbleFormat = pebble.FormatValueSeparation
+var (
+	// ErrInUse means that another process has the directory open.
+	ErrInUse = errors.New("another layover is using it")
+	// ErrDamaged means that the files have lost some of what was saved. The salvage package gets the rest.
+	ErrDamaged = errors.New("the store is damaged")
+)
 
-// ErrInUse means that another process has the directory open.
-var ErrInUse = errors.New("another layover is using it")
-
-// Options configure a store. The zero value is ready to use.
+// Options configure a store. The zero value is ready to use. The functions are called on any goroutine.
 type Options struct {
 	// FS defaults to the operating system's.
 	FS vfs.FS
-	// ReadOnly opens a store that exists, and refuses saves.
+	// ReadOnly opens a store that exists, changes nothing, and refuses saves.
 	ReadOnly bool
-	// OnError hears of damage, and of failures in Pebble's background work, on any goroutine.
+	// Buffer is the size of the write buffer, which logs, tables and compactions are in proportion to. It
+	// defaults to DefaultBuffer.
+	Buffer int64
+	// Verify is how many bytes of tables Open checks, the newest first. Damage in the rest is found when
+	// it is read.
+	Verify int64
+
+	// MakeRoom is called when a write finds the disk full, until it reports that it has freed nothing.
+	MakeRoom func() bool
+	// MayCompact decides whether a compaction of so many bytes may write now.
+	MayCompact func(input int64) bool
+	// OnWrite hears of bytes written to files.
+	OnWrite func(bytes int)
+	// OnError hears of damage, failed writes and failures in Pebble's background work.
 	OnError func(error)
 	// OnFatal hears of what Pebble cannot go on after, and should end the process. If it returns, or is
-	// nil, the store panics, because Pebble would carry on as if the failed write had succeeded.
+	// nil, the store panics.
 	OnFatal func(error)
 }
 
+func (o Options) withDefaults() Options {
+	if o.FS == nil {
+		o.FS = vfs.Default
+	}
+	if o.MakeRoom == nil {
+		o.MakeRoom = func() bool { return false }
+	}
+	if o.MayCompact == nil {
+		o.MayCompact = func(int64) bool { return true }
+	}
+	if o.OnWrite == nil {
+		o.OnWrite = func(int) {}
+	}
+	if o.OnError == nil {
+		o.OnError = func(error) {}
+	}
+	if o.OnFatal == nil {
+		o.OnFatal = func(error) {}
+	}
+	return o
+}
+
 // Open opens the store in a directory, creating both if need be. A store that a later release wrote is
-// refused with queue.ErrNewerFormat, and left as it is.
+// refused with queue.ErrNewerFormat, and a damaged one with ErrDamaged; either is left as it is. On a full
+// disk it succeeds, and saves fail until there is room.
 func Open(dir string, options Options) (*Store, error) {
-	if options.FS == nil {
-		options.FS = vfs.Default
-	}
-	if options.OnError == nil {
-		options.OnError = func(error) {}
-	}
-	s := &Store{dir: dir, options: options}
+	s := &Store{dir: dir, options: options.withDefaults()}
 	if err := s.open(); err != nil {
 		return nil, fmt.Errorf("opening the store in %s: %w", dir, err)
 	}
@@ -51,19 +76,13 @@ func Open(dir string, options Options) (*Store, error) {
 }
 
 func (s *Store) open() (err error) {
-	if !s.options.ReadOnly {
-		if err := makeDirectory(s.options.FS, s.dir); err != nil {
-			return err
-		}
+	if s.lock, err = Lock(s.options.FS, s.dir, s.options.ReadOnly); err != nil {
+		return err
 	}
-	if s.lock, err = pebble.LockDirectory(s.dir, s.options.FS); err != nil {
-		if _, cannotCreate := errors.AsType[*fs.PathError](err); cannotCreate {
-			return err
+	if err = s.check(); err == nil && !s.options.ReadOnly {
+		if err = s.openForSaving(); IsFull(err) {
+			return nil
 		}
-		return fmt.Errorf("%w; stop that one, or give this one its own data directory", ErrInUse)
-	}
-	if err = s.inspect(); err == nil {
-		err = s.ensureOpen()
 	}
 	if err != nil {
 		return errors.Join(err, s.Close())
@@ -71,91 +90,52 @@ func (s *Store) open() (err error) {
 	return nil
 }
 
+// Lock keeps other processes out of a directory, or fails with ErrInUse. It creates the directory, for its
+// owner alone. A reader creates nothing, and goes without the lock where it may not write.
+func Lock(files vfs.FS, dir string, readOnly bool) (io.Closer, error) {
+	path := files.PathJoin(dir, "LOCK")
+	if !readOnly {
+		if err := makeDirectory(files, dir); err != nil {
+			return nil, err
+		}
+	} else if _, err := files.Stat(path); err != nil {
+		_, err := files.Stat(dir)
+		return io.NopCloser(nil), err
+	}
+	lock, err := files.Lock(path)
+	_, cannotWrite := errors.AsType[*fs.PathError](err)
+	switch {
+	case cannotWrite && readOnly:
+		return io.NopCloser(nil), nil
+	case cannotWrite || err == nil:
+		return lock, err
+	}
+	return nil, fmt.Errorf("%w; stop that one, or give this one its own data directory", ErrInUse)
+}
+
 // makeDirectory creates a directory that only its owner can read, and that survives a power cut.
 func makeDirectory(files vfs.FS, dir string) error {
 	if _, err := files.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	parentPath := files.PathDir(dir)
-	if parentPath == dir {
+	parent := files.PathDir(dir)
+	if parent == dir {
 		return nil
 	}
-	if err := makeDirectory(files, parentPath); err != nil {
+	if err := makeDirectory(files, parent); err != nil {
 		return err
 	}
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	parent, err := files.OpenDir(parentPath)
+	return SyncDirectory(files, parent)
+}
+
+// SyncDirectory makes the names in a directory survive a power cut.
+func SyncDirectory(files vfs.FS, dir string) error {
+	file, err := files.OpenDir(dir)
 	if err != nil {
 		return err
 	}
-	return errors.Join(parent.Sync(), parent.Close())
-}
-
-// inspect checks the formats without writing, and creates the database if there is none.
-func (s *Store) inspect() (err error) {
-	if err := s.checkPebbleFormat(); err != nil {
-		return err
-	}
-	s.db, err = s.openDB(true)
-	if errors.Is(err, pebble.ErrDBDoesNotExist) && !s.options.ReadOnly {
-		// A new database's first log is in the oldest format, so it is closed before anything is saved.
-		s.db, err = s.openDB(false)
-	} else if err == nil {
-		err = queue.CheckFormat(s)
-	}
-	return errors.Join(err, s.closeDB())
-}
-
-// checkPebbleFormat reads the marker itself, because Pebble's refusal of a later format has no type.
-func (s *Store) checkPebbleFormat() error {
-	names, err := s.options.FS.List(s.dir)
-	for _, name := range names {
-		if rest, isMarker := strings.CutPrefix(name, "marker.format-version."); isMarker {
-			_, number, _ := strings.Cut(rest, ".")
-			if format, _ := strconv.Atoi(number); format > int(pebbleFormat) {
-				return fmt.Errorf("%w: its Pebble format is %d, and this one reads up to %d", queue.ErrNewerFormat, format, pebbleFormat)
-			}
-		}
-	}
-	return err
-}
-
-func (s *Store) openDB(readOnly bool) (*pebble.DB, error) {
-	options := &pebble.Options{
-		FS:                 s.options.FS,
-		Lock:               s.lock,
-		ReadOnly:           readOnly,
-		FormatMajorVersion: pebbleFormat,
-		Logger:             logger(s.options),
-		EventListener: &pebble.EventListener{
-			BackgroundError: s.options.OnError,
-			// Without a listener, a damaged table is fatal. With one, it fails the reads that touch it.
-			DataCorruption: func(info pebble.DataCorruptionInfo) { s.options.OnError(info.Details) },
-		},
-		// The write buffers are charged against the cache, so it is well above twice their size.
-		MemTableSize:        4 << 20,
-		CacheSize:           16 << 20,
-		MaxManifestFileSize: 4 << 20,
-		MaxOpenFiles:        256,
-	}
-	// Each new lane is first looked up in vain; the filter answers that without reading a block.
-	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	return pebble.Open(s.dir, options)
-}
-
-// logger drops Pebble's chatter, and passes on the rest.
-type logger Options
-
-func (logger) Infof(string, ...any) {}
-
-func (l logger) Errorf(format string, args ...any) { l.OnError(fmt.Errorf(format, args...)) }
-
-func (l logger) Fatalf(format string, args ...any) {
-	err := fmt.Errorf(format, args...)
-	if l.OnFatal != nil {
-		l.OnFatal(err)
-	}
-	panic(err)
+	return errors.Join(file.Sync(), file.Close())
 }

@@ -1,0 +1,82 @@
+// Package raw reads a store's files one by one, without the database, and goes on past damage. It returns
+// only what a checksum vouches for.
+package raw
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// SavesKey holds the number of the latest save. It goes with each one, and sorts after every other key.
+const SavesKey = "\xff\xffsaves"
+
+// Entry is one version of a key.
+type Entry struct {
+	Key, Value []byte
+	// Seq is Pebble's sequence number: the higher, the newer.
+	Seq     uint64
+	Deleted bool
+}
+
+var pebbleName = regexp.MustCompile(`^(\d+\.(sst|log)|(MANIFEST|OPTIONS)-\d+|temporary\.\d+\.dbtmp|marker\.(manifest\.\d+\.MANIFEST-|format-version\.\d+\.)\d+)$`)
+
+// IsPebbles reports whether Pebble gave a file its name. A stray copy, such as "MANIFEST-000001.tmp", is not.
+func IsPebbles(name string) bool { return pebbleName.MatchString(name) }
+
+// IsTable reports whether a file's name is that of a table.
+func IsTable(name string) bool { return IsPebbles(name) && strings.HasSuffix(name, ".sst") }
+
+// IsLog reports whether a file's name is that of a write-ahead log.
+func IsLog(name string) bool { return IsPebbles(name) && strings.HasSuffix(name, ".log") }
+
+// Unreadable reports whether a read failed because the medium has lost the bytes. File systems with
+// checksums of their own say EBADMSG.
+func Unreadable(err error) bool {
+	return errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG)
+}
+
+// Circumstantial reports whether an error says nothing of a file's contents: no permission, say, or no
+// descriptors left.
+func Circumstantial(err error) bool {
+	_, fromSystem := errors.AsType[syscall.Errno](err)
+	return fromSystem && !Unreadable(err) && !errors.Is(err, fs.ErrNotExist)
+}
+
+// readFile returns a file's contents, with zeros for the pages that the medium has lost. A file that is
+// gone is empty.
+func readFile(files vfs.FS, path string) ([]byte, error) {
+	file, err := files.Open(path)
+	if err != nil {
+		return nil, unlessDamage(err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, unlessDamage(err)
+	}
+	data := make([]byte, info.Size())
+	if _, err := file.ReadAt(data, 0); !Unreadable(err) {
+		return data, unlessDamage(err)
+	}
+	const page = 4 << 10
+	for at := 0; at < len(data); at += page {
+		if _, err := file.ReadAt(data[at:min(at+page, len(data))], int64(at)); unlessDamage(err) != nil {
+			return nil, err
+		}
+	}
+	return data, nil
+}
+
+// unlessDamage drops an error that only means that the bytes are not there.
+func unlessDamage(err error) error {
+	if Unreadable(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,149 @@
+package salvage
+
+import (
+	"bytes"
+	"cmp"
+	"container/heap"
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"layover/pebblestore/internal/raw"
+)
+
+// source gives entries in key order: a table's, a block at a time, or those of the logs.
+type source struct {
+	name    string
+	table   *raw.Table // nil for the logs
+	next    int        // its next block
+	entries []raw.Entry
+	// key is that of its next entry. It is known before the first block is loaded.
+	key []byte
+}
+
+// load reads on until there is an entry, or nothing is left.
+func (s *source) load() (err error) {
+	for ; err == nil && len(s.entries) == 0 && s.table != nil && s.next < s.table.Blocks(); s.next++ {
+		s.entries, err = s.table.Block(s.next)
+	}
+	if len(s.entries) > 0 {
+		s.key = s.entries[0].Key
+	}
+	return err
+}
+
+// merge yields the newest version of each key. It needs no manifest, since every version has its sequence
+// number, and holds a block only of the tables that span the current key.
+type merge struct {
+	sources sourceHeap
+	spent   []*source // those that have nothing more
+}
+
+func (m *merge) next() (newest raw.Entry, ok bool, err error) {
+	for len(m.sources) > 0 && (!ok || bytes.Equal(m.sources[0].key, newest.Key)) {
+		s := m.sources[0]
+		if len(s.entries) > 0 {
+			// The bottom level has the sequence number zero. There the later file, which comes later, wins.
+			if !ok || s.entries[0].Seq >= newest.Seq {
+				newest, ok = s.entries[0], true
+			}
+			s.entries = s.entries[1:]
+		}
+		if err := s.load(); err != nil {
+			return raw.Entry{}, false, err
+		}
+		if len(s.entries) > 0 {
+			heap.Fix(&m.sources, 0)
+		} else {
+			m.spent = append(m.spent, heap.Pop(&m.sources).(*source))
+		}
+	}
+	return newest, ok, nil
+}
+
+type sourceHeap []*source
+
+func (h sourceHeap) Len() int      { return len(h) }
+func (h sourceHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *sourceHeap) Push(s any)   { *h = append(*h, s.(*source)) }
+
+func (h sourceHeap) Less(i, j int) bool {
+	return cmp.Or(bytes.Compare(h[i].key, h[j].key), cmp.Compare(h[i].name, h[j].name)) < 0
+}
+
+func (h *sourceHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
+
+// survey is what a first reading of all the files finds.
+type survey struct {
+	merge
+	damaged   []string
+	lostBytes int64
+	// exact says that the mirror is as new as anything else.
+	exact bool
+}
+
+func (r *repair) survey() (*survey, error) {
+	names, err := r.files.List(r.wreck)
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(names)
+	found, flushed := &survey{}, uint64(0)
+	for _, name := range names {
+		if !raw.IsTable(name) {
+			continue
+		}
+		table, err := raw.OpenTable(r.files, r.files.PathJoin(r.wreck, name))
+		if err != nil {
+			return nil, err
+		}
+		first, last := source{table: table}, source{table: table, next: max(table.Blocks()-1, 0)}
+		if err := cmp.Or(first.load(), last.load()); err != nil {
+			return nil, err
+		}
+		heap.Push(&found.sources, &source{name: name, table: table, key: first.key})
+		if end := len(last.entries) - 1; end >= 0 && string(last.entries[end].Key) == raw.SavesKey {
+			saves, _ := binary.Uvarint(last.entries[end].Value)
+			flushed = max(flushed, saves)
+		}
+		if table.Damaged {
+			found.damaged = append(found.damaged, name)
+			found.lostBytes += table.LostBytes
+		}
+	}
+	return found, r.surveyLogs(found, names, flushed)
+}
+
+// surveyLogs adds the saves that no table has, and the mirror.
+func (r *repair) surveyLogs(found *survey, names []string, last uint64) error {
+	saves, err := raw.ReadLogs(r.files, r.wreck, names)
+	if err != nil {
+		return err
+	}
+	mirror, err := raw.ReadMirror(r.files, r.wreck)
+	if err != nil {
+		return err
+	}
+	recent := &source{}
+	for _, save := range saves {
+		if save.Number > last {
+			recent.entries, last = append(recent.entries, save.Entries()...), save.Number
+		}
+	}
+	// A mirror that is behind serves only for records of which there is no other version.
+	rank := uint64(0)
+	if found.exact = mirror.Saves >= max(last, 1); found.exact {
+		rank = math.MaxUint64
+	}
+	for key, value := range mirror.Records {
+		recent.entries = append(recent.entries, raw.Entry{Key: []byte(key), Value: value, Seq: rank})
+	}
+	slices.SortFunc(recent.entries, func(a, b raw.Entry) int { return bytes.Compare(a.Key, b.Key) })
+	err = recent.load()
+	heap.Push(&found.sources, recent)
+	return err
+}

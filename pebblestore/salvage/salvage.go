@@ -1,0 +1,245 @@
+// Package salvage opens a store whatever state its files are in.
+//
+// A damaged store is moved out of the way, and all that its checksums vouch for is merged, in key order,
+// into a new one, which queue.Rebuild then puts in order.
+//
+//   - No altered byte is kept, and the ledger counts what is gone (TestEveryFileAndEveryDamage).
+//   - Damage in a table costs the blocks that it touches, and none if it is in the index or the footer
+//     (TestDamageCostsOnlyItsBlocks).
+//   - Each table is deleted as soon as it has been copied, so a repair needs little room, and it goes on
+//     where it was after a power cut (TestRepairSurvivesPowerCuts).
+package salvage
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"layover/pebblestore"
+	"layover/pebblestore/internal/raw"
+	"layover/queue"
+)
+
+// progressKey is where the new store has its progress. It stays, as the report of the latest repair.
+const progressKey = "\xff\xffrepair"
+
+// Options configure Open.
+type Options struct {
+	// Store configures the store. Its FS must be set.
+	Store pebblestore.Options
+	// Aside is the directory for damaged files, and AsideBytes the most that it may hold.
+	Aside      string
+	AsideBytes int64
+	// Scratch is where a damaged store that is opened read-only is repaired into. The caller removes it.
+	Scratch func() (string, error)
+	// OnRepair hears that a repair is starting, or going on after an interruption.
+	OnRepair func(cause string)
+}
+
+// Report is what a repair found.
+type Report struct {
+	Time time.Time `json:"time"`
+	// Cause is how the damage showed itself.
+	Cause string `json:"cause"`
+	// Files are the tables that failed their checksums, and LostBytes how much of them could not be read.
+	Files     []string `json:"files"`
+	LostBytes int64    `json:"lost_bytes"`
+	// LostMessages is how many the ledgers have dropped as damaged, in this and any earlier repair.
+	LostMessages uint64 `json:"lost_messages"`
+}
+
+type progress struct {
+	Report
+	Exact   bool   `json:"exact"`
+	Through []byte `json:"through"` // every key up to this one has been copied
+	Copied  bool   `json:"copied"`
+	Rebuilt bool   `json:"rebuilt"`
+}
+
+// repair makes a new store from a wreck.
+type repair struct {
+	Options
+	progress
+	files vfs.FS
+	wreck string
+	store *pebblestore.Store
+}
+
+// wreckOf is where a store's files are while they are salvaged.
+func wreckOf(dir string) string { return dir + ".salvage" }
+
+// Condemn has the next Open repair a store, which must be closed.
+func Condemn(files vfs.FS, dir string) error {
+	if err := files.Rename(dir, wreckOf(dir)); err != nil {
+		return err
+	}
+	return pebblestore.SyncDirectory(files, files.PathDir(dir))
+}
+
+// Open opens the store in dir, after repairing it if need be. The caller must have locked dir's parent.
+// What is not damage, such as a lack of permission or a newer format, is an error and changes nothing.
+func Open(dir string, options Options) (*pebblestore.Store, error) {
+	r := &repair{Options: options, files: options.Store.FS, wreck: wreckOf(dir)}
+	r.Time, r.Cause = time.Now(), "a table failed its checksums"
+	_, err := r.files.Stat(r.wreck)
+	underWay := err == nil
+	if !underWay {
+		store, err := pebblestore.Open(dir, options.Store)
+		if !errors.Is(err, pebblestore.ErrDamaged) {
+			return store, err
+		}
+		r.Cause = err.Error()
+	}
+	if options.OnRepair != nil {
+		options.OnRepair(r.Cause)
+	}
+	if options.Store.ReadOnly {
+		err = r.intoScratch(dir, underWay)
+	} else {
+		err = r.inPlace(dir, underWay)
+	}
+	if err != nil {
+		if r.store != nil {
+			_ = r.store.Close()
+		}
+		return nil, fmt.Errorf("repairing the store in %s: %w", dir, err)
+	}
+	return r.store, nil
+}
+
+// Latest returns the report of a store's latest repair, or nil if there was none.
+func Latest(store queue.Store) (*Report, error) {
+	value, found, err := store.Get([]byte(progressKey))
+	if !found {
+		return nil, err
+	}
+	var report Report
+	return &report, json.Unmarshal(value, &report)
+}
+
+func (r *repair) inPlace(dir string, underWay bool) (err error) {
+	if !underWay {
+		if err := Condemn(r.files, dir); err != nil {
+			return err
+		}
+	}
+	err = r.run(dir)
+	if errors.Is(err, pebblestore.ErrDamaged) {
+		if err = r.startOver(dir); err == nil {
+			err = r.run(dir)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return r.clearWreck()
+}
+
+// intoScratch leaves the original as it is. If a repair was under way there, it goes on from a copy.
+func (r *repair) intoScratch(dir string, underWay bool) error {
+	scratch, err := r.Scratch()
+	if err != nil {
+		return err
+	}
+	if !underWay {
+		r.wreck = dir
+	} else if _, err := vfs.Clone(r.files, r.files, dir, scratch); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return r.run(scratch)
+}
+
+func (r *repair) run(dir string) (err error) {
+	options := r.Store
+	options.ReadOnly, options.Verify = false, 0
+	if r.store, err = pebblestore.Open(dir, options); err != nil {
+		return err
+	}
+	value, found, err := r.store.Get([]byte(progressKey))
+	if found {
+		err = json.Unmarshal(value, &r.progress)
+	}
+	if err == nil && !r.Copied {
+		err = r.copy(!found)
+	}
+	if err != nil || r.Rebuilt {
+		return err
+	}
+	if r.LostMessages, err = queue.Rebuild(r.store, r.Exact); err != nil {
+		return err
+	}
+	r.Rebuilt = true
+	return r.save(nil)
+}
+
+func (r *repair) copy(starting bool) error {
+	found, err := r.survey()
+	if err != nil {
+		return err
+	}
+	if starting {
+		r.Files, r.LostBytes, r.Exact = found.damaged, found.lostBytes, found.exact
+	}
+	var changes []queue.Change
+	size, enough := 0, int(cmp.Or(r.Store.Buffer, pebblestore.DefaultBuffer)/4)
+	for !r.Copied {
+		entry, more, err := found.next()
+		if err != nil {
+			return err
+		}
+		// The last keys are the old store's own. The tables that have them say which logs count, so they
+		// stay to the end.
+		if r.Copied = !more || string(entry.Key) >= progressKey; !r.Copied && bytes.Compare(entry.Key, r.Through) > 0 {
+			r.Through = entry.Key
+			if !entry.Deleted {
+				changes = append(changes, queue.Change{Key: entry.Key, Value: entry.Value})
+				size += len(entry.Key) + len(entry.Value)
+			}
+		}
+		if size < enough && len(found.spent) == 0 && !r.Copied {
+			continue
+		}
+		if err := r.save(changes); err != nil {
+			return err
+		}
+		if err := r.release(found.spent); err != nil {
+			return err
+		}
+		changes, size, found.spent = nil, 0, nil
+	}
+	return nil
+}
+
+func (r *repair) save(changes []queue.Change) error {
+	value, err := json.Marshal(r.progress)
+	if err != nil {
+		return err
+	}
+	return r.store.Save(append(changes, queue.Change{Key: []byte(progressKey), Value: value}))
+}
+
+// startOver deals with damage in the new store itself: its tables join the wreck, as the latest files.
+func (r *repair) startOver(dir string) error {
+	if r.store != nil {
+		_ = r.store.Close()
+		r.store = nil
+	}
+	names, err := r.files.List(dir)
+	prefix := fmt.Sprint(time.Now().UnixNano())
+	for _, name := range names {
+		if raw.IsTable(name) {
+			err = cmp.Or(err, r.files.Rename(r.files.PathJoin(dir, name), r.files.PathJoin(r.wreck, prefix+name)))
+		}
+	}
+	if err := cmp.Or(err, pebblestore.SyncDirectory(r.files, r.wreck)); err != nil {
+		return err
+	}
+	r.progress = progress{Report: r.Report}
+	return r.files.RemoveAll(dir)
+}
