@@ -1,23 +1,51 @@
-// Package storage runs a queue in a data directory.
+// Package storage runs a queue in a data directory, on a box that nobody visits.
+//
+//   - One budget covers the whole directory (TestFootprintStaysInBudget).
+//   - With no byte free it stays up or starts, drains, and accepts again (TestDiskFilledByAnotherProgram).
+//   - A damaged store is repaired, when it is opened or when the damage is met (TestDamageFoundWhileRunning).
+//   - What is not damage stops it, and changes nothing (TestReadOnlyMount).
 package storage
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
 
 	"layover/mqtt/uplink"
 	"layover/pebblestore"
+	"layover/pebblestore/salvage"
 	"layover/queue"
 )
+
+// What a data directory holds.
+const (
+	storeDir   = "store"
+	ballastDir = "ballast"
+	asideDir   = "damaged"
+)
+
+// verifiedAtStart is how much of the store is checked before it is used. The newest tables have what the
+// start itself reads.
+const verifiedAtStart = 8 * mib
 
 // Options configure a Storage.
 type Options struct {
 	// Dir is the data directory. The store is in its subdirectory "store".
 	Dir string
-	// ReadOnly changes nothing in Dir, and gives a queue that only reads.
+	// ReadOnly changes nothing in Dir, and gives a queue that only reads. It checks the whole store, and if
+	// that is damaged reads a repaired copy in the temporary directory.
 	ReadOnly bool
 	// Clock defaults to the system's.
 	Clock    queue.Clock
@@ -37,80 +65,165 @@ type Settings struct {
 	MaxAttempts map[string]int
 }
 
-// Report is the state of the data directory. Sizes are in bytes.
-type Report struct {
-	// Budget is what the directory may take, Used what it takes, and Free what its file system has left.
-	Budget int64 `json:"budget_bytes"`
-	Used   int64 `json:"used_bytes"`
-	Free   int64 `json:"free_bytes"`
-	// Written is what the store has written to files since it was opened.
-	Written int64 `json:"written_bytes"`
-	// Damage is the latest repair; nil if there has been none.
-	Damage   *Damage          `json:"damage,omitempty"`
-	Problems []uplink.Problem `json:"problems,omitempty"`
-}
-
-// Damage is what a repair found.
-type Damage struct {
-	Time time.Time `json:"time"`
-	// Files are the names of those that were damaged or missing.
-	Files []string `json:"files"`
-	// LostMessages are those known to be lost. They are in the ledger as dropped, for the reason "damaged".
-	LostMessages uint64 `json:"lost_messages"`
-	// LostBytes is how much of the files could not be read.
-	LostBytes int64 `json:"lost_bytes"`
-}
-
-// Storage is a queue with the store beneath it.
+// Storage is a queue with the store beneath it. It is safe for concurrent use.
 type Storage struct {
 	Queue *queue.Queue
 
-	store   *pebblestore.Store
-	damaged chan struct{}
+	dir      string
+	readOnly bool
+	log      zerolog.Logger
+	lock     io.Closer
+	guard    *guard
+	ballast  ballast
+	scratch  string // holds the repaired copy of a store that is only read
+	damage   *Damage
+	lasting  []uplink.Problem
+
+	written, held atomic.Int64
+	report        atomic.Pointer[Report]
+	busy          chan struct{}
+	closing       chan struct{}
+	watcher       sync.WaitGroup
+	damaged       chan struct{}
+	noteDamage    func()
+	running       atomic.Bool
+
+	mutex    sync.Mutex // never held while waiting for the disk
+	settings Settings
+	usage    usage
+	policies map[string]queue.Policy
+	ranOutAt time.Time
 }
 
-// Open opens the queue in a data directory, and creates both if need be.
+// Open opens the queue in a data directory. It creates both if need be, and repairs a damaged store.
 func Open(options Options) (*Storage, error) {
-	log := options.Log
-	onError := func(err error) { log.Error().Err(err).Msg("the store failed") }
-	store, err := pebblestore.Open(filepath.Join(options.Dir, "store"), pebblestore.Options{
-		ReadOnly: options.ReadOnly, OnError: onError,
-		OnFatal: func(err error) { log.Fatal().Err(err).Msg("the store cannot go on") },
-	})
-	if err != nil {
-		return nil, err
+	s, err := open(options)
+	if errors.Is(err, pebblestore.ErrDamaged) {
+		s, err = open(options) // it showed only when the queue read the store, which is now condemned
 	}
-	q, err := queue.Open(store, queue.Options{
-		Clock: options.Clock, ReadOnly: options.ReadOnly, OnError: onError,
-		Upstreams: options.Settings.policies(), Limits: queue.Limits{SaveDelay: options.Settings.MaxAckDelay},
-	})
-	if err != nil {
-		return nil, errors.Join(err, store.Close())
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		err = fmt.Errorf("%w; all of %s must belong to the user that layover runs as", err, options.Dir)
+	case errors.Is(err, syscall.EROFS):
+		err = fmt.Errorf("%w; mount it for writing, or point data_dir elsewhere", err)
 	}
-	return &Storage{Queue: q, store: store, damaged: make(chan struct{})}, nil
+	return s, err
 }
 
-func (s Settings) policies() map[string]queue.Policy {
-	policies := map[string]queue.Policy{}
-	for name, attempts := range s.MaxAttempts {
-		policies[name] = queue.Policy{MaxAttempts: attempts, DropOldest: s.DropOldest, MaxBytes: s.MaxSize / int64(len(s.MaxAttempts))}
+func open(options Options) (*Storage, error) {
+	lock, err := pebblestore.Lock(vfs.Default, options.Dir, options.ReadOnly)
+	if err != nil {
+		return nil, fmt.Errorf("opening the data directory %s: %w", options.Dir, err)
 	}
-	return policies
+	s := &Storage{
+		dir: options.Dir, readOnly: options.ReadOnly, log: options.Log, settings: options.Settings, lock: lock,
+		ballast: ballast{dir: filepath.Join(options.Dir, ballastDir)}, lasting: Inspect(options.Dir),
+		busy: make(chan struct{}, 1), closing: make(chan struct{}), damaged: make(chan struct{}),
+	}
+	s.noteDamage = sync.OnceFunc(func() { close(s.damaged) })
+	s.usage = measure(s.dir)
+	s.held.Store(s.usage.tables)
+	p := s.planOn(s.usage.total)
+	if err := s.openQueue(p, options.Clock); err != nil {
+		s.onError(err)
+		return nil, errors.Join(err, s.closeStore())
+	}
+	s.look()
+	if !s.readOnly {
+		s.watcher.Go(func() { s.watch(p.buffer) })
+	}
+	return s, nil
+}
+
+func (s *Storage) openQueue(p plan, clock queue.Clock) error {
+	options := salvage.Options{
+		Store: pebblestore.Options{
+			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Verify: verifiedAtStart,
+			MakeRoom: s.ballast.release, MayCompact: s.mayCompact, OnError: s.onError,
+			OnWrite: func(bytes int) { s.noteWrite(bytes, 2*p.buffer) },
+			OnFatal: func(err error) { s.log.Fatal().Err(err).Msg("the store cannot go on") },
+		},
+		Aside: filepath.Join(s.dir, asideDir), AsideBytes: p.asideLimit(),
+		OnRepair: func(cause string) { s.log.Warn().Str("cause", cause).Msg("repairing the store") },
+		Scratch: func() (_ string, err error) {
+			s.scratch, err = os.MkdirTemp("", "layover-")
+			return s.scratch, err
+		},
+	}
+	if s.readOnly {
+		options.Store.Verify, options.Store.MakeRoom, options.Store.MayCompact = math.MaxInt64, nil, nil
+	}
+	store, err := salvage.Open(filepath.Join(s.dir, storeDir), options)
+	if err != nil {
+		return err
+	}
+	s.guard = &guard{store: store}
+	s.running.Store(true)
+	if s.damage, err = salvage.Latest(store); err != nil {
+		return err
+	}
+	// The shares come with the first look, before anyone has the queue. Until then it needs only the names.
+	s.Queue, err = queue.Open(s.guard, queue.Options{
+		Clock: clock, ReadOnly: s.readOnly, OnError: s.onError,
+		Upstreams: p.shares(p.allow(s.usage, 0), s.settings, queue.Status{}),
+	})
+	return err
+}
+
+// onError is called on any goroutine, some of which hold Pebble's locks.
+func (s *Storage) onError(err error) {
+	if pebblestore.IsFull(err) {
+		s.mutex.Lock()
+		s.ranOutAt = time.Now()
+		s.mutex.Unlock()
+	}
+	if !s.running.Load() {
+		return // Open deals with it, or returns it
+	}
+	s.log.Error().Err(err).Msg("the store failed")
+	if errors.Is(err, pebblestore.ErrDamaged) {
+		s.noteDamage()
+	}
 }
 
 // Configure applies new settings. Commands made after it see them.
 func (s *Storage) Configure(settings Settings) {
-	s.Queue.Reconfigure(settings.policies(), settings.MaxAckDelay)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.settings = settings
+	s.apply(true)
 }
 
-// Report never waits for the disk.
-func (s *Storage) Report() Report { return Report{} }
+// RetainedRoom is how many bytes of retained messages the budget allows for. The broker has to keep to it.
+func (s *Storage) RetainedRoom() int64 {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return planFor(s.settings.MaxSize, s.usage.total).fullRoom() / 8
+}
 
 // Damaged is closed when damage is found while running. To have it repaired, Close and Open again.
 func (s *Storage) Damaged() <-chan struct{} { return s.damaged }
 
 // Close closes the queue, then the store.
-func (s *Storage) Close() error { return errors.Join(s.Queue.Close(), s.store.Close()) }
+func (s *Storage) Close() error {
+	close(s.closing)
+	s.watcher.Wait()
+	return errors.Join(s.Queue.Close(), s.closeStore())
+}
 
-// Inspect names what is wrong with a place for a data directory. It changes nothing.
-func Inspect(dir string) []uplink.Problem { return nil }
+func (s *Storage) closeStore() (err error) {
+	if s.guard != nil {
+		err = s.guard.store.Close()
+	}
+	select {
+	case <-s.damaged:
+		if !s.readOnly {
+			err = salvage.Condemn(vfs.Default, filepath.Join(s.dir, storeDir))
+		}
+	default:
+	}
+	if s.scratch != "" {
+		err = cmp.Or(err, os.RemoveAll(s.scratch))
+	}
+	return errors.Join(err, s.lock.Close())
+}

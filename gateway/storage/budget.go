@@ -1,0 +1,121 @@
+package storage
+
+import (
+	"layover/pebblestore"
+	"layover/queue"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+
+	// leastBudget is the smallest in which the store's own files leave room for messages.
+	leastBudget   = mib
+	ballastPieces = 8
+)
+
+// plan is how a budget is laid out. docs/storage.md has the formula, and worked examples.
+type plan struct {
+	budget int64
+	// buffer is the store's write buffer, and piece the size of each part of the ballast.
+	buffer, piece int64
+	// keepFree is what the rest of the system is left.
+	keepFree int64
+}
+
+func planFor(maxSize, fileSystem int64) plan {
+	if maxSize == 0 {
+		maxSize = fileSystem / 2
+	}
+	p := plan{budget: max(min(maxSize, fileSystem), leastBudget), keepFree: min(fileSystem/20, 64*mib)}
+	p.piece = min(p.budget/64, pebblestore.DefaultBuffer) &^ (4*kib - 1)
+	p.buffer = max(p.piece, 64*kib)
+	return p
+}
+
+func (p plan) ballast() int64 { return ballastPieces * p.piece }
+
+// asideLimit bounds the damaged files that are kept.
+func (p plan) asideLimit() int64 { return min(p.budget/8, 64*mib) }
+
+// usage is one look at the disk.
+type usage struct {
+	total, free int64 // of the file system
+	// used is all of the data directory. The others are parts of it.
+	used, ballast, tables, foreign int64
+	// aside says that damaged files have been kept.
+	aside bool
+}
+
+// spare is what the store can still write, if it comes to that.
+func (u usage) spare() int64 { return u.free + u.ballast }
+
+// allowance is what the queue may hold, by its own count.
+type allowance struct {
+	// budget is the plan's, or less where the file system has no more.
+	budget int64
+	// headroom is kept clear for compactions.
+	headroom int64
+	room     int64
+	// crowded says that the files have grown into the headroom.
+	crowded bool
+	// trickle says that there is only room for messages to pass through, and noRoom that there is none.
+	trickle, noRoom bool
+}
+
+// allow works out the room for messages, when the queue holds so many bytes.
+func (p plan) allow(u usage, held int64) allowance {
+	a := allowance{budget: max(0, min(p.budget, u.used+u.free-p.keepFree))}
+	logs := 5*p.buffer + 64*kib // with the manifest and the directories
+	usable := max(0, a.budget-p.ballast()-logs-u.foreign)
+	a.headroom = min(usable/2, mib+usable/3, 128*mib+usable/10)
+	a.room = usable - a.headroom
+	// The queue's count leaves out retained messages, indexes and what is deleted but not yet compacted.
+	a.room = min(a.room, held+a.budget-a.headroom/3-u.used)
+	a.crowded = u.used > a.budget-a.headroom*2/3
+	// Even on a full disk, messages pass while the link is up, as long as half the ballast is left.
+	if least := p.buffer / 2; a.room < least {
+		a.room, a.trickle = least, true
+	}
+	a.room -= a.room % (p.buffer / 8) // so that it does not change with every look
+	a.noRoom = u.spare() < p.ballast()/2 || u.used > p.budget-p.buffer && a.crowded
+	return a
+}
+
+// fullRoom is the room on a disk that has all of the budget to give.
+func (p plan) fullRoom() int64 { return p.allow(usage{free: p.budget + p.keepFree}, 0).room }
+
+// shares divides the room. An eighth is for sessions; the configured upstreams have equal parts of the
+// rest, less what removed ones still hold.
+func (p plan) shares(a allowance, settings Settings, status queue.Status) map[string]queue.Policy {
+	localOf := func(room int64) int64 {
+		if len(settings.MaxAttempts) == 0 {
+			return room
+		}
+		return room / 8
+	}
+	rest := a.room - localOf(a.room)
+	for name, upstream := range status.Upstreams {
+		if _, configured := settings.MaxAttempts[name]; !configured && name != queue.Local {
+			rest -= upstream.Used
+		}
+	}
+	// A session over its share loses messages, so a disk that fills stops sessions growing, and no more.
+	local := max(localOf(a.room), min(localOf(p.fullRoom()), max(status.Upstreams[queue.Local].Used, p.buffer/4)))
+
+	policies := map[string]queue.Policy{queue.Local: {MaxBytes: local}}
+	for name, attempts := range settings.MaxAttempts {
+		policies[name] = queue.Policy{
+			MaxAttempts: attempts, DropOldest: settings.DropOldest, NoRoom: a.noRoom,
+			MaxBytes: max(rest, p.buffer/4) / int64(len(settings.MaxAttempts)),
+		}
+	}
+	return policies
+}
+
+func heldBy(status queue.Status) (bytes int64) {
+	for _, upstream := range status.Upstreams {
+		bytes += upstream.Used
+	}
+	return bytes
+}

@@ -1,0 +1,113 @@
+package storage
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"layover/mqtt/uplink"
+	"layover/pebblestore/salvage"
+)
+
+// The codes of a data directory's problems.
+const (
+	CodeVolatile   = "data-dir-volatile"
+	CodeNearlyFull = "disk-nearly-full"
+	CodeFull       = "disk-full"
+	CodeDamaged    = "store-damaged"
+)
+
+// damageShown is how long a repair stays a problem, unless its files are removed sooner.
+const damageShown = 7 * 24 * time.Hour
+
+// Report is the state of the data directory. Sizes are in bytes.
+type Report struct {
+	// Budget is what the directory may take, Used what it takes, and Free what its file system has left.
+	Budget int64 `json:"budget_bytes"`
+	Used   int64 `json:"used_bytes"`
+	Free   int64 `json:"free_bytes"`
+	// Written is what the store has written to files since it was opened.
+	Written int64 `json:"written_bytes"`
+	// Damage is the latest repair; nil if there has been none.
+	Damage   *Damage          `json:"damage,omitempty"`
+	Problems []uplink.Problem `json:"problems,omitempty"`
+}
+
+// Damage is what a repair found.
+type Damage = salvage.Report
+
+// Report is at most a second old, and never waits for the disk.
+func (s *Storage) Report() Report {
+	report := *s.report.Load()
+	report.Written = s.written.Load()
+	report.Problems = slices.Clone(report.Problems)
+	return report
+}
+
+// Inspect names what is wrong with a place for a data directory, which need not exist. It changes nothing.
+func Inspect(dir string) []uplink.Problem {
+	existing := dir
+	for filepath.Dir(existing) != existing {
+		if _, err := os.Stat(existing); err == nil {
+			break
+		}
+		existing = filepath.Dir(existing)
+	}
+	how := fleeting(existing)
+	if how == "" {
+		return nil
+	}
+	return []uplink.Problem{{
+		Code:    CodeVolatile,
+		Message: fmt.Sprintf("The data directory %s %s. Point data_dir at a disk or a volume that lasts.", dir, how),
+	}}
+}
+
+// publish replaces the report, and logs the problems that are new in it. It needs the mutex.
+func (s *Storage) publish(p plan, a allowance) {
+	report := &Report{Budget: a.budget, Used: s.usage.used, Free: s.usage.free, Damage: s.damage}
+	report.Problems = slices.Concat(s.lasting, s.spaceProblems(p, a), s.damageProblems())
+	before := s.report.Swap(report)
+	for _, problem := range report.Problems {
+		same := func(other uplink.Problem) bool { return other.Code == problem.Code }
+		if !s.readOnly && (before == nil || !slices.ContainsFunc(before.Problems, same)) {
+			s.log.Warn().Str("code", problem.Code).Str("problem", problem.Message).Msg("the data directory needs attention")
+		}
+	}
+}
+
+func (s *Storage) spaceProblems(p plan, a allowance) []uplink.Problem {
+	free := humanize.IBytes(uint64(s.usage.free))
+	// The budget is a ceiling and no claim, so a shortfall matters only once the queue could reach it.
+	short := a.budget < p.budget
+	switch {
+	case short && (a.noRoom || a.trickle || s.usage.free < p.keepFree):
+		return []uplink.Problem{{Code: CodeFull, Message: fmt.Sprintf(
+			"The file system of %s has %s free, so the queue cannot grow. What is queued still drains. Free some space.", s.dir, free)}}
+	case a.noRoom || a.trickle:
+		return []uplink.Problem{{Code: CodeFull, Message: fmt.Sprintf(
+			"%s takes %s of its %s, in other things than queued messages: retained ones, or files that are not layover's. Remove those, or raise max_size.",
+			s.dir, humanize.IBytes(uint64(s.usage.used)), humanize.IBytes(uint64(p.budget)))}}
+	case short && s.usage.free < max(4*p.keepFree, s.usage.used):
+		return []uplink.Problem{{Code: CodeNearlyFull, Message: fmt.Sprintf(
+			"The file system of %s has %s free, which cuts the queue's budget from %s to %s. Free some space.",
+			s.dir, free, humanize.IBytes(uint64(p.budget)), humanize.IBytes(uint64(a.budget)))}}
+	}
+	return nil
+}
+
+func (s *Storage) damageProblems() []uplink.Problem {
+	if s.damage == nil || time.Since(s.damage.Time) > damageShown || !s.usage.aside && !s.readOnly {
+		return nil
+	}
+	message := fmt.Sprintf("The store was damaged, and has been repaired. Damage has cost %d queued messages in all; retained messages and sessions may be missing too. "+
+		"Check the card and the power supply, then remove %s to clear this.", s.damage.LostMessages, filepath.Join(s.dir, asideDir))
+	if s.scratch != "" {
+		message = fmt.Sprintf("The store is damaged, and this is a repaired copy of it, which lacks %d queued messages. Start layover to have it repaired.", s.damage.LostMessages)
+	}
+	return []uplink.Problem{{Code: CodeDamaged, Message: message}}
+}

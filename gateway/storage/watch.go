@@ -1,0 +1,149 @@
+package storage
+
+import (
+	"io/fs"
+	"maps"
+	"math"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"layover/pebblestore"
+)
+
+const (
+	lookEvery = time.Second
+	// warinessLasts is how long, after the disk ran out, a compaction is taken to write all that it reads.
+	warinessLasts = 20 * time.Second
+)
+
+// measure looks at a data directory. Files come and go meanwhile, so it passes over what it cannot see.
+func measure(dir string) (u usage) {
+	u.total, u.free = space(dir)
+	// The separator has the walk follow a data directory that is a link.
+	root := filepath.Clean(dir) + string(filepath.Separator)
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
+		if entry == nil {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil {
+			size := allocated(info)
+			u.used += size
+			switch top, _, _ := strings.Cut(strings.TrimPrefix(path, root), string(filepath.Separator)); {
+			case entry.IsDir():
+				u.aside = u.aside || top == asideDir
+			case top == ballastDir:
+				u.ballast += size
+			case top != storeDir:
+				u.foreign += size
+			case filepath.Ext(path) == ".sst":
+				u.tables += size
+			}
+		}
+		return nil
+	})
+	return u
+}
+
+// space is the size of a directory's file system, and what is free. One that does not say, such as ramfs,
+// is taken to have a gibibyte.
+func space(dir string) (total, free int64) {
+	disk, err := vfs.Default.GetDiskUsage(dir)
+	if err != nil || disk.TotalBytes == 0 {
+		return 1 << 30, 1 << 30
+	}
+	const most = math.MaxInt64 / 4
+	return int64(min(disk.TotalBytes, most)), int64(min(disk.AvailBytes, most))
+}
+
+// watch keeps the queue within the budget until the storage closes. On an idle gateway it writes nothing.
+func (s *Storage) watch(buffer int64) {
+	ticker := time.NewTicker(lookEvery)
+	defer ticker.Stop()
+	r := reclaimer{peak: measure(s.dir).tables} // a drain may have ended just before the last stop
+	for {
+		select {
+		case <-s.closing:
+			return
+		case <-ticker.C:
+		case <-s.busy:
+		}
+		p, u, a := s.look()
+		if p.buffer != buffer {
+			buffer = p.buffer
+			s.guard.resize(buffer)
+		}
+		r.consider(s.guard, p, u, a, s.Queue.Status())
+	}
+}
+
+// look measures the directory, restores the ballast if there is room, and gives the queue its shares.
+func (s *Storage) look() (plan, usage, allowance) {
+	u := s.prepare()
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.usage = u
+	p, a := s.apply(false)
+	return p, u, a
+}
+
+// prepare measures the directory with as much ballast as there is room for.
+func (s *Storage) prepare() usage {
+	u := measure(s.dir)
+	p := s.planOn(u.total)
+	if s.readOnly || u.ballast == p.ballast() {
+		return u
+	}
+	if err := s.ballast.restore(p.piece, u.free-2*p.buffer); err != nil && !pebblestore.IsFull(err) {
+		s.log.Warn().Err(err).Msg("cannot hold space back for a full disk")
+	}
+	return measure(s.dir)
+}
+
+func (s *Storage) planOn(fileSystem int64) plan {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return planFor(s.settings.MaxSize, fileSystem)
+}
+
+// apply works out the shares from the last look. It needs the mutex.
+func (s *Storage) apply(always bool) (plan, allowance) {
+	p, status := planFor(s.settings.MaxSize, s.usage.total), s.Queue.Status()
+	a := p.allow(s.usage, heldBy(status))
+	s.held.Store(heldBy(status))
+	if policies := p.shares(a, s.settings, status); always || !maps.Equal(policies, s.policies) {
+		s.policies = policies
+		s.Queue.Reconfigure(policies, s.settings.MaxAckDelay)
+	}
+	s.publish(p, a)
+	return p, a
+}
+
+// noteWrite counts bytes, and has the watcher look early when they come fast.
+func (s *Storage) noteWrite(bytes int, step int64) {
+	if now := s.written.Add(int64(bytes)); now/step != (now-int64(bytes))/step {
+		select {
+		case s.busy <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// mayCompact holds back a compaction that would run out of room, and use up the ballast for nothing. Its
+// output is at most its input, and little more than the queue holds.
+func (s *Storage) mayCompact(input int64) bool {
+	total, free := space(s.dir)
+	// A repair needs all of the ballast for its copy.
+	if fits := input <= free; fits || !s.running.Load() {
+		return fits
+	}
+	s.mutex.Lock()
+	p, spare, wary := planFor(s.settings.MaxSize, total), free+s.usage.ballast, time.Since(s.ranOutAt) < warinessLasts
+	s.mutex.Unlock()
+	if !wary {
+		input = min(input, s.held.Load()*3/2)
+	}
+	return input <= spare/2 || input <= p.buffer/2
+}
