@@ -174,6 +174,7 @@ func (c *core) chunkFrom(l *lane, number uint64) (*chunk, error) {
 // being sent.
 func (c *core) dropFrom(k *chunk, reason DropReason, doomed func(*entry) bool) {
 	l, before := k.lane, len(k.entries)
+	wasFirst := before > 0 && k.entries[0].received.at.Run <= l.oldest.Run
 	unsent := slices.DeleteFunc(k.entries[k.sent:], func(e *entry) bool {
 		if !doomed(e) {
 			return false
@@ -193,6 +194,9 @@ func (c *core) dropFrom(k *chunk, reason DropReason, doomed func(*entry) bool) {
 		c.deleteChunk(k)
 	} else {
 		c.dirtyChunks[k.number] = k
+	}
+	if wasFirst {
+		c.redate(k)
 	}
 	c.advance(l)
 }

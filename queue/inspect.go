@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -123,9 +124,12 @@ func (q *Queue) Oldest(ctx context.Context, upstream string) (Age, error) {
 			return Age{}, err
 		}
 		c.view.effort = 0
-		c.front(dest.waiting)
-		for i := range dest.levels {
-			c.front(dest.levels[i].ready)
+		_, err = c.frontOrError(dest.waiting)
+		for i := 0; i < len(dest.levels) && err == nil; i++ {
+			_, err = c.frontOrError(dest.levels[i].ready)
+		}
+		if err != nil {
+			return Age{}, err
 		}
 		oldest := c.time.now
 		for _, l := range dest.lanes {
@@ -135,4 +139,38 @@ func (q *Queue) Oldest(ctx context.Context, upstream string) (Age, error) {
 		}
 		return c.time.age(oldest)
 	})
+}
+
+// frontOrError is front for a caller who must hear of a failed read.
+func (c *core) frontOrError(n *line) (*lane, error) {
+	earlier := c.readError
+	c.readError = nil
+	l := c.front(n)
+	err := c.readError
+	c.readError = cmp.Or(err, earlier)
+	return l, err
+}
+
+// redate makes a lane as old as what a drop from its first chunk has left. A lane that has its front in memory is
+// put right when it is saved.
+func (c *core) redate(first *chunk) {
+	l := first.lane
+	if l.count == 0 || len(l.window)+len(l.ahead) > 0 {
+		return
+	}
+	if len(first.entries) > 0 {
+		l.oldest = first.entries[0].received.at
+		return
+	}
+	page, err := c.view.scan(numberKey(spaceLaneIndex, l.id, first.number+1), numberKey(spaceLaneIndex, l.id+1), 1)
+	switch {
+	case err != nil:
+		c.readFailed(err)
+	case len(page.Records) > 0:
+		var first, span uint64
+		d := newDecoder(page.Records[0].Value)
+		d.uints(&first, &span, &l.oldest.Boot, &l.oldest.Run)
+	case len(l.fresh) > 0:
+		l.oldest = l.fresh[0].began
+	}
 }

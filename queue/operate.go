@@ -37,9 +37,9 @@ func (q *Queue) Flush(ctx context.Context, upstream string) (woken int, err erro
 			}
 			dest.doubts.heldUntil = 0
 			for c.view.effort = 0; count < min(left, 4*pageRecords); count++ {
-				l := c.front(dest.waiting)
-				if l == nil {
-					break
+				l, err := c.frontOrError(dest.waiting)
+				if l == nil || err != nil {
+					return count, err
 				}
 				c.wake(l)
 			}
@@ -71,6 +71,11 @@ func (q *Queue) Purge(ctx context.Context, selection Selection) (total Purged, e
 				doomed := make(map[*entry]bool, len(picked))
 				for _, p := range picked {
 					doomed[p.entry] = true
+					// The lane's trouble was this message's, so those behind it need not sit out its backoff.
+					if l := k.lane; p.entry.seq == l.failedSeq && len(l.window) == 0 {
+						l.trouble = trouble{acksSeen: l.acksSeen}
+						c.wake(l)
+					}
 				}
 				c.dropFrom(k, DroppedPurged, func(e *entry) bool {
 					if doomed[e] {
