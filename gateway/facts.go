@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"layover/gateway/admin"
 	"layover/mqtt/broker"
@@ -22,6 +23,12 @@ func (g *Gateway) Facts() admin.Facts {
 		Version: g.options.Version, Started: g.started,
 		Links: g.uplinks.states(), Broker: g.broker.Stats(), Storage: g.storage.Report(),
 		MaxMessageSize: g.config.Load().Limits.MaxMessageSize,
+	}
+	facts.BatchDelays = map[string]time.Duration{}
+	for _, upstream := range g.config.Load().Upstreams {
+		if upstream.HTTP != nil {
+			facts.BatchDelays[upstream.Name] = upstream.HTTP.BatchDelay
+		}
 	}
 	facts.Listeners, facts.Problems = g.listeners.facts()
 	if err := g.reloadError.Load(); err != nil {

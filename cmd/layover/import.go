@@ -19,7 +19,8 @@ func (a *app) importCommand() *cobra.Command {
 		Use:   "import FILE | --retained-from URL",
 		Short: "Queue the messages of an export, or copy another broker's retained messages",
 		Long: "Queue the messages of an export, with their ids and receive times. FILE may be - for standard input.\n" +
-			"Every line is checked before any is queued, and a file that is imported twice is queued once.",
+			"Every line is checked before any is queued, and a file that is imported twice is queued once.\n\n" +
+			"For --retained-from mqtt://USER@HOST, the password is asked for, or read from LAYOVER_IMPORT_PASSWORD.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := refuseEmpty(command, args, "upstream"); err != nil {

@@ -18,8 +18,8 @@ import (
 // own hash says, so that two exports that overlap are cut alike. The runs at their edges, and one that was cut
 // short, are left to the queue's memory of ids.
 const (
-	meanRun     = 1024
-	maxRun      = 8 * meanRun
+	meanRun     = 256
+	maxRun      = 16 * meanRun
 	maxRunBytes = 4 << 20
 	runPrefix   = "a/imported/"
 )

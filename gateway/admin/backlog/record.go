@@ -55,6 +55,10 @@ func recordOf(m queue.Stored) (record, error) {
 		ID: m.ID, Upstream: m.Upstream, Lane: &m.Lane, Priority: m.Priority, Time: new(m.Time.UnixMilli()), TimeUncertain: m.TimeUncertain,
 		Topic: m.Topic, Retain: m.Retain, Payload: api.NewPayload(m.Payload), Stamp: string(m.Note), ExpirySeconds: m.Expiry.Seconds(),
 	}
+	// An imported message's age counts from its import, and its expiry is what was left then.
+	if before := time.Since(m.Time) - m.Age.Elapsed; m.Expiry > 0 && m.Age.Known && !m.TimeUncertain && before > time.Minute {
+		r.ExpirySeconds = min((m.Expiry + before).Round(time.Second).Seconds(), maxExpirySeconds)
+	}
 	if len(m.Properties) == 0 {
 		return r, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"layover/gateway/admin/api"
+	"layover/gateway/storage"
 	"layover/mqtt/uplink"
 	"layover/queue"
 )
@@ -54,7 +55,7 @@ const (
 )
 
 // criticalCodes are those, whoever raises them, that mean data is being refused or has been lost.
-var criticalCodes = []string{CodeStopped, CodeStoreFailing, CodeStoreHung, CodeFull, CodeDropping, "disk-full", "store-damaged"}
+var criticalCodes = []string{CodeStopped, CodeStoreFailing, CodeStoreHung, CodeFull, CodeDropping, storage.CodeFull, storage.CodeDamaged}
 
 type finding struct {
 	api.Problem
@@ -145,7 +146,7 @@ func (f *findings) ofUpstream(up api.Upstream, reported []uplink.Problem, books 
 		if held := up.Pending + up.Parked; held > 0 {
 			add(stageSetup, CodeUpstreamRemoved, "it is no longer configured, and still holds %s. Put it back in the configuration, or "+
 				"give them to another with 'layover export --upstream %[2]s' and 'layover import --upstream OTHER', and then remove them "+
-				"with 'layover purge --upstream %[2]s --all'.", api.Count(held, "message"), up.Name)
+				"with 'layover purge' and 'layover parked discard', each with '--upstream %[2]s --all'.", api.Count(held, "message"), up.Name)
 		}
 		return
 	}

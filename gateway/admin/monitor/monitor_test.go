@@ -1,0 +1,329 @@
+package monitor_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"layover/gateway/admin/api"
+	"layover/gateway/admin/monitor"
+	"layover/gateway/storage"
+	"layover/mqtt/broker"
+	"layover/mqtt/uplink"
+	"layover/queue"
+	"layover/queue/storetest"
+)
+
+// site is a real queue and a monitor in a bubble's time. The test plays the devices and the upstream "cloud".
+type site struct {
+	t       *testing.T
+	store   *storetest.Faulty
+	policy  queue.Policy
+	queue   *queue.Queue
+	monitor *monitor.Monitor
+	stop    func()
+
+	mutex sync.Mutex
+	facts monitor.Facts
+}
+
+func inSite(t *testing.T, policy queue.Policy, play func(*site)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := &site{t: t, store: storetest.NewFaulty(queue.NewMemoryStore()), policy: policy}
+		s.facts = monitor.Facts{Started: time.Now(), Links: []uplink.State{{Name: "cloud"}}}
+		s.start(true)
+		defer func() { s.stop() }()
+		play(s)
+	})
+}
+
+var bubbleEpoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func (s *site) start(clockTrusted bool) {
+	clock := func() queue.Reading {
+		return queue.Reading{Boot: fmt.Sprint(clockTrusted), Uptime: time.Since(bubbleEpoch), Wall: time.Now(), Trusted: clockTrusted}
+	}
+	var err error
+	if s.queue, err = queue.Open(s.store, queue.Options{Clock: clock, Upstreams: map[string]queue.Policy{"cloud": s.policy}}); err != nil {
+		s.t.Fatal(err)
+	}
+	s.monitor = monitor.New(s.queue, func() (facts monitor.Facts) {
+		s.set(func(f *monitor.Facts) { facts, facts.Links = *f, slices.Clone(f.Links) })
+		return facts
+	})
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { s.monitor.Run(ctx) })
+	s.stop = func() { cancel(); running.Wait(); s.queue.Close() }
+	// Off the beat of the samples, so that their order is certain.
+	time.Sleep(time.Millisecond)
+}
+
+func (s *site) set(change func(*monitor.Facts)) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	change(&s.facts)
+}
+
+func (s *site) link(up bool) {
+	s.set(func(f *monitor.Facts) {
+		f.Links[0].Connected, f.Links[0].Since, f.Links[0].LastError = up, time.Now(), "no route"
+	})
+}
+
+// reading counts for 100 bytes against a share.
+var reading = queue.Message{Upstream: "cloud", Lane: "pump", Topic: "pump", Payload: make([]byte, 100-queue.Overhead-len("pump"))}
+
+func (s *site) publish(count int, m queue.Message) {
+	for range count {
+		s.queue.Submit(queue.Write{Messages: []queue.Message{m}}, nil)
+	}
+	synctest.Wait()
+}
+
+// answer settles up to count messages, if they can be had now.
+func (s *site) answer(count int, verdict queue.Verdict) {
+	link := s.queue.Attach("cloud", queue.LinkOptions{})
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer link.Close()
+		for count > 0 && ctx.Err() == nil {
+			batch, _ := link.Take(ctx, queue.Budget{Messages: count, Bytes: 1 << 20})
+			for i := range batch {
+				link.Settle(&batch[i], queue.Outcome{Verdict: verdict, Reason: "because"})
+				count--
+			}
+		}
+	}()
+	synctest.Wait()
+	cancel()
+	synctest.Wait()
+	if verdict == queue.Done {
+		s.set(func(f *monitor.Facts) { f.Links[0].LastDelivery = time.Now() })
+	}
+}
+
+// flow runs for so many seconds, with so many messages in and out in each.
+func (s *site) flow(seconds, in, out int) {
+	for range seconds {
+		if s.publish(in, reading); out > 0 {
+			s.answer(out, queue.Done)
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func (s *site) expect(level api.Level, verdict string, codes ...string) api.Status {
+	s.t.Helper()
+	status := s.monitor.Status(s.t.Context())
+	var got []string
+	for _, problem := range status.Problems {
+		if got = append(got, problem.Code); strings.Contains(problem.Message, "%!") {
+			s.t.Errorf("garbled: %s", problem.Message)
+		}
+	}
+	if status.Verdict.Level != level || !strings.HasPrefix(status.Verdict.Text, verdict) || !slices.Equal(got, codes) {
+		s.t.Fatalf("got %+v with %v, want %s %q with %v", status.Verdict, got, level, verdict, codes)
+	}
+	return status
+}
+
+func near(t *testing.T, what string, got, want float64) {
+	t.Helper()
+	if math.Abs(got-want) > want/10 {
+		t.Errorf("%s is %v, want about %v", what, got, want)
+	}
+}
+
+func TestAnOutageAndItsDrain(t *testing.T) {
+	inSite(t, queue.Policy{MaxBytes: 3 * 86400 * 1000}, func(s *site) {
+		s.expect(api.Notice, `Connecting to "cloud"`)
+		s.link(false)
+		s.set(func(f *monitor.Facts) { f.Storage.Written = 1 << 20 })
+		s.flow(600, 10, 0)
+		status := s.expect(api.Notice, `Offline: cannot deliver to "cloud". 6,000 messages are waiting`)
+		near(t, "the intake", status.Upstreams[0].AcceptRate, 10)
+		near(t, "the oldest age", status.Upstreams[0].Oldest.Seconds, 600)
+		near(t, "the days of room", *status.Disk.RoomDays, 3)
+		near(t, "the bytes a day", float64(*status.Disk.WrittenPerDay), 144<<20)
+
+		s.link(true)
+		s.expect(api.Notice, `Connected to "cloud", which has acknowledged nothing yet`)
+		s.flow(20, 10, 110)
+		up := s.expect(api.OK, "Healthy. Catching up: 4,000 messages to go").Upstreams[0]
+		near(t, "the time to drain", *up.DrainSeconds, 40)
+		near(t, "the peak", float64(up.DrainFrom), 6000)
+		s.flow(40, 10, 110)
+		s.expect(api.OK, "Healthy. Connected, and nothing is waiting.")
+	})
+}
+
+func TestConnectedIsNotHealthy(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		s.link(true)
+		s.flow(5, 1, 1)
+		time.Sleep(time.Hour)
+		s.flow(5, 1, 0)
+		s.expect(api.OK, "Healthy")
+		s.flow(10, 1, 0)
+		s.expect(api.Notice, "Stalled")
+		s.flow(50, 1, 0)
+		s.expect(api.Warning, "Stalled", monitor.CodeNotDelivering)
+		s.set(func(f *monitor.Facts) { f.BatchDelays = map[string]time.Duration{"cloud": time.Minute} })
+		s.expect(api.OK, "Healthy")
+		s.flow(301, 3, 2)
+		s.expect(api.Warning, "Needs attention", monitor.CodeGrowing)
+		s.flow(61, 3, 3)
+		s.expect(api.OK, "Healthy")
+	})
+}
+
+func TestAStuckLaneStaysAProblemWhileItIsRetried(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		s.link(true)
+		s.publish(1, reading)
+		for range 3 {
+			time.Sleep(2 * time.Second)
+			s.answer(1, queue.Retry)
+		}
+		s.expect(api.Warning, "Connected", monitor.CodeLaneStuck)
+		time.Sleep(10 * time.Second)
+		s.expect(api.Warning, "Stalled", monitor.CodeLaneStuck)
+		s.answer(1, queue.Rejected)
+		s.expect(api.Warning, "Needs attention", monitor.CodeParked)
+	})
+}
+
+func TestFillingThenFullThenDropping(t *testing.T) {
+	inSite(t, queue.Policy{MaxBytes: 1000 * 100}, func(s *site) {
+		s.link(false)
+		brief := reading
+		brief.TTL = 20 * time.Minute
+		s.publish(200, brief)
+		s.expect(api.Notice, "Offline")
+		s.flow(310, 1, 0)
+		s.expect(api.Warning, "Offline", monitor.CodeFilling)
+		s.publish(1000, reading)
+		s.expect(api.Critical, "Full", monitor.CodeFull)
+		time.Sleep(20 * time.Minute)
+		s.expect(api.Critical, "Messages have been dropped", monitor.CodeDropping)
+		time.Sleep(time.Hour)
+		s.expect(api.Notice, "Offline")
+	})
+}
+
+func TestCausesComeBeforeSymptoms(t *testing.T) {
+	inSite(t, queue.Policy{MaxBytes: 1000}, func(s *site) {
+		old, session := reading, reading
+		old.Upstream, session.Upstream = "old", queue.Local
+		s.publish(2, old)
+		s.publish(5, session)
+		s.publish(1, reading)
+		s.answer(1, queue.Rejected)
+		s.publish(20, reading)
+		s.stop()
+		s.start(false)
+		s.publish(1, reading)
+		s.link(false)
+		s.set(func(f *monitor.Facts) {
+			f.Links[0].Problems = []uplink.Problem{{Code: uplink.CodeCertificate}}
+			f.Links[0].CertificateExpires = time.Now().Add(-time.Hour)
+			f.Listeners = []api.Listener{{CertificateExpires: time.Now().AddDate(0, 0, 13)}, {CertificateExpires: time.Now().AddDate(0, 0, 15)}}
+			f.Broker.Clashes = []broker.Clash{{ClientID: "pump", Peers: [2]string{"192.0.2.1:1", "192.0.2.2:2"}}}
+			f.Storage.Problems = []uplink.Problem{{Code: storage.CodeNearlyFull}}
+		})
+		status := s.expect(api.Critical, "Full", storage.CodeNearlyFull, uplink.CodeClock, monitor.CodeCertificateExpiring, monitor.CodeUpstreamRemoved,
+			uplink.CodeCertificate, monitor.CodeFull, monitor.CodeCertificateExpiring, monitor.CodeClientClash, monitor.CodeParked)
+		if clash := status.Problems[7].Message; !strings.Contains(clash, `192.0.2.1:1 and 192.0.2.2:2 both use the client id "pump"`) {
+			t.Errorf("the clash is told as %q", clash)
+		}
+		if status.Accepted != status.Upstreams[0].Accepted+2 || status.Sessions.Pending != 5 || status.Upstreams[1].State != api.Removed {
+			t.Errorf("got %+v", status)
+		}
+	})
+}
+
+func TestHealthIsTheWriters(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		expect := func(want error) {
+			t.Helper()
+			if got := s.monitor.Health(); !errors.Is(got, want) {
+				t.Fatalf("health is %v, want %v", got, want)
+			}
+		}
+		s.link(false)
+		s.publish(1, reading)
+		time.Sleep(time.Hour)
+		expect(nil)
+
+		_, release := s.store.BlockSaves()
+		s.publish(1, reading)
+		time.Sleep(20 * time.Second)
+		expect(nil)
+		time.Sleep(20 * time.Second)
+		expect(monitor.ErrStoreHung)
+		s.expect(api.Critical, "Failing", monitor.CodeStoreHung)
+		release()
+		synctest.Wait()
+		expect(nil)
+
+		s.store.FailSaves(errors.New("bad card"))
+		s.publish(1, reading)
+		expect(monitor.ErrStoreFailing)
+		s.expect(api.Critical, "Failing", monitor.CodeStoreFailing)
+	})
+}
+
+func TestHistorySurvivesARestart(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		s.link(false)
+		s.flow(600, 1, 0)
+		s.link(true)
+		s.flow(60, 0, 10)
+		time.Sleep(time.Hour)
+		s.stop()
+		time.Sleep(2 * time.Hour)
+		s.start(true)
+
+		history := s.monitor.History()
+		peak := slices.MaxFunc(history.Points, func(a, b api.Point) int { return int(a.Pending) - int(b.Pending) })
+		if len(history.Outages) != 2 || history.Outages[0].State != api.Offline || history.Outages[1].State != api.Stopped || peak.Pending != 600 {
+			t.Fatalf("the peak is %+v, and the outages are %+v", peak, history.Outages)
+		}
+		near(t, "the outage", history.Outages[0].To.Sub(history.Outages[0].From).Seconds(), 600)
+		near(t, "the stop", history.Outages[1].To.Sub(history.Outages[1].From).Seconds(), 7200)
+		near(t, "the peak's age", history.Time.Sub(peak.Time).Hours(), 3)
+	})
+}
+
+func TestHistoryIsBoundedAndCostsFewWrites(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		writes := 0
+		s.store.BeforeSave(func(changes []queue.Change) error {
+			if slices.ContainsFunc(changes, func(c queue.Change) bool { return strings.HasSuffix(string(c.Key), "history") }) {
+				s.set(func(*monitor.Facts) { writes++ })
+			}
+			return nil
+		})
+		for n := range 2 * 60 * 12 {
+			s.link(n%2 == 1)
+			time.Sleep(30 * time.Second)
+		}
+		time.Sleep(13 * time.Hour)
+		history := s.monitor.History()
+		near(t, "the points", float64(len(history.Points)), 900)
+		near(t, "the outages", float64(len(history.Outages)), 500)
+		if span := history.Time.Sub(history.Points[0].Time); span > 24*time.Hour+time.Second {
+			t.Errorf("the history spans %v", span)
+		}
+		s.set(func(*monitor.Facts) { near(t, "the writes", float64(writes), 12) })
+	})
+}
