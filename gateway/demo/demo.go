@@ -140,18 +140,26 @@ func (s *show) stay(ctx context.Context) error {
 			return err
 		}
 	}
+	page, err := s.gateway.Admin().PageURL()
+	if err != nil {
+		return err
+	}
 	host, port, _ := net.SplitHostPort(strings.TrimPrefix(s.gateway.URLs()[0], "mqtt://"))
 	s.say(`
 Staying up until you press Ctrl-C. The link keeps coming and going. The cloud has refused one
-message, which is parked, and forbids one topic, whose lane is stuck.
+message, which is parked, and forbids one topic, whose lane is stuck. Watch it on the page:
+
+  %s
+
+Or, from another terminal:
 
   mosquitto_pub -h %s -p %s -q 1 -t hello -m world
-  layover status --watch --config %[3]s
-  layover page --config %[3]s
-`, host, port, s.configFile)
+  layover status --watch --config %s
+`, page, host, port, s.configFile)
 
 	stopDevices := s.publishEvery(ctx, 200*time.Millisecond)
-	for pause(ctx, 40*time.Second) {
+	// The first outage comes about when the page has been opened.
+	for up := 10 * time.Second; pause(ctx, up); up = 30 * time.Second {
 		s.link.Down()
 		s.say("The link is down.")
 		if pause(ctx, 15*time.Second) {

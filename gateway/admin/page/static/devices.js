@@ -1,7 +1,7 @@
 // The devices that are connected.
 import { byId, h, render } from "./dom.js";
 import { empty, fault, heading, row, showMore, table } from "./parts.js";
-import { between, count, number } from "./words.js";
+import { between, count, number, protocolName } from "./words.js";
 
 export function showDevices(feed, status) {
   const { devices = [], total = 0 } = feed.value ?? {};
@@ -16,5 +16,5 @@ export function showDevices(feed, status) {
 
 const identity = ({ client_id, user, address, protocol, subscriptions }) => [
   h("span.name.foreign", client_id),
-  h("p.quiet.foreign", [user, address, protocol, subscriptions > 0 && count(subscriptions, "subscription")].filter(Boolean).join(" · ")),
+  h("p.quiet.foreign", [user, address, protocolName(protocol), subscriptions > 0 && count(subscriptions, "subscription")].filter(Boolean).join(" · ")),
 ];

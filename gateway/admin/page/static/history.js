@@ -15,9 +15,18 @@ let cursor;
 
 const pointOf = ({ time, pending, pending_bytes }) => ({ time: Date.parse(time), pending, bytes: pending_bytes });
 
+// A point is the peak of the step that begins at its time. A rising backlog reached that at the step's end, and
+// drawn at the start it would seem to grow before its outage began.
+function atItsPeak(point, i, points) {
+  const [before, after] = [points[i - 1], points[i + 1]];
+  if (!before || !after || point.pending <= before.pending) return point;
+  const step = Math.min(point.time - before.time, after.time - point.time);
+  return { ...point, time: point.time + step * (after.pending > point.pending ? 0.8 : 0.5) };
+}
+
 export function showHistory({ value: history }, status) {
   const now = pointOf(status);
-  const recorded = (history?.points ?? []).map(pointOf).filter(({ time }) => time < now.time);
+  const recorded = (history?.points ?? []).map(pointOf).map(atItsPeak).filter(({ time }) => time < now.time);
   const known = history ? Date.parse(history.time) : -Infinity;
   live = [...live.filter(({ time }) => time > known && time < now.time).slice(-keptLive), now];
   const outages = (history?.outages ?? []).map((outage) =>

@@ -3,7 +3,7 @@ import { action } from "./actions.js";
 import { post } from "./api.js";
 import { byId, h, render } from "./dom.js";
 import { button, fact, meter } from "./parts.js";
-import { age, between, days, number, rate, size, span } from "./words.js";
+import { age, between, days, number, protocolName, rate, size, span } from "./words.js";
 
 const levels = { idle: "ok", delivering: "ok", stalled: "warning", offline: "warning" };
 
@@ -18,11 +18,12 @@ function card(up, now) {
       h("h2.foreign", up.name),
       h("span.pill", { "data-level": levels[up.state] ?? "notice" }, up.state),
       up.pause === "bulk" && h("span.pill", { "data-level": "notice" }, "bulk paused"),
-      h("p.quiet.foreign.grow", [up.address, up.protocol, link(up, now)].filter(Boolean).join(" · ")),
+      h("p.quiet.foreign.grow", [up.address, protocolName(up.protocol), link(up, now)].filter(Boolean).join(" · ")),
       steering(up)),
     h("dl.facts",
       fact("Waiting", number(up.pending), up.pending > 0 && `${size(up.pending_bytes)}, oldest ${age(up.oldest)}`),
-      fact("Delivering", rate(up.deliver_rate), `${rate(up.accept_rate)} coming in`),
+      // The rate is the last minute's, and would go on claiming deliveries well into an outage.
+      fact("Delivering", rate(up.state === "delivering" || up.state === "idle" ? up.deliver_rate : 0), `${rate(up.accept_rate)} coming in`),
       fact("Time to drain", ...drain(up, now)),
       fact("Room left", room(up), up.share_bytes > 0 && `${size(up.used_bytes)} of ${size(up.share_bytes)} used`),
       up.wire && fact("On the wire", size(up.wire.sent + up.wire.received), wire(up.wire))),

@@ -34,5 +34,7 @@ export function days(n) {
   return n < 2 ? span(n * 86400) : count(Math.floor(n), "day");
 }
 
+export const protocolName = (protocol = "") => protocol.replace(/^(?=\d)/, "MQTT ");
+
 export const clock = (time, withSeconds) =>
   new Date(time).toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });

@@ -1,0 +1,96 @@
+package page_test
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"layover/gateway/gatewaytest"
+	"layover/mqtt/linksim"
+	"layover/mqtt/mqtttest"
+	"layover/mqtt/wire"
+)
+
+func TestMain(m *testing.M) { gatewaytest.Main(m) }
+
+// site is the real program, a link, and a cloud that rejects a message with "bad" in its topic or payload, and does
+// not authorise a topic that ends with "forbidden".
+type site struct {
+	*gatewaytest.Gateway
+	t     *testing.T
+	cloud *mqtttest.Upstream
+	link  *linksim.Link
+	// lenient makes the cloud accept everything.
+	lenient atomic.Bool
+}
+
+func startSite(t *testing.T) *site {
+	t.Helper()
+	s := &site{t: t}
+	s.cloud = mqtttest.StartUpstream(t, mqtttest.Script{Publish: func(peer *mqtttest.Peer, message *wire.Publish) {
+		switch strict := !s.lenient.Load(); {
+		case strict && strings.HasSuffix(message.Topic, "forbidden"):
+			peer.Answer(message.ID, wire.NotAuthorized)
+		case strict && (strings.Contains(message.Topic, "bad") || bytes.Contains(message.Payload, []byte("bad"))):
+			peer.Answer(message.ID, wire.TopicNameInvalid)
+		default:
+			peer.Accept(message)
+		}
+	}})
+	var err error
+	if s.link, err = linksim.Start(s.cloud.Addr, linksim.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.link.Close)
+	s.Gateway = gatewaytest.Start(t, gatewaytest.Upstream(s.link.URL(), `name = "cloud"`))
+	return s
+}
+
+func (s *site) plainLink() string { return "http://" + s.AdminAddr + "/" }
+
+func (s *site) tokenLink() string { return strings.TrimSpace(s.Run("page")) }
+
+type device struct {
+	t      *testing.T
+	client *mqtttest.Client
+}
+
+func (s *site) connect(clientID string) device {
+	s.t.Helper()
+	client := mqtttest.Dial(s.t, s.Addr, wire.V5)
+	if answer := client.Connect(wire.Connect{Version: wire.V5, ClientID: clientID, CleanStart: true}); answer.Reason != wire.Success {
+		s.t.Fatalf("connecting: %v", answer.Reason)
+	}
+	return device{s.t, client}
+}
+
+func (d device) publish(topic, payload string) {
+	d.t.Helper()
+	if reason := d.client.Publish(wire.Publish{Topic: topic, Payload: []byte(payload), QoS: 1}); reason >= wire.UnspecifiedError {
+		d.t.Fatalf("publishing: %v", reason)
+	}
+}
+
+// park has a message rejected, between two that are accepted, so that the gateway blames the message and not the cloud.
+func (s *site) park(d device, topic, payload string) {
+	s.t.Helper()
+	before := s.Status().Parked
+	d.publish("fine", "before")
+	d.publish(topic, payload)
+	d.publish("fine", "after")
+	mqtttest.Eventually(s.t, "a message to be parked", func() bool { return s.Status().Parked > before })
+}
+
+func (s *site) awaitDelivery(topic, payload string) {
+	s.t.Helper()
+	mqtttest.Eventually(s.t, fmt.Sprintf("%.80q on %q", payload, topic), func() bool {
+		for _, arrival := range s.cloud.Accepted() {
+			if arrival.Topic == topic && string(arrival.Payload) == payload {
+				return true
+			}
+		}
+		return false
+	})
+}
