@@ -24,7 +24,7 @@ import (
 	"layover/mqtt/wire"
 )
 
-const downRoute = "[[route]]\ntopic = \"cmd/#\"\ndirection = \"down\"\n[[route]]\ntopic = \"cmd2/#\"\ndirection = \"local\""
+const downRoute = "[[route]]\ntopic = \"cmd/#\"\ndirection = \"down\""
 
 // try connects with a name server that knows only broker.test, and sums the steps up as "DNS ok, TCP failed".
 func try(t *testing.T, o ConnectOptions, configuration ...string) (summary string, last Step) {
@@ -118,7 +118,8 @@ func TestTheFailingStepIsNamed(t *testing.T) {
 		options                   ConnectOptions
 	}{
 		{configuration: up("mqtt://broker.test:"+plainPort, alice, downRoute), steps: "DNS ok, TCP ok, login ok, subscribe ok"},
-		{configuration: up(plain.URL, alice, `protocol = "3.1"`), steps: "TCP ok, login ok"},
+		{configuration: up(plain.URL, alice, `protocol = "3.1"`, downRoute), steps: "TCP ok, login ok, subscribe ok"},
+		{configuration: up(plain.URL, alice, `protocol = "3.1.1"`, downRoute), steps: "TCP ok, login ok, subscribe ok"},
 		{configuration: up("ws://" + webSocket), steps: "TCP ok, WebSocket ok, login ok"},
 		{configuration: up(mutual, trusting, fmt.Sprintf("cert_file = %q\nkey_file = %q", client.CertFile, client.KeyFile)), steps: "TCP ok, TLS ok, login ok"},
 		{configuration: up("mqtt://nowhere.test"), steps: "DNS failed", fix: "spelling"},

@@ -165,7 +165,11 @@ func (t *trial) subscribe(client *visit.Client) {
 }
 
 func (t *trial) subscribeTo(client *visit.Client, id uint16, filter string) error {
-	err := client.Send(&wire.Subscribe{ID: id, Subscriptions: []wire.Subscription{{Filter: filter, QoS: 1, NoLocal: true, RetainHandling: wire.SendNoRetained}}})
+	wanted := wire.Subscription{Filter: filter, QoS: 1}
+	if client.Version == wire.V5 { // MQTT 3 has no options, and takes them for a malformed packet
+		wanted.NoLocal, wanted.RetainHandling = true, wire.SendNoRetained
+	}
+	err := client.Send(&wire.Subscribe{ID: id, Subscriptions: []wire.Subscription{wanted}})
 	for deadline := time.Now().Add(t.Timeout); err == nil && time.Now().Before(deadline); {
 		var packet wire.Packet
 		packet, err = client.Receive()

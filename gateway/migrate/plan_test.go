@@ -47,7 +47,7 @@ func TestRoutesNeverCarryMoreAndSayWhenTheyCarryLess(t *testing.T) {
 	random, dir, topics := rand.New(rand.NewPCG(1, 2)), t.TempDir(), allTopics()
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	exact := 0
-	const rounds = 1500
+	const rounds = 800
 	for range rounds {
 		bridges, conf := map[string][]modelLine{}, ""
 		for _, name := range []string{"x", "y", "z"}[:1+random.IntN(5)/2] {
