@@ -21,6 +21,7 @@ import (
 	"layover/mqtt/auth"
 	"layover/mqtt/broker"
 	"layover/mqtt/uplink"
+	"layover/pebblestore"
 	"layover/queue"
 )
 
@@ -93,11 +94,22 @@ func (s settings) storage() storage.Settings {
 }
 
 func (g *Gateway) policy(s settings) broker.Policy {
-	return broker.Policy{Route: g.router.up, Passwords: s.passwords, ACL: s.acl, Limits: s.Limits}
+	limits := s.Limits
+	limits.MaxRetainedBytes = int(min(int64(limits.MaxRetainedBytes), max(g.storage.RetainedRoom(), 1)))
+	return broker.Policy{Route: g.router.up, Passwords: s.passwords, ACL: s.acl, Limits: limits}
 }
 
 // Start returns once devices can connect.
 func Start(options Options) (*Gateway, error) {
+	g, err := startOnce(options)
+	if errors.Is(err, pebblestore.ErrDamaged) {
+		// Loading met damage. Closing has marked the store, so opening it again repairs it.
+		return startOnce(options)
+	}
+	return g, err
+}
+
+func startOnce(options Options) (*Gateway, error) {
 	s, err := loadSettings(options.Config)
 	if err != nil {
 		return nil, err
