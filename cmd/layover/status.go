@@ -135,7 +135,7 @@ func (s *screen) upstream(up api.Upstream, now time.Time) {
 	s.row(heading)
 	switch {
 	case up.Connected:
-		s.row("  Link", fmt.Sprintf("up for %s: %s, %s", since(up.Since), up.Address, up.Protocol))
+		s.row("  Link", fmt.Sprintf("up for %s: %s (protocol %s)", since(up.Since), up.Address, up.Protocol))
 	case !up.Since.IsZero():
 		s.row("  Link", strings.TrimSuffix(fmt.Sprintf("down for %s: %s", since(up.Since), up.Address), ": "))
 	}

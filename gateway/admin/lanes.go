@@ -18,6 +18,8 @@ const (
 	// A ranking is kept for rankingLife, or for rankingRest times as long as it took.
 	rankingLife = 2 * time.Second
 	rankingRest = 50
+	// Among more than manyLanes, trouble is sought only in those that are backing off, which have an index.
+	manyLanes = 10_000
 	// previewBytes is how much of a payload a list shows.
 	previewBytes = 256
 )
@@ -56,12 +58,15 @@ type ranking struct {
 	by          map[api.LaneOrder]*leaders
 }
 
-func rank(ctx context.Context, q *queue.Queue, upstream string) (*ranking, error) {
+// laneWalk is queue.Lanes or queue.WaitingLanes.
+type laneWalk func(ctx context.Context, upstream string, visit func(queue.LaneInfo) error) error
+
+func rank(ctx context.Context, walk laneWalk, upstream string) (*ranking, error) {
 	r := &ranking{read: time.Now(), by: map[api.LaneOrder]*leaders{}}
 	for order, compare := range laneOrders {
 		r.by[order] = &leaders{compare: compare}
 	}
-	err := q.Lanes(ctx, upstream, func(info queue.LaneInfo) error {
+	err := walk(ctx, upstream, func(info queue.LaneInfo) error {
 		lane := laneOf(info)
 		// Ages are as of the start, or a long pass would favour the lanes that it reads last.
 		lane.Oldest.Seconds = max(0, info.Age.Elapsed-time.Since(r.read)).Round(time.Millisecond).Seconds()
@@ -104,7 +109,7 @@ func (rs *rankings) get(ctx context.Context, q *queue.Queue, upstream string) (*
 	if r := rs.load(upstream); r != nil && time.Now().Before(r.stale) {
 		return r, nil
 	}
-	r, err := rank(ctx, q, upstream)
+	r, err := rank(ctx, q.Lanes, upstream)
 	if err == nil {
 		rs.latest.Store(upstream, r)
 	}
@@ -125,9 +130,12 @@ func (s *Server) lanes(r *http.Request, q *query) (result api.Lanes, err error) 
 	result = api.Lanes{Time: time.Now(), Lanes: []api.Lane{}}
 	for _, upstream := range upstreams {
 		var ranked *ranking
-		if fresh {
-			ranked, err = rank(r.Context(), s.queue, upstream)
-		} else {
+		switch books := s.queue.Status().Upstreams[upstream]; {
+		case order == api.ByTrouble && books.Lanes > manyLanes && (fresh || books.WaitingLanes <= maxLimit):
+			ranked, err = rank(r.Context(), s.queue.WaitingLanes, upstream)
+		case fresh:
+			ranked, err = rank(r.Context(), s.queue.Lanes, upstream)
+		default:
 			// The pass outlives a caller who gives up, so that the next one finds it done.
 			ranked, err = s.rankings.get(s.running, s.queue, upstream)
 		}
