@@ -101,7 +101,11 @@ func (s *Storage) spaceProblems(p plan, a allowance) []uplink.Problem {
 }
 
 func (s *Storage) damageProblems() []uplink.Problem {
-	if s.damage == nil || time.Since(s.damage.Time) > damageShown || !s.usage.aside && !s.readOnly {
+	if s.damage == nil || !s.usage.aside && s.scratch == "" {
+		return nil
+	}
+	// A repair comes at boot, when the clock may well say 1970.
+	if s.damage.Time.Year() >= 2000 && time.Since(s.damage.Time) > damageShown {
 		return nil
 	}
 	message := fmt.Sprintf("The store was damaged, and has been repaired. Damage has cost %d queued messages in all; retained messages and sessions may be missing too. "+

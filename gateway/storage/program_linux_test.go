@@ -1,0 +1,136 @@
+package storage_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"layover/gateway/admin/api"
+	"layover/gateway/gatewaytest"
+	"layover/gateway/storage"
+	"layover/mqtt/linksim"
+	"layover/mqtt/load"
+	"layover/mqtt/mqtttest"
+	"layover/mqtt/wire"
+)
+
+// appliance is the real program with a backlog, and a link to Mosquitto that is down.
+type appliance struct {
+	*gatewaytest.Gateway
+	t     *testing.T
+	link  *linksim.Link
+	got   *mqtttest.Recorder
+	fleet *gatewaytest.Fleet
+}
+
+func startAppliance(t *testing.T, dataDir string) *appliance {
+	cloud := mqtttest.StartMosquitto(t, "set_tcp_nodelay true")
+	link, err := linksim.Start(cloud.Addr, linksim.Options{})
+	must(t, err)
+	t.Cleanup(link.Close)
+	link.Down()
+	a := &appliance{Gateway: gatewaytest.New(t), t: t, link: link, got: cloud.Subscribe("#"), fleet: gatewaytest.NewFleet(10)}
+	a.DataDir = dataDir
+	a.Configure(gatewaytest.Upstream(link.URL()))
+	a.Start()
+	a.publish(400)
+	return a
+}
+
+func (a *appliance) publish(each int) {
+	_, err := a.fleet.Publish(a.t.Context(), a.Addr, load.Options{Window: 50, Count: each})
+	must(a.t, err)
+}
+
+func (a *appliance) has(code string) bool {
+	return slices.ContainsFunc(a.Status().Problems, func(p api.Problem) bool { return p.Code == code })
+}
+
+// drain restores the link, and shows the fleet all that arrives.
+func (a *appliance) drain() {
+	a.link.Up()
+	a.Run("flush")
+	eventually(a.t, "the backlog has drained", func() bool { return a.Status().Pending == 0 })
+	for _, message := range a.got.Wait(int(a.Status().Delivered)) {
+		a.fleet.See(message.Topic, message.Payload)
+	}
+}
+
+func (a *appliance) connect(id string) *mqtttest.Client {
+	client := mqtttest.Dial(a.t, a.Addr, wire.V5)
+	client.Connect(wire.Connect{ClientID: id, CleanStart: true})
+	return client
+}
+
+func TestProgramOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	disk := mount(t, "ext4", 128*mib)
+	a := startAppliance(t, filepath.Join(disk, "data"))
+	a.Kill()
+	fillDisk(t, disk)
+	a.Start()
+	fillDisk(t, disk)
+	eventually(t, "it says so", func() bool { return a.has(storage.CodeFull) })
+
+	panel, sensor := a.connect("panel"), a.connect("sensor")
+	panel.Subscribe(wire.Subscription{Filter: "door"})
+	news := wire.Publish{Topic: "door", Payload: make([]byte, 1000), QoS: 1}
+	if reason := sensor.Publish(news); reason != wire.QuotaExceeded {
+		t.Fatalf("a publish was answered with %v", reason)
+	}
+	mqtttest.Receive[*wire.Publish](panel)
+
+	a.drain()
+	a.fleet.Check(t)
+	eventually(t, "it accepts again", func() bool { return sensor.Publish(news) == wire.Success })
+	a.Stop()
+}
+
+func TestProgramWithNoRoomAndNoBallast(t *testing.T) {
+	t.Parallel()
+	disk := mount(t, "tmpfs", 32*mib)
+	a := startAppliance(t, filepath.Join(disk, "data"))
+	a.Kill()
+	must(t, os.RemoveAll(filepath.Join(a.DataDir, "ballast")))
+	filler := fillDisk(t, disk)
+	a.Start()
+
+	panel, sensor := a.connect("panel"), a.connect("sensor")
+	panel.Subscribe(wire.Subscription{Filter: "door"})
+	for range 3 {
+		sensor.Send(&wire.Publish{Topic: "door", Payload: []byte("open")})
+		mqtttest.Receive[*wire.Publish](panel)
+	}
+	if !a.has(storage.CodeFull) {
+		t.Fatalf("the problems are %+v", a.Status().Problems)
+	}
+	must(t, os.Remove(filler))
+	eventually(t, "it saves again", func() bool { return !a.has("store-failing") })
+	a.drain()
+	a.fleet.Check(t)
+}
+
+func TestProgramOnADamagedCard(t *testing.T) {
+	t.Parallel()
+	a := startAppliance(t, t.TempDir())
+	a.Stop()
+	a.Start()
+	a.publish(50)
+	a.Kill()
+	zeroMiddle(t, a.DataDir)
+	logs, _ := filepath.Glob(filepath.Join(a.DataDir, "store", "*.log"))
+	must(t, os.Truncate(logs[len(logs)-1], 0))
+
+	a.Start()
+	a.drain()
+	acked, _, _ := a.fleet.Counts()
+	missing, status := acked-len(a.got.Messages()), a.Status()
+	kept, _ := filepath.Glob(filepath.Join(a.DataDir, "damaged", "*.sst"))
+	if missing == 0 || missing > acked/2 || int(status.Dropped["damaged"]) != missing || int(status.Accepted) != acked || len(kept) != 1 || !a.has(storage.CodeDamaged) {
+		t.Fatalf("%d of %d are missing, %v were kept, and the status is %+v", missing, acked, kept, status)
+	}
+	if reason := a.connect("sensor").Publish(wire.Publish{Topic: "door", QoS: 1}); reason != wire.Success {
+		t.Fatalf("a publish was answered with %v", reason)
+	}
+}
