@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// Past softLoadedBytes of messages in memory, lanes forget what they read ahead. Past hardLoadedBytes,
-	// a link that has something in flight waits before more is read for it.
+	// Past softLoadedBytes of a destination's messages in memory, its lanes forget what they read ahead. Past
+	// hardLoadedBytes, a link that has something in flight waits before more is read for it.
 	softLoadedBytes = 8 << 20
 	hardLoadedBytes = 16 << 20
 	// A lane counts once more toward Limits.CachedLanes for each laneWeightBytes of its name.
@@ -95,10 +95,10 @@ func (c *core) trimMemory() {
 		}
 		delete(l.dest.lanes, l.name)
 	}
-	if c.loadedBytes <= softLoadedBytes {
-		return
-	}
 	for _, dest := range c.destinations {
+		if dest.loadedBytes <= softLoadedBytes {
+			continue
+		}
 		for _, l := range dest.lanes {
 			c.shed(l)
 		}

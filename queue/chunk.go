@@ -24,7 +24,7 @@ type chunk struct {
 	entries []*entry // those still pending
 	sent    int      // how many of them are in the lane's window
 	size    int      // of the entries, each with its Overhead, when it was built or loaded
-	memory  int      // what it adds to core.loadedBytes
+	memory  int      // what it adds to its destination's loadedBytes
 
 	fresh     bool   // no save has had it yet
 	expiryDue uint64 // its key in the expiry index; zero for none
@@ -110,11 +110,11 @@ func (c *core) load(k *chunk) error {
 func (c *core) hold(k *chunk) {
 	c.letGo(k)
 	k.memory = k.size + entryMemory*len(k.entries)
-	c.loadedBytes += k.memory
+	k.lane.dest.loadedBytes += k.memory
 }
 
 func (c *core) letGo(k *chunk) {
-	c.loadedBytes -= k.memory
+	k.lane.dest.loadedBytes -= k.memory
 	k.memory = 0
 }
 

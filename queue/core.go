@@ -26,7 +26,6 @@ type core struct {
 
 	destinations []*destination
 	cache        laneCache
-	loadedBytes  int
 	expiries     expirySweep
 	crampedLanes int  // lanes whose next message waits for an outcome
 	garbage      bool // dropped lanes may still have chunks on disk

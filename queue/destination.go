@@ -21,6 +21,8 @@ type destination struct {
 	doomed  map[string]DropReason // lanes to drop as soon as they can be read
 	levels  [MaxPriority - MinPriority + 1]level
 	waiting *line
+	// loadedBytes is bounded for each destination, so that stalled consumers of one do not slow another.
+	loadedBytes int
 
 	links     int
 	inFlight  int

@@ -187,7 +187,7 @@ const (
 // takeRun adds a lane's next few messages to a link's batch.
 func (c *core) takeRun(link *Link, l *lane) (bytes int, state runState) {
 	defer c.advance(l)
-	if c.loadedBytes > hardLoadedBytes && (len(l.ahead) == 0 || !l.ahead[0].loaded) {
+	if l.dest.loadedBytes > hardLoadedBytes && (len(l.ahead) == 0 || !l.ahead[0].loaded) {
 		if len(link.leased) > 0 {
 			return 0, runFull
 		}

@@ -59,16 +59,15 @@ func (l *Link) Poll() (batch []Delivery, answered bool) {
 // InMemory reports how many lanes, and how many bytes of messages, a stepped queue holds.
 func (q *Queue) InMemory() (lanes, bytes int) {
 	for _, dest := range q.core.destinations {
-		lanes += len(dest.lanes)
+		lanes, bytes = lanes+len(dest.lanes), bytes+dest.loadedBytes
 	}
-	return lanes, q.core.loadedBytes
+	return lanes, bytes
 }
 
 // CheckMemory recounts what a stepped queue keeps running totals of.
 func (q *Queue) CheckMemory() error {
-	loaded := 0
 	for _, dest := range q.core.destinations {
-		inFlight := 0
+		inFlight, loaded := 0, 0
 		for _, l := range dest.lanes {
 			held := map[*chunk]bool{}
 			for _, e := range l.window {
@@ -87,9 +86,9 @@ func (q *Queue) CheckMemory() error {
 		if inFlight != dest.inFlight {
 			return fmt.Errorf("%s has %d in flight, and counts %d", dest.name, inFlight, dest.inFlight)
 		}
-	}
-	if loaded != q.core.loadedBytes {
-		return fmt.Errorf("lanes hold %d bytes, and the queue counts %d", loaded, q.core.loadedBytes)
+		if loaded != dest.loadedBytes {
+			return fmt.Errorf("%s holds %d bytes, and counts %d", dest.name, loaded, dest.loadedBytes)
+		}
 	}
 	return nil
 }

@@ -77,6 +77,9 @@ func (v *view) scan(from, to []byte, maxRecords int) (Page, error) {
 		if err != nil {
 			return Page{}, fmt.Errorf("reading the store: %w", err)
 		}
+		for _, record := range stored.Records {
+			v.effort += len(record.Value)
+		}
 		if stored.More {
 			span.To = successor(stored.Records[len(stored.Records)-1].Key)
 		}
