@@ -70,7 +70,9 @@ type conn struct {
 	aliases map[uint16]string
 	// gate is set from the first publish that brings its own id. After a refusal the queue takes nothing
 	// more that has it.
-	gate      *queue.Gate
+	gate *queue.Gate
+	// onceGate does the same for the upstream copies of QoS 2 publishes that a 3.x client will send again.
+	onceGate  queue.Gate
 	submitted bool // whether the last packet gave the queue work
 
 	waitingSince atomic.Int64 // the uptime at which the present read began, or zero, or seized

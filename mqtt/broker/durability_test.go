@@ -255,6 +255,19 @@ func TestTheSiteWorksWithAFailingDisk(t *testing.T) {
 	})
 }
 
+func TestAFailingDiskFailsOnlyCommandsThatNeedIt(t *testing.T) {
+	inSite(t, wire.V5, func(s *site) {
+		s.connect("sleeper", persistent).sub("stored", 1).Disconnect()
+		s.connect("valve").sub("live", 1)
+		s.store.FailSaves(errDisk)
+		done := make(chan error, 1)
+		for _, topic := range []string{"stored", "live"} {
+			s.must(s.broker.Inject(s.t.Context(), broker.Message{Origin: cloud, Topic: topic, QoS: 1}, func(err error) { done <- err }))
+			equal(s, topic+" must be offered again", <-done != nil, topic == "stored")
+		}
+	})
+}
+
 func TestCommandsWaitForASleeper(t *testing.T) {
 	afterEitherEnd(t, func(s *site, end func()) {
 		s.connect("sleeper", persistent).sub("cmd", 1).Disconnect()

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"fmt"
 
 	"layover/mqtt/wire"
@@ -36,7 +35,7 @@ func (c *conn) checkRepeat(p *publication, answer reply) (handled bool, err erro
 		p.storeOnly = true
 		return false, nil
 	}
-	p.write.Once = onceKey(s.clientID, id)
+	c.forwardOnce(id, &p.write)
 	c.answerAfter(p.write, answer)
 	return true, nil
 }
@@ -54,13 +53,21 @@ func (c *conn) noteReceived(id uint16, write *queue.Write, upstreamCopies int) {
 	} else if upstreamCopies == 0 {
 		write.Once = receipt
 	} else {
-		// A write has one Once, so the local part goes just ahead. Through the gate, its refusal is the publish's.
-		write.Gate = cmp.Or(write.Gate, new(queue.Gate))
-		c.broker.queue.Submit(queue.Write{Messages: local, Records: write.Records, Once: receipt, Gate: write.Gate}, nil)
+		// A write has one Once, so the local part goes just ahead. If it fails, the ack behind it is withheld.
+		c.answerAfter(queue.Write{Messages: local, Records: write.Records, Once: receipt, Gate: write.Gate}, reply{})
 		write.Messages, write.Records = write.Messages[:upstreamCopies], nil
 	}
 	if upstreamCopies > 0 {
-		write.Once = onceKey(s.clientID, id)
+		c.forwardOnce(id, write)
+	}
+}
+
+// forwardOnce marks the write of the upstreams' copies. After a refusal a 3.x client repeats all its publishes in
+// order, but one that was queued meanwhile would not be queued again, and so would land before the refused one.
+func (c *conn) forwardOnce(id uint16, write *queue.Write) {
+	write.Once = onceKey(c.session.clientID, id)
+	if c.version != wire.V5 {
+		write.Gate = &c.onceGate
 	}
 }
 

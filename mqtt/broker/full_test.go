@@ -67,6 +67,27 @@ func TestAFullQueueWithholdsAcksInVersion3(t *testing.T) {
 	}, smallQueue)
 }
 
+func TestQoS2KeepsItsOrderThroughAFullQueueInVersion3(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		s.connect("sleeper", persistent).sub("a", 2).Disconnect()
+		p := s.connect("p", persistent).pub("a", bulky, 1)
+		refused, small := numbered(2, "a", bulky, 2), numbered(3, "a", "newest", 2)
+		p.Send(refused, small)
+		s.sleep(time.Hour)
+		equal(s, "copies for the sleeper", s.ledger(queue.Local).Accepted, 3)
+		s.forwarded()
+		p.ExpectClosed()
+
+		p = s.connect("p", persistent)
+		p.Send(again(refused), again(small))
+		p.Expect(ack(wire.PUBREC, 2), ack(wire.PUBREC, 3))
+		forwarded := s.forwarded()
+		equal(s, "the newest lands last", forwarded[len(forwarded)-1] == "a=newest", true)
+		equal(s, "forwarded", len(forwarded), 2)
+		equal(s, "copies for the sleeper in the end", s.ledger(queue.Local).Accepted, 3)
+	}, smallQueue)
+}
+
 func TestAPublishWithItsOwnIDIsQueuedOnce(t *testing.T) {
 	inSite(t, wire.V5, func(s *site) {
 		s.connect("sleeper", persistent).sub("a", 1).Disconnect()

@@ -45,7 +45,13 @@ func (b *Broker) Inject(ctx context.Context, m Message, done func(error)) error 
 		return ErrClosed
 	}
 	b.distribute(&p)
-	b.queue.Submit(p.write, func(_ queue.Receipt, err error) { done(err) })
+	durable := len(p.write.Messages)+len(p.write.Records) > 0
+	b.queue.Submit(p.write, func(_ queue.Receipt, err error) {
+		if !durable {
+			err = nil // the save was others', and the caller would offer a delivered command again
+		}
+		done(err)
+	})
 	b.saveRecordsOfDuplicate(&p)
 	return nil
 }
