@@ -37,8 +37,12 @@ import (
 // The gateway is at $URL, $PORT and $ADMIN_ADDR, with $CONFIG and $DATA_DIR. $LAYOVER is the program.
 func TestScripts(t *testing.T) {
 	t.Parallel()
+	runScripts(t, "testdata/script")
+}
+
+func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
-		Dir: "testdata/script", Setup: setUpScript,
+		Dir: dir, Setup: setUpScript,
 		Condition: func(name string) (bool, error) {
 			if name != "root" {
 				return false, fmt.Errorf("unknown condition %q", name)
