@@ -42,7 +42,7 @@ func (e *engine) acknowledged(c *connection, answer acknowledgement) {
 	}
 	c.delivered++
 	e.evidence.convictions = 0
-	if e.evidence.about(f.delivery) != nil && e.now.Sub(c.since) > singleFileTime {
+	if e.evidence.about(f.delivery) != nil && (c.delivered > singleFile || e.now.Sub(c.since) > singleFileTime) {
 		c.stride++
 	}
 	if len(e.refusedLanes) > 0 {

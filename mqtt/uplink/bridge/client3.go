@@ -93,7 +93,7 @@ func (c *client3) connect(h hello) (terms, error) {
 }
 
 func (c *client3) receive(_ mqtt.Client, m mqtt.Message) {
-	message := Incoming{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained(), RetainUnknown: !m.Retained()}
+	message := Incoming{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained()}
 	c.listener.received(message, m.Ack)
 }
 

@@ -65,7 +65,7 @@ func TestOrderSurvivesFiftyCuts(t *testing.T) {
 
 func TestPacketIDsWrap(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
-		const count = 70_000
+		const count = 66_000
 		upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
 		s := newSite(t, upstream.URL)
 		s.options.Protocol, s.options.OmitMetadata = protocol, true

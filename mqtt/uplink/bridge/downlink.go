@@ -26,8 +26,9 @@ var errDownlinkBehind = errors.New("messages came down faster than they could be
 // downlink passes the upstream's messages to the receiver, and acknowledges them in order once stored.
 type downlink struct {
 	*settings
-	health *uplink.Health
-	wake   chan struct{}
+	health   *uplink.Health
+	wake     chan struct{}
+	retained *retainedTopics // belongs to run
 
 	mutex     sync.Mutex
 	arrivals  []*arrival // those being stored included
@@ -104,6 +105,10 @@ func (d *downlink) idle() bool {
 }
 
 func (d *downlink) run(ctx context.Context) {
+	var err error
+	if d.retained, err = recallRetainedTopics(ctx, d.Queue, d.Name); err != nil && ctx.Err() == nil {
+		d.Log.Warn().Str("upstream", d.Name).Err(err).Msg("cannot read the uplink's saved state")
+	}
 	for failures := 0; ctx.Err() == nil; {
 		batch, review := d.next()
 		if len(batch) == 0 {
@@ -158,6 +163,8 @@ func (d *downlink) store(ctx context.Context, batch []*arrival) (stored int, fai
 		result := make(chan error, 1)
 		results[i] = result
 		if message, wanted := a.current(); wanted {
+			d.retained.restoreFlag(&message, a.from.version)
+			a.Retain = message.Retain // in case it is offered again
 			d.Downlink.Receive(message, func(err error) { result <- err })
 		} else {
 			result <- nil

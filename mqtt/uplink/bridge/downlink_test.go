@@ -200,7 +200,7 @@ func TestRetainedStateConvergesWithoutBeingSentAgain(t *testing.T) {
 
 		retained := map[string]string{}
 		for _, m := range box.all() {
-			if _, known := retained[m.Topic]; m.Retain || m.RetainUnknown && known {
+			if m.Retain {
 				retained[m.Topic] = string(m.Payload)
 			}
 		}
@@ -298,7 +298,7 @@ func TestCommandKeepsItsPropertiesAndExpiry(t *testing.T) {
 	properties := wire.MessageProperties{ResponseTopic: "reply", CorrelationData: []byte{1}, User: []wire.UserProperty{{Key: "k", Value: "v"}}}.Encode()
 	upstream.Peers()[0].Send(&wire.Publish{Topic: "cmd", Payload: []byte("x"), Retain: true, Properties: properties, Expiry: 600})
 	got := box.wait(t, 1)[0]
-	if !got.Retain || got.RetainUnknown || !slices.Equal(got.Properties, properties) || got.Expiry > 10*time.Minute || got.Expiry < 9*time.Minute {
+	if !got.Retain || !slices.Equal(got.Properties, properties) || got.Expiry > 10*time.Minute || got.Expiry < 9*time.Minute {
 		t.Errorf("got %+v", got)
 	}
 }

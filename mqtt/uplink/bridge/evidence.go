@@ -19,9 +19,10 @@ const (
 	shortestDwell = 400 * time.Millisecond
 	// promptSlack is what the upstream may add to the round trip, in a hang-up that counts as immediate.
 	promptSlack = 100 * time.Millisecond
-	// singleFileTime is how long a new connection sends doubtful messages one by one. After that their
-	// number doubles with each round trip, so that a false alarm on a long link costs little.
-	singleFileTime = 2 * time.Second
+	// A new connection sends doubtful messages one by one, until it has delivered so many or is so old.
+	// After that their number doubles with each round trip, so that a false alarm costs little.
+	singleFile     = 4
+	singleFileTime = time.Second
 	// bigMessage is the size from which a message can be too much for a link.
 	bigMessage = 2 << 10
 	// doubtLife is how long a doubt outlasts the last sight of its message: longer than a lane's backoff.

@@ -113,17 +113,27 @@ func benchmarkSlowMessage(b *testing.B) {
 	b.ReportMetric(float64(len(on("image", recorded(b, subscriber)))), "arrivals")
 }
 
-// The share of the link counts the whole drain, connecting included.
+// The share of the link is given from the first arrival to the last, and also from the first dial to the
+// last acknowledgement.
 func benchmarkDrain(b *testing.B, lanes int, config ...string) {
 	const speed, count = 2_000_000 / 8, 20_000
 	broker := mqtttest.StartMosquitto(b, config...)
+	subscriber := broker.Subscribe("#")
 	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: speed})
 	s := defaultSite(b, link.URL())
 	s.publish(lanes, count)
-	took := s.timedDrain(0).Seconds()
-	b.ReportMetric(100*float64(link.Counts().BytesUp)/speed/took, "%link")
-	b.ReportMetric(count/took, "msgs/s")
-	b.ReportMetric(float64(link.Counts().Connections), "connections")
+	start := time.Now()
+	s.start()
+	subscriber.Wait(1)
+	first := time.Now()
+	subscriber.Wait(count)
+	arriving := time.Since(first).Seconds()
+	s.drain(0)
+	busy := float64(link.Counts().BytesUp) / speed
+	b.ReportMetric(100*busy/arriving, "%link")
+	b.ReportMetric(100*busy/time.Since(start).Seconds(), "%link-with-connecting")
+	b.ReportMetric(count/arriving, "msgs/s")
+	s.audit(recorded(b, subscriber), noGaps)
 }
 
 func benchmarkReceiveMaximum(b *testing.B) {

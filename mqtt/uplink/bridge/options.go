@@ -82,10 +82,8 @@ type Incoming struct {
 	Topic   string
 	Payload []byte
 	QoS     byte
-	Retain  bool
-	// RetainUnknown says that the message may have been published as retained, although Retain is false:
-	// MQTT 3 clears the flag on its way. To stay in step, replace what the topic retains, if anything.
-	RetainUnknown bool
+	// Retain is, on MQTT 3, also set for a live message on a topic that the upstream is known to retain.
+	Retain bool
 	// Properties are encoded wire.MessageProperties.
 	Properties []byte
 	// Expiry is how long the message has left; zero is for ever.

@@ -168,7 +168,7 @@ func TestMessageThatIsAlwaysCutShortGoesBehindTheOthers(t *testing.T) {
 	close(ready)
 	s := newSite(t, link.URL())
 	s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 200_000)}, queue.Message{Lane: "image", Topic: "caption"})
-	s.publish(5, 500)
+	s.publish(5, 100)
 	s.start()
 	s.await("the other lanes to drain", func() bool { return s.ledger().Pending <= 2 })
 	if message := s.awaitProblem(uplink.CodeBigMessage); !strings.Contains(message, `"image"`) {

@@ -7,7 +7,7 @@ import (
 
 const (
 	smallestWindow = 4 << 10
-	firstWindow    = 8 << 10
+	firstWindow    = 12 << 10
 	largestWindow  = 4 << 20
 	// turnaround covers what is not the link: a save before each batch, and delayed acknowledgements.
 	turnaround = 100 * time.Millisecond
@@ -63,7 +63,7 @@ type mark struct {
 // restart forgets the path, which may have changed.
 func (w *window) restart() {
 	*w = window{
-		size: firstWindow, opening: true, untilDip: roundsBetweenDips / 2, out: w.out, delivered: w.delivered, roundEnd: w.delivered, deliveredAt: w.deliveredAt,
+		size: firstWindow, opening: true, untilDip: roundsBetweenDips, out: w.out, delivered: w.delivered, roundEnd: w.delivered, deliveredAt: w.deliveredAt,
 		latency: w.latency, rate: w.rate, saturated: w.saturated,
 	}
 }
@@ -144,11 +144,14 @@ func (w *window) sizeFor(rate float64) int {
 func (w *window) endRound() {
 	best := w.recentRate()
 	wanted := w.sizeFor(best)
+	dipping := w.dipBase > 0 && w.untilDip >= roundsBetweenDips-1
 	switch {
 	case !w.fullAgain: // the rate was the sender's, not the link's
 		w.opening, w.measuring, w.fullSince = true, false, time.Time{}
 		w.size = max(min(w.size, wanted), min(w.size, firstWindow))
 	case w.opening:
+	case !w.queued && !dipping: // what ended the opening was a hiccup, or the link has grown
+		w.opening, w.measuring = true, false
 	case w.measuring:
 		w.measuring = false
 	default:
