@@ -21,6 +21,7 @@ func TestInChromium(t *testing.T) {
 		"a day of history fits the chart":          aDayOfHistoryFitsTheChart,
 		"parked messages are mended by keyboard":   parkedMessagesAreMendedByKeyboard,
 		"amending keeps every byte":                amendingKeepsEveryByte,
+		"a long list is retried at once":           aLongListIsRetriedAtOnce,
 		"the token leaves the address bar":         theTokenLeavesTheAddressBar,
 		"markup stays text":                        markupStaysText,
 		"another site can neither read nor change": anotherSiteCanNeitherReadNorChange,

@@ -91,3 +91,28 @@ func amendingKeepsEveryByte(t *testing.T, browser context.Context, s *site) {
 		p.await(script(`!document.querySelector("#parked").textContent.includes(%s)`, c.name+"/bad"))
 	}
 }
+
+func aLongListIsRetriedAtOnce(t *testing.T, browser context.Context, s *site) {
+	sensor := s.connect("sensor")
+	topics := []string{"a", "b", "c", "d", "e", "f"}
+	for _, topic := range topics {
+		s.park(sensor, topic, "bad")
+	}
+	sensor.publish("forbidden", "x")
+	p := openPage(t, browser, s.tokenLink())
+	p.await(`document.querySelectorAll("#parked li").length === 5`)
+	p.choose("Show more")
+	p.await(`document.querySelectorAll("#parked li").length === 6`)
+	// The button is away for the moment in which the stuck lane is being tried.
+	p.await(`document.querySelector("#upstreams button").click() ?? true`)
+	p.see("#toast", "Trying cloud now")
+
+	s.Run("pause")
+	s.lenient.Store(true)
+	p.choose("Retry all 6 messages")
+	p.see("#upstreams [data-state=paused]", "Waiting7")
+	p.choose("Resume")
+	for _, topic := range topics {
+		s.awaitDelivery(topic, "bad")
+	}
+}
