@@ -4,7 +4,12 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"layover/queue"
 )
+
+var restartPause = queue.Backoff{First: time.Second, Max: time.Hour}
 
 // Program is a gateway as a service manager sees it. When damage to the store comes to light, it stops the
 // gateway and starts it again, which salvages the store, so that this needs no manager at all.
@@ -33,11 +38,22 @@ func (p *Program) Start() error {
 }
 
 func (p *Program) watch(g *Gateway) {
-	for {
+	for restarts := 0; ; restarts++ {
 		select {
 		case <-p.stopping:
 			return
 		case <-g.storage.Damaged():
+		}
+		// A card that keeps failing must not keep the site's broker restarting. What is whole is served meanwhile.
+		if time.Since(g.started) > restartPause.Max {
+			restarts = 0
+		}
+		if restarts > 0 {
+			select {
+			case <-p.stopping:
+				return
+			case <-time.After(restartPause.Delay(restarts, 1)):
+			}
 		}
 		p.options.Log.Warn().Msg("restarting to salvage the damaged store")
 		p.current.Store(nil)

@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// maxSaveBytes bounds the memory of one save. Only a big message for many lanes comes near it.
+const maxSaveBytes = 8 << 20
+
 // target is one copy of a write, with all that had to be read for it.
 type target struct {
 	message   *Message
@@ -66,12 +69,22 @@ func (c *core) accept(w *Write, received arrival) (Receipt, error) {
 	receipt := Receipt{ID: w.ID, Duplicate: duplicate}
 	seq := c.meta.nextSeq
 	var ownIDs [][]byte
-	for _, t := range targets {
+	for i, t := range targets {
+		if !duplicate && c.unsavedIntake > maxSaveBytes {
+			c.changeRecords(w.Records)
+			if c.save(); c.saveError != nil {
+				err = c.refuse(&Write{Messages: w.Messages[i:]}, c.saveError)
+				break
+			}
+		}
 		dest := t.lane.dest
 		dest.dirty = true
 		switch {
 		case duplicate || t.duplicate:
 			dest.ledger.Duplicates++
+		case t.lane.cannotHold(t.message):
+			dest.ledger.Accepted++
+			dest.ledger.Dropped[DroppedOverflow]++
 		case !c.findRoom(t.lane, t.message, w.Producer):
 			dest.ledger.Refused++
 			dest.full, err = true, ErrFull

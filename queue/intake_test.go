@@ -214,3 +214,32 @@ func TestMissingChunkIsCountedAndTheRestDelivered(t *testing.T) {
 	equal(t, "damaged", r.ledger("up").Dropped[queue.DroppedDamaged], 1)
 	r.expectNothingStored()
 }
+
+func TestBigMessageForManySleepersIsBoundedInMemoryAndOnDisk(t *testing.T) {
+	const sleepers, share = 200, 40 << 20
+	r := newRig(t, queue.Options{Upstreams: map[string]queue.Policy{queue.Local: {MaxBytes: share}}})
+	var write queue.Write
+	big := local("", strings.Repeat("x", 1<<20))
+	for n := range sleepers {
+		big.Lane = strconv.Itoa(n)
+		r.publish(local(big.Lane, "small"))
+		write.Messages = append(write.Messages, big)
+	}
+	largest := 0
+	r.store.BeforeSave(func(changes []queue.Change) error {
+		size := 0
+		for _, change := range changes {
+			size += len(change.Value)
+		}
+		largest = max(largest, size)
+		return nil
+	})
+	r.duplicate(write)
+	r.crash()
+	ledger := r.ledger(queue.Local)
+	if largest > 10<<20 || ledger.Used > share {
+		t.Fatalf("the largest save had %d bytes, and the lanes hold %d", largest, ledger.Used)
+	}
+	equal(t, "pending, overflow", [2]uint64{ledger.Pending, ledger.Dropped[queue.DroppedOverflow]}, [2]uint64{sleepers + 39, sleepers - 39})
+	r.expect(r.take(r.Attach(queue.Local, queue.LinkOptions{Lane: "199"}), plenty), "small")
+}

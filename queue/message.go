@@ -64,7 +64,8 @@ type FormerLane struct {
 	Until uint64
 }
 
-// Write is everything that one publish causes. It lands in one atomic save.
+// Write is everything that one publish causes. It lands in one atomic save, unless its copies come to
+// more than 8 MiB: then Records go with the first of several saves, and Once with the last.
 type Write struct {
 	// Messages are the copies of one message, at most one for a lane. They share an id.
 	// If an upstream is full the write fails with ErrFull, but the other copies and Records are kept.

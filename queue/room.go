@@ -158,6 +158,14 @@ func (c *core) evictFrom(l *lane, wanted int64) error {
 	return err
 }
 
+// cannotHold reports whether a message alone is more than the fair part of a Local lane that nobody is
+// consuming, when such lanes together have no room for it. Dropping older ones would not help.
+func (l *lane) cannotHold(message *Message) bool {
+	dest, size := l.dest, int64(message.Size()+Overhead)
+	share := dest.policy.MaxBytes
+	return dest.local() && l.consumers == 0 && share > 0 && dest.diskUse()+size > share && size > share/int64(dest.ledger.Lanes+1)
+}
+
 // enforceLocalBound drops a Local lane's oldest messages while it holds more than its bound, or, when all
 // such lanes together are over their share, more than its fair part. The newest message always stays.
 func (c *core) enforceLocalBound(l *lane) {
