@@ -259,6 +259,30 @@ func TestRepairSurvivesPowerCuts(t *testing.T) {
 	}
 }
 
+func TestReadingAHalfRepairedStore(t *testing.T) {
+	t.Parallel()
+	disk, _ := backlog(t)
+	must(t, salvage.Condemn(disk, dir))
+	for i, files := range snapshots(t, disk, 60) {
+		options := optionsOn(files)
+		options.Store.ReadOnly = true
+		options.Scratch = func() (string, error) { return "scratch", files.MkdirAll("scratch", 0o700) }
+		names := func() string {
+			return fmt.Sprint(slices.Sorted(slices.Values(append(listIfAny(files, dir), listIfAny(files, dir+".salvage")...))))
+		}
+		before := names()
+		store, err := salvage.Open(dir, options)
+		must(t, err)
+		q, err := queue.Open(store, queue.Options{ReadOnly: true})
+		must(t, err)
+		pending := q.Status().Upstreams["up"].Pending
+		must(t, errors.Join(q.Close(), store.Close()))
+		if pending != published-delivered || names() != before {
+			t.Errorf("after cut %d it has %d messages, and the files went from %s to %s", i, pending, before, names())
+		}
+	}
+}
+
 func TestDamageDuringARepair(t *testing.T) {
 	t.Parallel()
 	disk, _ := backlog(t)
