@@ -23,8 +23,9 @@ func BenchmarkLinks(b *testing.B) {
 	b.Run("quota for a quarter", benchmarkQuota)
 	b.Run("silent connection", benchmarkSilence)
 	b.Run("four keepalives to cross", benchmarkSlowMessage)
-	b.Run("drain 20 lanes", func(b *testing.B) { benchmarkDrain(b, 20, "max_inflight_messages 0") })
-	b.Run("drain 1 lane", func(b *testing.B) { benchmarkDrain(b, 1, "max_inflight_messages 0") })
+	b.Run("drain 20 lanes", func(b *testing.B) { benchmarkDrain(b, 20, 0) })
+	b.Run("drain 1 lane", func(b *testing.B) { benchmarkDrain(b, 1, 0) })
+	b.Run("drain from a slow card", func(b *testing.B) { benchmarkDrain(b, 20, 20*time.Millisecond) })
 	b.Run("receive maximum 20", benchmarkReceiveMaximum)
 	b.Run("alarm during drain", func(b *testing.B) { benchmarkAlarm(b, "max_inflight_messages 0") })
 	b.Run("alarm with receive maximum 20", func(b *testing.B) { benchmarkAlarm(b) })
@@ -33,7 +34,20 @@ func BenchmarkLinks(b *testing.B) {
 	b.Run("bytes with metadata", func(b *testing.B) { benchmarkBytes(b, func(*Options) {}) })
 }
 
-func defaultSite(b *testing.B, address string) *site {
+// card adds to each save the time that an SD card takes to sync.
+type card struct {
+	queue.Store
+	syncTime time.Duration
+}
+
+func (c card) Save(changes []queue.Change) error {
+	time.Sleep(c.syncTime)
+	return c.Store.Save(changes)
+}
+
+func defaultSite(b *testing.B, address string) *site { return siteOnCard(b, address, 0) }
+
+func siteOnCard(b *testing.B, address string, syncTime time.Duration) *site {
 	store, err := pebblestore.Open(b.TempDir(), pebblestore.Options{})
 	if err != nil {
 		b.Fatal(err)
@@ -41,7 +55,7 @@ func defaultSite(b *testing.B, address string) *site {
 	b.Cleanup(func() { _ = store.Close() })
 	b.ReportMetric(0, "ns/op")
 	// As on a gateway that has had the time from NTP. Otherwise each message is also marked as uncertain.
-	return siteOn(b, store, queue.Options{Clock: queue.SystemClock(true)}, address)
+	return siteOn(b, card{store, syncTime}, queue.Options{Clock: queue.SystemClock(true)}, address)
 }
 
 // timedDrain is the time from starting the uplink to an empty queue.
@@ -115,12 +129,12 @@ func benchmarkSlowMessage(b *testing.B) {
 
 // The share of the link is given from the first arrival to the last, and also from the first dial to the
 // last acknowledgement.
-func benchmarkDrain(b *testing.B, lanes int, config ...string) {
+func benchmarkDrain(b *testing.B, lanes int, syncTime time.Duration) {
 	const speed, count = 2_000_000 / 8, 20_000
-	broker := mqtttest.StartMosquitto(b, config...)
+	broker := mqtttest.StartMosquitto(b, "max_inflight_messages 0")
 	subscriber := broker.Subscribe("#")
 	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: speed})
-	s := defaultSite(b, link.URL())
+	s := siteOnCard(b, link.URL(), syncTime)
 	s.publish(lanes, count)
 	start := time.Now()
 	s.start()
