@@ -8,6 +8,7 @@
 //   - Hashing uses at most half the processors and one Argon2 buffer, however many clients wait, and one
 //     user name holds one place in the line.
 //   - Refusing an unknown user takes the same work as refusing a wrong password.
+//   - A wrong password costs a whole hash before the same host learns anything of its next try for that user.
 //
 // Passwords, ACL and Rights are safe for concurrent use. To pick up a changed file, load it again.
 package auth

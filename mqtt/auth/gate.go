@@ -7,41 +7,38 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// gate decides whose password is hashed next. Logins go in order of arrival, but those under one name
+// gate decides whose password is checked next. Logins go in order of arrival, but those under one name
 // first wait for each other, so a device that hammers with a wrong password delays others by one hash.
 type gate struct {
 	processors *semaphore.Weighted
 	memory     *semaphore.Weighted
-
-	mu    sync.Mutex
-	names map[string]*nameLine
+	names      turns[string]
+	askers     turns[asker]
 }
 
-type nameLine struct {
-	turn    *semaphore.Weighted
-	waiting int
-}
+// asker is one host that logs in under one name.
+type asker struct{ host, user string }
 
 func newGate(processors int) *gate {
-	return &gate{
-		processors: semaphore.NewWeighted(int64(processors)),
-		memory:     semaphore.NewWeighted(1),
-		names:      map[string]*nameLine{},
-	}
+	return &gate{processors: semaphore.NewWeighted(int64(processors)), memory: semaphore.NewWeighted(1)}
 }
 
 // enter waits for a turn to hash. Unless it fails, the caller must call leave.
 func (g *gate) enter(ctx context.Context, user string, needsMemory bool) (leave func(), err error) {
-	needed := []*semaphore.Weighted{g.join(user), g.processors}
+	endTurn, err := g.names.take(ctx, user)
+	if err != nil {
+		return nil, err
+	}
+	needed := []*semaphore.Weighted{g.processors}
 	if needsMemory {
-		needed = []*semaphore.Weighted{needed[0], g.memory, g.processors}
+		needed = []*semaphore.Weighted{g.memory, g.processors}
 	}
 	held := 0
 	leave = func() {
 		for _, resource := range needed[:held] {
 			resource.Release(1)
 		}
-		g.part(user)
+		endTurn()
 	}
 	for ; held < len(needed); held++ {
 		if err := needed[held].Acquire(ctx, 1); err != nil {
@@ -52,20 +49,46 @@ func (g *gate) enter(ctx context.Context, user string, needsMemory bool) (leave 
 	return leave, nil
 }
 
-func (g *gate) join(user string) *semaphore.Weighted {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.names[user] == nil {
-		g.names[user] = &nameLine{turn: semaphore.NewWeighted(1)}
-	}
-	g.names[user].waiting++
-	return g.names[user].turn
+// turns lets one caller at a time through for each key, in order of arrival.
+type turns[K comparable] struct {
+	mu    sync.Mutex
+	byKey map[K]*waitingLine
 }
 
-func (g *gate) part(user string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.names[user].waiting--; g.names[user].waiting == 0 {
-		delete(g.names, user)
+type waitingLine struct {
+	turn    *semaphore.Weighted
+	waiting int
+}
+
+func (t *turns[K]) take(ctx context.Context, key K) (end func(), err error) {
+	turn := t.join(key)
+	if err := turn.Acquire(ctx, 1); err != nil {
+		t.part(key)
+		return nil, err
+	}
+	return func() {
+		turn.Release(1)
+		t.part(key)
+	}, nil
+}
+
+func (t *turns[K]) join(key K) *semaphore.Weighted {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byKey == nil {
+		t.byKey = map[K]*waitingLine{}
+	}
+	if t.byKey[key] == nil {
+		t.byKey[key] = &waitingLine{turn: semaphore.NewWeighted(1)}
+	}
+	t.byKey[key].waiting++
+	return t.byKey[key].turn
+}
+
+func (t *turns[K]) part(key K) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byKey[key].waiting--; t.byKey[key].waiting == 0 {
+		delete(t.byKey, key)
 	}
 }

@@ -104,9 +104,9 @@ func (p *Passwords) Fingerprint(user string) string {
 	return fmt.Sprintf("%x", sha256.Sum256(p.byName[user].want))
 }
 
-// Verify checks a login. It returns nil, ErrUnknownUser, ErrWrongPassword, or an error that wraps
-// ctx's if that ended while the login waited for its turn.
-func (p *Passwords) Verify(ctx context.Context, user string, password []byte) error {
+// Verify checks a login that came from host, an address without its port. It returns nil, ErrUnknownUser,
+// ErrWrongPassword, or an error that wraps ctx's if that ended while the login waited for its turn.
+func (p *Passwords) Verify(ctx context.Context, host, user string, password []byte) error {
 	if len(p.all) == 0 {
 		return ErrUnknownUser
 	}
@@ -124,6 +124,12 @@ func (p *Passwords) Verify(ctx context.Context, user string, password []byte) er
 		last := entry.proof.Load()
 		return last != nil && hmac.Equal(*last, proof) && known
 	}
+	// Even the quick answer waits for this host's earlier tries, or its absence would refute a guess for free.
+	endTurn, err := p.gate.askers.take(ctx, asker{host, user})
+	if err != nil {
+		return fmt.Errorf("earlier logins from this address are waiting to be checked: %w", err)
+	}
+	defer endTurn()
 	if proven() {
 		return nil
 	}

@@ -40,7 +40,7 @@ func wantLogin(t *testing.T, path, user, password string, want error) {
 	t.Helper()
 	passwords, err := LoadPasswords(path)
 	must(t, err)
-	if err := passwords.Verify(t.Context(), user, []byte(password)); !errors.Is(err, want) {
+	if err := passwords.Verify(t.Context(), "device", user, []byte(password)); !errors.Is(err, want) {
 		t.Errorf("%s with %q: got %v, want %v", user, password, err, want)
 	}
 }
@@ -160,6 +160,8 @@ func newSlowHashes(users, processors int, needsMemory bool) *slowHashes {
 	return s
 }
 
+func (s *slowHashes) linesLeft() int { return len(s.gate.names.byKey) + len(s.gate.askers.byKey) }
+
 func TestHashingIsBounded(t *testing.T) {
 	for _, test := range []struct {
 		name                 string
@@ -177,15 +179,15 @@ func TestHashingIsBounded(t *testing.T) {
 				var devices sync.WaitGroup
 				for i := range 500 {
 					devices.Go(func() {
-						if err := s.Verify(t.Context(), fmt.Sprint("user", i%test.users), []byte("right")); err != nil {
+						if err := s.Verify(t.Context(), "device", fmt.Sprint("user", i%test.users), []byte("right")); err != nil {
 							t.Error(err)
 						}
 					})
 				}
 				devices.Wait()
 			}
-			if s.mostRun != test.wantAtOnce || len(s.calls) != test.wantRuns || len(s.gate.names) != 0 {
-				t.Errorf("%s: %d at once, %d in all, %d names left", test.name, s.mostRun, len(s.calls), len(s.gate.names))
+			if s.mostRun != test.wantAtOnce || len(s.calls) != test.wantRuns || s.linesLeft() != 0 {
+				t.Errorf("%s: %d at once, %d in all, %d lines left", test.name, s.mostRun, len(s.calls), s.linesLeft())
 			}
 		})
 	}
@@ -194,7 +196,7 @@ func TestHashingIsBounded(t *testing.T) {
 func TestWrongPasswordsUnderOneNameStarveNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlowHashes(2, 1, false)
-		must(t, s.Verify(t.Context(), "user0", []byte("right")))
+		must(t, s.Verify(t.Context(), "device", "user0", []byte("right")))
 		ctx, cancel := context.WithCancel(t.Context())
 		var (
 			flood  sync.WaitGroup
@@ -202,7 +204,7 @@ func TestWrongPasswordsUnderOneNameStarveNobody(t *testing.T) {
 		)
 		for range 500 {
 			flood.Go(func() {
-				if err := s.Verify(ctx, "user0", []byte("wrong")); errors.Is(err, context.Canceled) {
+				if err := s.Verify(ctx, "flooder", "user0", []byte("wrong")); errors.Is(err, context.Canceled) {
 					gaveUp.Add(1)
 				} else if !errors.Is(err, ErrWrongPassword) {
 					t.Errorf("got %v", err)
@@ -211,15 +213,38 @@ func TestWrongPasswordsUnderOneNameStarveNobody(t *testing.T) {
 		}
 		synctest.Wait()
 		start := time.Now()
-		must(t, s.Verify(t.Context(), "user0", []byte("right")))
-		must(t, s.Verify(t.Context(), "user1", []byte("right")))
+		must(t, s.Verify(t.Context(), "device", "user0", []byte("right")))
+		must(t, s.Verify(t.Context(), "device", "user1", []byte("right")))
 		if waited := time.Since(start); waited > 2*time.Second {
 			t.Errorf("waited %v, want one other hash and its own", waited)
 		}
 		cancel()
 		flood.Wait()
-		if gaveUp.Load() < 490 || len(s.gate.names) != 0 {
-			t.Errorf("%d gave up, %d names left", gaveUp.Load(), len(s.gate.names))
+		if gaveUp.Load() < 490 || s.linesLeft() != 0 {
+			t.Errorf("%d gave up, %d lines left", gaveUp.Load(), s.linesLeft())
+		}
+	})
+}
+
+// A guesser need not wait for refusals: it can send all its guesses at once, and see which is answered first.
+func TestARememberedPasswordIsNoQuickerToGuess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSlowHashes(1, 4, false)
+		must(t, s.Verify(t.Context(), "device", "user0", []byte("right")))
+		var guesses sync.WaitGroup
+		defer guesses.Wait()
+		for range 20 {
+			guesses.Go(func() {
+				if err := s.Verify(t.Context(), "guesser", "user0", []byte("wrong")); !errors.Is(err, ErrWrongPassword) {
+					t.Errorf("got %v", err)
+				}
+			})
+		}
+		synctest.Wait()
+		start := time.Now()
+		must(t, s.Verify(t.Context(), "guesser", "user0", []byte("right")))
+		if waited := time.Since(start); waited < 20*time.Second {
+			t.Errorf("the right guess was known after %v, before the 20 wrong ones had been hashed", waited)
 		}
 	})
 }
@@ -228,13 +253,13 @@ func TestUnknownUserCostsWhatARealOneDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlowHashes(3, 1, false)
 		for name := range s.byName {
-			must(t, s.Verify(t.Context(), name, []byte("right")))
+			must(t, s.Verify(t.Context(), "device", name, []byte("right")))
 		}
 		imitated := map[string]bool{}
 		for i := range 50 {
 			s.calls = nil
 			for _, password := range []string{"right", "wrong"} {
-				if err := s.Verify(t.Context(), fmt.Sprint("stranger", i), []byte(password)); !errors.Is(err, ErrUnknownUser) {
+				if err := s.Verify(t.Context(), "device", fmt.Sprint("stranger", i), []byte(password)); !errors.Is(err, ErrUnknownUser) {
 					t.Fatalf("got %v", err)
 				}
 			}

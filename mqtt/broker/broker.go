@@ -12,6 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"layover/mqtt/auth"
 	"layover/mqtt/wire"
 	"layover/queue"
 )
@@ -29,6 +30,8 @@ type Broker struct {
 	started time.Time
 	intake  intake
 	tally   tally
+	// verify is Passwords.Verify, unless a test needs logins that wait.
+	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
 
 	running context.Context // ends when Close begins
 	stop    context.CancelFunc
@@ -44,7 +47,7 @@ type Broker struct {
 	closed       bool
 	listeners    map[net.Listener]ListenerOptions
 	conns        map[*conn]struct{}
-	silent       list.List // of the conns that have yet to send CONNECT, oldest first
+	strangers    list.List // of the conns that have yet to send CONNECT or pass its login, oldest first
 	clients      int
 	sessions     map[string]*session
 	persistent   int
@@ -66,6 +69,7 @@ func New(ctx context.Context, options Options) (*Broker, error) {
 		queue:     options.Queue,
 		log:       options.Log,
 		started:   time.Now(),
+		verify:    (*auth.Passwords).Verify,
 		listeners: map[net.Listener]ListenerOptions{},
 		conns:     map[*conn]struct{}{},
 		sessions:  map[string]*session{},
@@ -129,17 +133,17 @@ func (b *Broker) adopt(socket net.Conn, listener net.Listener) bool {
 		return false
 	}
 	c := newConn(b, socket, listener)
-	// Sockets that say nothing must not keep real clients out, so the oldest of them makes way.
+	// Sockets that say nothing, or guess passwords, must not keep real clients out, so the oldest of them makes way.
 	if len(b.conns) >= b.limits().MaxConnections+spareConnections {
-		oldest := b.silent.Front()
+		oldest := b.strangers.Front()
 		if oldest == nil {
 			c.report(wire.Errorf(wire.QuotaExceeded, "too many sockets are open"), "connection refused")
 			return false
 		}
-		b.silent.Remove(oldest).(*conn).abort(wire.Errorf(wire.QuotaExceeded, "too many sockets are open, and this one has sent no CONNECT"))
+		b.strangers.Remove(oldest).(*conn).abort(wire.Errorf(wire.QuotaExceeded, "too many sockets are open, and this one has yet to log in"))
 	}
 	b.conns[c] = struct{}{}
-	c.silent = b.silent.PushBack(c)
+	c.stranger = b.strangers.PushBack(c)
 	b.workers.Go(func() {
 		c.serve()
 		b.locked(func() { delete(b.conns, c) })

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"container/list"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -75,14 +76,14 @@ type conn struct {
 	onceGate  queue.Gate
 	submitted bool // whether the last packet gave the queue work
 
-	waitingSince atomic.Int64 // the uptime at which the present read began, or zero, or seized
+	waitingSince atomic.Int64 // the uptime at which the present read or login began, or zero, or seized
 	midPacket    atomic.Bool
 	bytesRead    atomic.Int64
 	deaf         atomic.Bool // read no more
 	halted       atomic.Bool // nor handle what has been read
 
 	// These are under the broker's lock.
-	silent     *list.Element
+	stranger   *list.Element
 	will       *will
 	aliasBytes int
 	published  uint64
@@ -94,6 +95,8 @@ type conn struct {
 	accepted bool
 	cause    error // why it is ending
 	watchdog *time.Timer
+	// cancelLogin is nil unless the client has given a password.
+	cancelLogin context.CancelFunc
 	replyState
 }
 
@@ -166,6 +169,9 @@ func (c *conn) stopLocked(cause error) {
 		return
 	}
 	c.cause = cause
+	if c.cancelLogin != nil {
+		c.cancelLogin()
+	}
 	if c.accepted {
 		c.helpers.Go(c.drain)
 	} else {

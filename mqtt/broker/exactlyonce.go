@@ -11,16 +11,21 @@ import (
 // lands with the subscribers' copies, and another that lands with the upstreams'. The queue can refuse
 // either part alone, and a repeat then stores just the part that is missing.
 
+// receiptOverhead is roughly what an unreleased publish costs beyond its client id.
+const receiptOverhead = 32
+
 // checkRepeat answers a QoS 2 publish that subscribers have had already.
 func (c *conn) checkRepeat(p *publication, answer reply) (handled bool, err error) {
 	b, s, id := c.broker, c.session, answer.ack.ID
 	b.mu.Lock()
 	_, repeat := s.received[id]
-	unreleased := len(s.received)
+	unreleased, hasRoom := len(s.received), b.sessionHasRoom(s.bytes, s.receiptCost())
 	b.mu.Unlock()
 	switch {
 	case !repeat && unreleased >= receiveMaximum && c.version == wire.V5:
 		return false, wire.Errorf(wire.ReceiveMaximumExceeded, "more than %d QoS 2 publishes are unreleased", receiveMaximum)
+	case !repeat && !hasRoom:
+		return false, errSessionsFull
 	case !repeat:
 		return false, nil
 	case s.lane == nil:
@@ -43,7 +48,7 @@ func (c *conn) checkRepeat(p *publication, answer reply) (handled bool, err erro
 // noteReceived adds the records to a publish's write, whose first messages are the upstreams' copies.
 func (c *conn) noteReceived(id uint16, write *queue.Write, upstreamCopies int) {
 	s := c.session
-	s.markReceived(id)
+	c.broker.markReceived(s, id)
 	if s.lane == nil {
 		return
 	}
@@ -71,15 +76,27 @@ func (c *conn) forwardOnce(id uint16, write *queue.Write) {
 	}
 }
 
-func (s *session) markReceived(id uint16) {
+// receiptCost counts the client id too, since the keys of both records have it.
+func (s *session) receiptCost() int { return receiptOverhead + 2*len(s.clientID) }
+
+func (b *Broker) markReceived(s *session, id uint16) {
 	if s.received == nil {
 		s.received = map[uint16]struct{}{}
 	}
-	s.received[id] = struct{}{}
+	if _, known := s.received[id]; !known {
+		s.received[id] = struct{}{}
+		b.charge(s, s.receiptCost())
+	}
 }
 
-func (s *session) forgetReceived(id uint16) []queue.Change {
-	delete(s.received, id)
+func (b *Broker) forgetReceived(s *session, id uint16) {
+	if _, known := s.received[id]; known {
+		delete(s.received, id)
+		b.charge(s, -s.receiptCost())
+	}
+}
+
+func (s *session) receiptDeletions(id uint16) []queue.Change {
 	return []queue.Change{deletion(receiptKey(s.clientID, id)), deletion(onceKey(s.clientID, id))}
 }
 
@@ -92,10 +109,9 @@ func (c *conn) handleRelease(id uint16) {
 	if _, known := s.received[id]; !known {
 		answer.ack.Reason = wire.PacketIDNotFound
 	}
-	if s.lane == nil {
-		delete(s.received, id)
+	if c.broker.forgetReceived(s, id); s.lane == nil {
 		c.answer(answer)
 		return
 	}
-	c.answerAfter(queue.Write{Records: s.forgetReceived(id)}, answer)
+	c.answerAfter(queue.Write{Records: s.receiptDeletions(id)}, answer)
 }

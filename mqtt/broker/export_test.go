@@ -1,5 +1,22 @@
 package broker
 
+import (
+	"context"
+
+	"layover/mqtt/auth"
+)
+
+// StallLogins makes a user's logins wait for as long as they are let. Call it before any client connects.
+func (b *Broker) StallLogins(stalled string) {
+	b.verify = func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error {
+		if user == stalled {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+		return p.Verify(ctx, host, user, password)
+	}
+}
+
 // IntakeUse is the memory held for packets that are still arriving, and how many readers wait for more.
 func (b *Broker) IntakeUse() (held, waiting int) {
 	b.intake.mu.Lock()

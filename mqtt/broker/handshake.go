@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"net"
 	"time"
 
 	"layover/mqtt/listen"
@@ -20,30 +21,10 @@ const (
 func (c *conn) handshake() error {
 	defer c.releasePacket()
 	b := c.broker
-	certified, err := listen.Identify(b.running, c.socket)
-	var connect *wire.Connect
-	if err == nil {
-		connect, err = c.readConnect()
-	}
-	b.locked(func() { b.silent.Remove(c.silent) })
+	connect, err := c.identify()
+	b.locked(func() { b.strangers.Remove(c.stranger) })
 	if err != nil {
 		return err
-	}
-
-	c.clientID, c.bridge, c.keepAlive = connect.ClientID, connect.Bridge, seconds(connect.KeepAlive)
-	if connect.AuthMethod != nil {
-		return wire.Errorf(wire.BadAuthenticationMethod, "enhanced authentication is not offered; use a password or a certificate")
-	}
-	if c.clientID == "" {
-		if c.version == wire.V31 || c.version == wire.V311 && !connect.CleanStart {
-			return wire.Errorf(wire.ClientIDNotValid, "an empty client id needs MQTT 5, or 3.1.1 with a clean session")
-		}
-		c.clientID = "auto-" + rand.Text()
-	}
-	if c.user, c.certified = certified, certified != ""; !c.certified {
-		if err := c.logIn(connect); err != nil {
-			return err
-		}
 	}
 	if err := b.join(c, connect); err != nil {
 		return err
@@ -51,6 +32,32 @@ func (c *conn) handshake() error {
 	c.describe(b.log.Debug()).Stringer("version", c.version).Msg("client connected")
 	c.watch()
 	return nil
+}
+
+// identify reads the CONNECT, and finds out who has sent it.
+func (c *conn) identify() (*wire.Connect, error) {
+	certified, err := listen.Identify(c.broker.running, c.socket)
+	if err != nil {
+		return nil, err
+	}
+	connect, err := c.readConnect()
+	if err != nil {
+		return nil, err
+	}
+	c.clientID, c.bridge, c.keepAlive = connect.ClientID, connect.Bridge, seconds(connect.KeepAlive)
+	if connect.AuthMethod != nil {
+		return nil, wire.Errorf(wire.BadAuthenticationMethod, "enhanced authentication is not offered; use a password or a certificate")
+	}
+	if c.clientID == "" {
+		if c.version == wire.V31 || c.version == wire.V311 && !connect.CleanStart {
+			return nil, wire.Errorf(wire.ClientIDNotValid, "an empty client id needs MQTT 5, or 3.1.1 with a clean session")
+		}
+		c.clientID = "auto-" + rand.Text()
+	}
+	if c.user, c.certified = certified, certified != ""; c.certified {
+		return connect, nil
+	}
+	return connect, c.logIn(connect)
 }
 
 func (c *conn) readConnect() (*wire.Connect, error) {
@@ -96,7 +103,12 @@ func (c *conn) logIn(connect *wire.Connect) error {
 	c.user, c.fingerprint = *connect.Username, passwords.Fingerprint(*connect.Username)
 	ctx, cancel := context.WithTimeout(c.broker.running, passwordWait)
 	defer cancel()
-	switch err := passwords.Verify(ctx, c.user, connect.Password); {
+	c.cancelOnStop(cancel)
+	// A large CONNECT holds memory of the intake, which takes that back from whoever stands still.
+	c.waitingSince.Store(int64(c.broker.uptime()))
+	defer c.waitingSince.Store(0)
+	host, _, _ := net.SplitHostPort(c.peer()) // peers with no address count as one
+	switch err := c.broker.verify(passwords, ctx, host, c.user, connect.Password); {
 	case err == nil:
 		return nil
 	case errors.Is(err, context.Canceled):
@@ -105,6 +117,15 @@ func (c *conn) logIn(connect *wire.Connect) error {
 		return wire.Errorf(wire.ServerBusy, "too many logins are waiting")
 	default:
 		return wire.Errorf(wire.BadUserNameOrPassword, "%v", err)
+	}
+}
+
+// cancelOnStop ends the wait for a password's check when the connection is stopped, or if it has been.
+func (c *conn) cancelOnStop(cancel context.CancelFunc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cancelLogin = cancel; c.cause != nil {
+		cancel()
 	}
 }
 

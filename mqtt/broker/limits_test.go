@@ -40,6 +40,66 @@ func TestSilentSocketsKeepNobodyOut(t *testing.T) {
 	}, withLimits(broker.Limits{MaxConnections: 1}))
 }
 
+func TestWaitingLoginsKeepNobodyOut(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		s.broker.StallLogins("guesser")
+		for range 1025 {
+			s.dial().Send(hello("g", as("guesser")))
+		}
+		equal(s, "sockets", s.stats().Connections, 1025)
+		s.connect("c", as("ann")).Ping()
+		s.expectLog("has yet to log in", `"peer-1"`)
+		equal(s, "sockets", s.stats().Connections, 1025)
+	}, withAuth("", "ann"), withLimits(broker.Limits{MaxConnections: 1}))
+}
+
+func TestWaitingLoginsGiveUpTheirMemory(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		s.broker.StallLogins("guesser")
+		c := s.connect("c", as("ann"))
+		for range 40 {
+			g := s.dial()
+			go func() {
+				_, _ = g.Write(g.Encode(hello("g", as("guesser"), withWill(wire.Will{Topic: "a", Payload: make([]byte, 60_000)}))))
+			}()
+		}
+		s.sleep(time.Millisecond)
+		_, waiting := s.broker.IntakeUse()
+		equal(s, "memory is short", waiting > 0, true)
+		began := time.Now()
+		c.pub("a", strings.Repeat("x", 100_000), 1)
+		equal(s, "the wait for memory is short", time.Since(began) < 3*time.Second, true)
+	}, withAuth("", "ann"), withLimits(broker.Limits{MaxMemory: 8 << 20}))
+}
+
+// Each has records whose keys hold the client id, which may be far longer than the publish.
+func TestUnreleasedPublishesCountAgainstTheSession(t *testing.T) {
+	inSite(t, wire.V311, func(s *site) {
+		id := strings.Repeat("c", 10_000)
+		c := s.connect(id, persistent)
+		idle := s.broker.SessionUse()
+		for range 20 {
+			c.pub("a", "x", 2)
+		}
+		equal(s, "what released publishes hold", s.broker.SessionUse(), idle)
+
+		const fitting = 12
+		for n := uint16(1); n <= fitting; n++ {
+			c.Send(numbered(n, "a", "x", 2))
+			c.Expect(ack(wire.PUBREC, n))
+		}
+		c.Send(numbered(fitting+1, "a", "x", 2))
+		c.ExpectClosed()
+		s.expectLog("max_session_bytes")
+		full := s.broker.SessionUse()
+		s.stop()
+		s.start()
+		equal(s, "what is held after a restart", s.broker.SessionUse(), full)
+		s.connect(id).pub("a", "x", 2)
+		equal(s, "what a clean session holds", s.broker.SessionUse(), idle)
+	}, withLimits(broker.Limits{MaxSessionBytes: 1 << 20}))
+}
+
 func TestWhatIsNotMQTTIsNamed(t *testing.T) {
 	for input, cause := range map[string]string{
 		"\x16\x03\x01":         "speaks TLS",

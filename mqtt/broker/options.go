@@ -48,8 +48,8 @@ type Limits struct {
 	MaxSessions int
 	// MaxRetainedBytes bounds all retained messages: 64 MiB.
 	MaxRetainedBytes int
-	// MaxSessionBytes bounds all sessions with their subscriptions, wills and topic aliases: 64 MiB.
-	// One client may use a quarter.
+	// MaxSessionBytes bounds all sessions with their subscriptions, wills, topic aliases and unreleased
+	// QoS 2 publishes: 64 MiB. One client may use a quarter.
 	MaxSessionBytes int
 	// MaxMemory bounds the packets on their way in and out, across all connections: 64 MiB. A quarter is
 	// for those coming in, and one subscriber may use another quarter.

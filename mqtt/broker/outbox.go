@@ -171,8 +171,8 @@ func (b *Broker) fillBatch(c *conn, turn turn, into *batch) {
 	out, s := &c.out, c.session
 	for _, id := range turn.refusedIDs {
 		if b.sessions[s.clientID] == s && (s.conn == c || s.conn == nil) {
-			if deletions := s.forgetReceived(id); s.lane != nil {
-				b.save(deletions...)
+			if b.forgetReceived(s, id); s.lane != nil {
+				b.save(s.receiptDeletions(id)...)
 			}
 		}
 	}

@@ -127,7 +127,7 @@ func (s *session) deletions() []queue.Change {
 		changes = append(changes, deletion(subscriptionKey(s.clientID, filter)))
 	}
 	for id := range s.received {
-		changes = append(changes, s.forgetReceived(id)...)
+		changes = append(changes, s.receiptDeletions(id)...)
 	}
 	return changes
 }

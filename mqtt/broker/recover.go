@@ -149,7 +149,7 @@ func (r *recovery) restorePart(s *session, kind byte, name, value []byte) (ok bo
 		return takeUvarint(&value, &s.lane.last)
 	case kindOnce, kindReceipt:
 		if len(name) == 2 {
-			s.markReceived(binary.BigEndian.Uint16(name))
+			r.markReceived(s, binary.BigEndian.Uint16(name))
 			return true
 		}
 	case kindProgress:

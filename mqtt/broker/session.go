@@ -14,7 +14,7 @@ const sessionOverhead = 384
 
 var (
 	errTakenOver    = wire.Errorf(wire.SessionTakenOver, "another connection took over this client id")
-	errSessionsFull = wire.Errorf(wire.QuotaExceeded, "subscriptions, wills and topic aliases have reached max_session_bytes, or this client's quarter of it")
+	errSessionsFull = wire.Errorf(wire.QuotaExceeded, "subscriptions, wills, topic aliases and unreleased QoS 2 publishes have reached max_session_bytes, or this client's quarter of it")
 )
 
 // session is what the broker knows of a client id. It is under the broker's lock.
