@@ -3,10 +3,8 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -14,7 +12,9 @@ import (
 	"time"
 
 	"layover/gateway/gatewaytest"
+	"layover/gateway/storage"
 	"layover/mqtt/mqtttest"
+	"layover/queue"
 )
 
 // BenchmarkCommandsWithAMillionLanes logs each command's time and peak memory, on the store and then through a
@@ -22,18 +22,18 @@ import (
 func BenchmarkCommandsWithAMillionLanes(b *testing.B) {
 	const lanes = 1_000_000
 	g := gatewaytest.New(b, gatewaytest.Upstream("mqtt://"+mqtttest.FreeAddr(b)))
-	backlog, err := os.Create(filepath.Join(g.Dir, "backlog"))
+	store, err := storage.Open(storage.Options{Dir: g.DataDir, Settings: storage.Settings{MaxAttempts: map[string]int{"default": 0}}})
+	for n := 0; n < lanes && err == nil; n++ {
+		name := fmt.Sprintf("site/%d/%07d", n/(lanes/100), n)
+		store.Queue.Submit(queue.Write{Messages: []queue.Message{{Upstream: "default", Lane: name, Topic: name, Payload: mqtttest.Reading(n, 0)}}}, nil)
+		err = store.Queue.Admit(b.Context())
+	}
+	if err == nil {
+		err = store.Close()
+	}
 	if err != nil {
 		b.Fatal(err)
 	}
-	out := bufio.NewWriter(backlog)
-	for n := range lanes {
-		fmt.Fprintf(out, `{"id":"00000000000000aa-%d","topic":"site/%d/%07d","payload":%q}`+"\n", n+1, n%100, n, mqtttest.Reading(n, 0))
-	}
-	if err := out.Flush(); err != nil {
-		b.Fatal(err)
-	}
-	backlog.Close()
 
 	measure := func(line string) {
 		command, began := g.Command(strings.Fields(line)...), time.Now()
@@ -49,10 +49,9 @@ func BenchmarkCommandsWithAMillionLanes(b *testing.B) {
 		b.Logf("%-40s %7.2f s, %6.2f s of CPU, %3d MiB%s", line, time.Since(began).Seconds(),
 			(state.UserTime() + state.SystemTime()).Seconds(), state.SysUsage().(*syscall.Rusage).Maxrss>>10, gateway)
 	}
-	measure("import backlog")
 	for _, filter := range []string{"site/1/#", "site/2/#"} {
 		for _, line := range []string{
-			"status", "lanes site/7/0000007", "parked list", "pause", "resume", "lanes", "lanes --sort trouble", "export copy --force", "purge --yes --topic " + filter,
+			"status", "lanes site/0/0000007", "parked list", "pause", "resume", "lanes", "lanes --sort trouble", "export copy --force", "purge --yes --topic " + filter,
 		} {
 			measure(line)
 		}
