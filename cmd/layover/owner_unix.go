@@ -22,14 +22,14 @@ const serviceDataDir = "/var/lib/layover"
 func actAsOwner(dir string) (restore func() error, err error) {
 	stay := func() error { return nil }
 	uid, gid := os.Geteuid(), os.Getegid()
-	info, err := os.Stat(filepath.Join(dir, "store"))
+	info, err := statOwner(filepath.Join(dir, "store"))
 	if errors.Is(err, fs.ErrNotExist) {
 		if uid == 0 && dir == serviceDataDir {
 			if err := createForService(dir); err != nil {
 				return nil, err
 			}
 		}
-		info, err = os.Stat(dir)
+		info, err = statOwner(dir)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return stay, nil
@@ -49,6 +49,43 @@ func actAsOwner(dir string) (restore func() error, err error) {
 		return stay, restore()
 	}
 	return restore, nil
+}
+
+// statOwner follows only root's own links. Whoever else made one chose where it leads, and must not have root write there.
+func statOwner(path string) (fs.FileInfo, error) {
+	info, err := os.Lstat(path)
+	if err != nil || info.Sys().(*syscall.Stat_t).Uid != 0 {
+		return info, err
+	}
+	return os.Stat(path)
+}
+
+// createForServiceGroup creates an empty file that the service can read, if there is none and its directory has the
+// service's group.
+func createForServiceGroup(path string) error {
+	group, err := user.LookupGroup(service.Name)
+	if err != nil || os.Geteuid() != 0 {
+		return nil //nolint:nilerr // with no such group, there is no service to make it for
+	}
+	gid, err := strconv.Atoi(group.Gid)
+	if err != nil {
+		return err
+	}
+	return createForGroup(path, gid)
+}
+
+func createForGroup(path string, gid int) error {
+	dir, err := os.Stat(filepath.Dir(path))
+	if err != nil || int(dir.Sys().(*syscall.Stat_t).Gid) != gid {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return errors.Join(file.Chown(-1, gid), file.Chmod(0o640), file.Close())
 }
 
 // createForService makes the directory as the service's first start would.

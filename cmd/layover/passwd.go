@@ -59,6 +59,9 @@ func (a *app) changeUser(file, user string, remove bool) (change string, err err
 	if err := auth.CheckPassword(password); err != nil {
 		return "", usageError{err}
 	}
+	if err := createForServiceGroup(file); err != nil {
+		return "", err
+	}
 	added, err := auth.SetPassword(file, user, password)
 	if added {
 		return "Added", err

@@ -82,7 +82,7 @@ func (a account) canRun(executable string) error {
 }
 
 // shareConfigDir lets the account into dir and keeps others out, as the package does. It adds an empty password file
-// that the account can read, because "layover passwd" would make a new one for root alone.
+// that the account can read, so that password_file = "passwd" works before there is a user.
 func (a account) shareConfigDir(dir string) error {
 	if err := cmp.Or(os.Chown(dir, -1, a.gid), os.Chmod(dir, 0o750)); err != nil {
 		return err

@@ -1,0 +1,71 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"layover/mqtt/auth"
+)
+
+const serviceID = 4321
+
+// serviceDir gives a directory whose owner and group stand in for the service's.
+func serviceDir(t *testing.T) string {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give files away")
+	}
+	dir := t.TempDir()
+	if err := errors.Join(os.Chown(dir, serviceID, serviceID), os.Chmod(filepath.Dir(dir), 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
+
+func TestOnlyRootsOwnLinksDecideWhomItActsAs(t *testing.T) {
+	for _, owners := range []struct{ link, target int }{{serviceID, 0}, {serviceID, 1}, {0, serviceID}} {
+		link, target := filepath.Join(serviceDir(t), "store"), t.TempDir()
+		if err := errors.Join(os.Symlink(target, link), os.Lchown(link, owners.link, -1), os.Chown(target, owners.target, -1)); err != nil {
+			t.Fatal(err)
+		}
+		restore, err := actAsOwner(filepath.Dir(link))
+		if err != nil {
+			t.Fatal(err)
+		}
+		actedAs := os.Geteuid()
+		if err := restore(); err != nil || actedAs != serviceID {
+			t.Errorf("with owners %+v it acted as %d, want %d (%v)", owners, actedAs, serviceID, err)
+		}
+	}
+}
+
+func TestANewPasswordFileIsReadableByTheServiceAlone(t *testing.T) {
+	existing := filepath.Join(serviceDir(t), "passwd")
+	if err := os.WriteFile(existing, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, test := range []struct {
+		name, path string
+		mode       fs.FileMode
+		shared     bool
+	}{
+		{"in the service's directory", filepath.Join(serviceDir(t), "passwd"), 0o640, true},
+		{"elsewhere", filepath.Join(t.TempDir(), "passwd"), 0o600, false},
+		{"already there", existing, 0o600, false},
+	} {
+		createErr := createForGroup(test.path, serviceID)
+		_, setErr := auth.SetPassword(test.path, "pump", []byte("secret"))
+		info, err := os.Stat(test.path)
+		if err := errors.Join(createErr, setErr, err); err != nil {
+			t.Fatal(err)
+		}
+		if gid := info.Sys().(*syscall.Stat_t).Gid; info.Mode() != test.mode || (gid == serviceID) != test.shared {
+			t.Errorf("%s: mode %v and group %d", test.name, info.Mode(), gid)
+		}
+	}
+}
