@@ -1,6 +1,7 @@
 package pebblestore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -112,7 +113,13 @@ func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 		// Pebble syncs the directory only afterwards, so a marker could outlast the file that it names.
 		f.once(func() error { return SyncDirectory(f.FS, f.PathDir(name)) })
 	}
-	return f.create(func() (vfs.File, error) { return f.FS.Create(name, category) })
+	return f.create(func() (vfs.File, error) {
+		file, err := f.FS.Create(name, category)
+		if err == nil && raw.IsLog(f.PathBase(name)) {
+			file = &newLog{File: file, step: cmp.Or(f.options.Buffer, DefaultBuffer) / 16, onWrite: f.options.OnWrite}
+		}
+		return file, err
+	})
 }
 
 func (f *fence) pause(duration time.Duration) {

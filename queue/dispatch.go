@@ -32,6 +32,23 @@ func (c *core) request(link *Link, budget Budget) {
 	c.asking = append(c.asking, link)
 }
 
+// caughtUp reports that a link's request would find nothing to send.
+func (link *Link) caughtUp() bool {
+	switch {
+	case link.dest == nil || link.detached:
+		return false
+	case link.dest.local():
+		return link.lane != nil && !link.lane.hasUnsent()
+	}
+	for i := range link.dest.levels {
+		if ready := link.dest.levels[i].ready; !ready.allInMemory || len(ready.heap) > 0 {
+			return false
+		}
+	}
+	due := link.dest.waiting.heap.first()
+	return due == nil || due.due > link.queue.Now().Run
+}
+
 // withdraw ends a request without a batch.
 func (c *core) withdraw(link *Link) {
 	if !link.asking {

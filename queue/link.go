@@ -76,7 +76,7 @@ func (l *Link) Take(ctx context.Context, budget Budget) ([]Delivery, error) {
 }
 
 func (l *Link) request(budget Budget) bool {
-	return !l.closed.Load() && l.queue.post(func(c *core) { c.request(l, budget) })
+	return !l.closed.Load() && l.queue.push(command{action: func(c *core) { c.request(l, budget) }, asking: l}, 0, true)
 }
 
 // Settle reports what became of a delivery, and does not wait. Outcomes may come in any order; each takes

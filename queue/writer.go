@@ -17,6 +17,7 @@ type command struct {
 	write  Write
 	done   func(Receipt, error)
 	action func(*core)
+	asking *Link     // set for a Take
 	since  time.Time // when a patient one was made
 }
 
@@ -25,6 +26,7 @@ type inbox struct {
 	commands []command
 	bytes    int
 	urgent   bool
+	asking   []*Link // those with a Take among the commands
 }
 
 func (q *Queue) post(action func(*core)) bool {
@@ -45,6 +47,9 @@ func (q *Queue) push(cmd command, size int, patient bool) bool {
 		cmd.since, wake = time.Now(), len(in.commands) == 0
 	}
 	in.commands = append(in.commands, cmd)
+	if cmd.asking != nil {
+		in.asking, wake = append(in.asking, cmd.asking), true
+	}
 	if in.bytes >= maxInboxBytes && q.room == nil {
 		q.room = make(chan struct{})
 	}
@@ -92,11 +97,17 @@ func (q *Queue) run() {
 }
 
 // patience is how much longer the next turn may wait, so that light traffic shares a sync and spares the
-// card. It does not wait while a lane needs an outcome to go on, or while work is left from the last turn.
+// card. It does not wait while a link could be given something, a lane needs an outcome to go on, or work is
+// left from the last turn.
 func (q *Queue) patience() time.Duration {
 	in, c := &q.inbox, q.core
 	if q.closing || in.urgent || len(in.commands) == 0 || c.crampedLanes > 0 || c.wakeAt <= c.time.now.Run {
 		return 0
+	}
+	for _, link := range in.asking {
+		if !link.caughtUp() {
+			return 0
+		}
 	}
 	return c.options.Limits.SaveDelay - time.Since(in.commands[0].since)
 }

@@ -199,3 +199,49 @@ func TestIdleQueueWritesNothing(t *testing.T) {
 		equal(t, "saves", store.Saves(), before)
 	})
 }
+
+func TestPatientWritesMarksAndOutcomesShareASaveButADrainDoesNotWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const delay = 200 * time.Millisecond
+		store := storetest.NewFaulty(queue.NewMemoryStore())
+		q := open(t, store)
+		q.Reconfigure(nil, delay)
+		for range 100 {
+			commit(t, q, message("backlog", "x"))
+		}
+		link, taken, start := q.Attach("up", queue.LinkOptions{}), 0, time.Now()
+		defer link.Close()
+		go func() {
+			for {
+				batch, err := link.Take(t.Context(), queue.Budget{Messages: 20, Bytes: 999})
+				if err != nil {
+					return
+				}
+				for i := range batch {
+					link.Settle(&batch[i], done)
+				}
+				taken += len(batch)
+			}
+		}()
+		synctest.Wait()
+		equal(t, "taken with no time passing", taken, 100)
+
+		before := store.Saves()
+		for n := range 500 {
+			submitted := time.Now()
+			write := queue.Write{Messages: []queue.Message{message(fmt.Sprint(n%50), "x")}, Patient: true}
+			q.Submit(write, func(queue.Receipt, error) {
+				if waited := time.Since(submitted); waited > delay {
+					t.Errorf("a write waited %v", waited)
+				}
+			})
+			time.Sleep(20 * time.Millisecond)
+		}
+		if saves, most := store.Saves()-before, int(time.Since(start)/delay); saves > most {
+			t.Errorf("%d saves; want at most %d", saves, most)
+		}
+		start = time.Now()
+		commit(t, q, message("alarm", "x"))
+		equal(t, "an urgent write's wait", time.Since(start), 0)
+	})
+}

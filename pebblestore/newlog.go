@@ -1,0 +1,31 @@
+package pebblestore
+
+import "github.com/cockroachdb/pebble/v2/vfs"
+
+// newLog is a log that is being written for the first time. A sync that makes a file longer also commits
+// the file system's journal, which is several times the wear and the wait of a small save. So while saves
+// are small, the file is lengthened ahead of them with zeros, which Pebble reads as the end of the log.
+type newLog struct {
+	vfs.File
+	step    int64
+	onWrite func(bytes int)
+
+	written, synced, length int64
+}
+
+func (l *newLog) Write(data []byte) (int, error) {
+	count, err := l.File.Write(data)
+	l.written += int64(count)
+	return count, err
+}
+
+func (l *newLog) SyncData() error {
+	small := l.written-l.synced < l.step/8
+	if l.synced = l.written; small && l.written > l.length {
+		// If this fails, the saves lengthen the file themselves.
+		count, _ := l.WriteAt(make([]byte, l.step), l.written)
+		l.length = l.written + int64(count)
+		l.onWrite(count)
+	}
+	return l.File.SyncData()
+}
