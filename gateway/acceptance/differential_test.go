@@ -86,7 +86,7 @@ func (s *stage) play(step step) []string {
 		next.ask(&wire.Subscribe{ID: 1, Subscriptions: []wire.Subscription{{Filter: s.markers, QoS: 2}}})
 		s.actors[step.client] = next
 	case *wire.Subscribe, *wire.Unsubscribe:
-		answer = fmt.Sprint("reasons ", a.ask(packet).(*wire.Suback).Reasons)
+		answer = fmt.Sprintf("reasons %d", a.ask(packet).(*wire.Suback).Reasons)
 	case *wire.Publish:
 		a.publish(packet)
 	default:
