@@ -9,5 +9,6 @@ import (
 
 func main() {
 	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
+	go paceMemory()
 	os.Exit(a.execute(context.Background(), os.Args[1:]))
 }
