@@ -32,7 +32,7 @@ func VitalSpans() (spans []Span) {
 
 // Rebuild makes a queue's records agree again after any of them were lost, or went back to an older version.
 // It derives lanes and indexes from the messages that are left, and counts those that the ledgers miss as
-// DroppedDamaged. It returns that count over all time and all upstreams.
+// DroppedDamaged. It returns that count over all time and all upstreams. Opaque records that are empty are deleted.
 //
 // exact says that the vital records are known to be the latest. Memory does not grow with the store, and a
 // rebuild that was interrupted can be run again.
@@ -51,6 +51,7 @@ func Rebuild(store Store, exact bool) (damaged uint64, err error) {
 		{spaceWaiting, r.discard},
 		{spaceExpiry, r.discard},
 		{spaceOwnID, r.discardQueuedID},
+		{spaceOpaque, r.discardMark},
 		{spaceOwnIDOrder, r.readOwnIDOrder},
 		{spaceBoot, r.readBoot},
 		{spaceLane, r.resetLane},
@@ -161,6 +162,15 @@ func (r *rebuild) discardQueuedID(record Record) error {
 		r.view.delete(record.Key)
 	}
 	return d.err
+}
+
+// discardMark forgets the empty records, such as those of Write.Once. One that has outlived its deletion or its
+// message would make a write pass for a duplicate, while one that is missing costs only a repeat.
+func (r *rebuild) discardMark(record Record) error {
+	if len(record.Value) == 0 {
+		r.view.delete(record.Key)
+	}
+	return nil
 }
 
 func (r *rebuild) readOwnIDOrder(record Record) error {

@@ -166,3 +166,23 @@ func TestRebuildAfterRandomDamage(t *testing.T) {
 		r.expectNothingStored()
 	}
 }
+
+func TestRebuildLetsNoRevivedMarkSwallowAWrite(t *testing.T) {
+	r := newRig(t, queue.Options{})
+	commit := func(write queue.Write) {
+		r.Submit(write, nil)
+		r.Step()
+	}
+	once, receipt, setting := []byte("once"), []byte("receipt"), []byte("setting")
+	commit(queue.Write{Messages: []queue.Message{message("a", "1")}, Once: once,
+		Records: []queue.Change{{Key: receipt}, {Key: setting, Value: []byte("x")}}})
+	earlier := r.allRecords()
+	commit(queue.Write{Records: []queue.Change{{Key: once, Delete: true}, {Key: receipt, Delete: true}}})
+	r.resurrect(earlier, "x")
+	r.rebuild(true)
+	commit(queue.Write{Messages: []queue.Message{message("a", "2")}, Once: once})
+	commit(queue.Write{Messages: []queue.Message{message("a", "3")}, Once: receipt})
+	r.expect(r.serve(acceptAll), "1 2 3")
+	value, _, _ := r.memory.Get(append([]byte("x"), setting...))
+	equal(t, "a record with a value", string(value), "x")
+}

@@ -20,6 +20,8 @@ import (
 //	b/s/CLIENT NUL r ID    a QoS 2 publish whose local copies are stored
 //	b/s/CLIENT NUL s FILTER  subscriptionRecord
 //	b/w/CLIENT             willRecord
+//
+// The two for QoS 2 are empty, so that queue.Rebuild drops them.
 const (
 	retainedPrefix = "b/r/"
 	sessionPrefix  = "b/s/"

@@ -106,7 +106,7 @@ func (r *repair) survey() (*survey, error) {
 			return nil, err
 		}
 		heap.Push(&found.sources, &source{name: name, table: table, key: first.key})
-		if end := len(last.entries) - 1; end >= 0 && string(last.entries[end].Key) == raw.SavesKey {
+		if end := len(last.entries) - 1; end >= 0 && string(last.entries[end].Key) == raw.SavesKey && !raw.IsAdopted(name) {
 			saves, _ := binary.Uvarint(last.entries[end].Value)
 			flushed = max(flushed, saves)
 		}
@@ -120,7 +120,14 @@ func (r *repair) survey() (*survey, error) {
 
 // surveyLogs adds the saves that no table has, and the mirror.
 func (r *repair) surveyLogs(found *survey, names []string, last uint64) error {
-	saves, err := raw.ReadLogs(r.files, r.wreck, names)
+	// An abandoned repair numbered its saves afresh, so they say nothing of which of the others count.
+	own := slices.DeleteFunc(slices.Clone(names), raw.IsAdopted)
+	adopted := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !raw.IsAdopted(name) })
+	copied, err := raw.ReadLogs(r.files, r.wreck, adopted)
+	if err != nil {
+		return err
+	}
+	saves, err := raw.ReadLogs(r.files, r.wreck, own)
 	if err != nil {
 		return err
 	}
@@ -129,6 +136,9 @@ func (r *repair) surveyLogs(found *survey, names []string, last uint64) error {
 		return err
 	}
 	recent := &source{}
+	for _, save := range copied {
+		recent.entries = append(recent.entries, save.Entries()...)
+	}
 	for _, save := range saves {
 		if save.Number > last {
 			recent.entries, last = append(recent.entries, save.Entries()...), save.Number

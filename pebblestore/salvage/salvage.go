@@ -224,17 +224,17 @@ func (r *repair) save(changes []queue.Change) error {
 	return r.store.Save(append(changes, queue.Change{Key: []byte(progressKey), Value: value}))
 }
 
-// startOver deals with damage in the new store itself: its tables join the wreck, as the latest files.
+// startOver deals with damage in the new store itself: its tables and logs join the wreck, as the latest files.
 func (r *repair) startOver(dir string) error {
 	if r.store != nil {
 		_ = r.store.Close()
 		r.store = nil
 	}
 	names, err := r.files.List(dir)
-	prefix := fmt.Sprint(time.Now().UnixNano())
+	now := time.Now()
 	for _, name := range names {
-		if raw.IsTable(name) {
-			err = cmp.Or(err, r.files.Rename(r.files.PathJoin(dir, name), r.files.PathJoin(r.wreck, prefix+name)))
+		if raw.IsTable(name) || raw.IsLog(name) {
+			err = cmp.Or(err, r.files.Rename(r.files.PathJoin(dir, name), r.files.PathJoin(r.wreck, raw.Adopted(name, now))))
 		}
 	}
 	if err := cmp.Or(err, pebblestore.SyncDirectory(r.files, r.wreck)); err != nil {

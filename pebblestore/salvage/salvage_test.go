@@ -288,13 +288,13 @@ func TestDamageDuringARepair(t *testing.T) {
 	disk, _ := backlog(t)
 	must(t, salvage.Condemn(disk, dir))
 	tried := 0
-	for _, files := range snapshots(t, disk, 25) {
+	for _, files := range snapshots(t, disk, 10) {
 		names := listIfAny(files, dir)
 		at := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "marker.manifest") })
-		if at >= 0 && slices.ContainsFunc(names, raw.IsTable) {
+		if at >= 0 && slices.ContainsFunc(names, raw.IsLog) {
 			must(t, files.Remove(dir+"/"+names[at]))
 			b := start(t, optionsOn(files))
-			if got := len(b.deliver(math.MaxInt)); got < published/2 || !b.ledger().Balanced() {
+			if got := len(b.deliver(math.MaxInt)); got < published-delivered || !b.ledger().Balanced() {
 				t.Errorf("%d came, and the ledger is %+v", got, b.ledger())
 			}
 			b.stop()

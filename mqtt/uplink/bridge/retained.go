@@ -51,6 +51,7 @@ func (r *retainedTopics) restoreFlag(message *Incoming, version wire.Version) {
 	default:
 		return
 	}
-	change := queue.Change{Key: []byte(r.prefix + message.Topic), Value: []byte{}, Delete: cleared}
+	// A repair of the store keeps only records that have a value.
+	change := queue.Change{Key: []byte(r.prefix + message.Topic), Value: []byte{1}, Delete: cleared}
 	r.queue.Submit(queue.Write{Records: []queue.Change{change}}, nil)
 }

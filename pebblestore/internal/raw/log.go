@@ -61,6 +61,9 @@ func ReadLogs(files vfs.FS, dir string, names []string) (saves []Save, err error
 		if err != nil {
 			return nil, err
 		}
+		if IsAdopted(name) {
+			name = name[adoptedDigits:]
+		}
 		number, _ := strconv.ParseUint(strings.TrimSuffix(name, ".log"), 10, 64)
 		saves = append(saves, parseLog(data, uint32(number))...)
 	}

@@ -4,11 +4,13 @@ package raw
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"regexp"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -34,6 +36,17 @@ func IsTable(name string) bool { return IsPebbles(name) && strings.HasSuffix(nam
 
 // IsLog reports whether a file's name is that of a write-ahead log.
 func IsLog(name string) bool { return IsPebbles(name) && strings.HasSuffix(name, ".log") }
+
+// adoptedDigits is the length of what Adopted puts before a name.
+const adoptedDigits = 20
+
+// Adopted is the name under which a table or log joins the files of another store. It sorts after theirs.
+func Adopted(name string, now time.Time) string {
+	return fmt.Sprintf("9%0*d%s", adoptedDigits-1, max(now.UnixNano(), 0), name)
+}
+
+// IsAdopted reports whether a table or log has its name from Adopted.
+func IsAdopted(name string) bool { return strings.IndexByte(name, '.') > adoptedDigits }
 
 // Unreadable reports whether a read failed because the medium has lost the bytes. File systems with
 // checksums of their own say EBADMSG.
