@@ -47,6 +47,12 @@ func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error)
 	old := slices.Clone(ls.ports)
 	ls.mutex.Unlock()
 	var next, added []*port
+	authorities := make([]*listen.Authorities, len(wanted))
+	for i, cfg := range wanted {
+		if authorities[i], err = listen.ReadAuthorities(cfg.ClientCAFile); err != nil {
+			return nil, fmt.Errorf("listener %s: %w", endpointOf(cfg), err)
+		}
+	}
 	for _, cfg := range wanted {
 		p, err := ls.preparePort(cfg, old, next)
 		if err != nil {
@@ -68,7 +74,7 @@ func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error)
 			}
 		}
 		for i, p := range next {
-			admits := broker.ListenerOptions{AllowAnonymous: wanted[i].AllowAnonymous}
+			admits := broker.ListenerOptions{AllowAnonymous: wanted[i].AllowAnonymous, CertificateHolds: authorities[i].Admit}
 			if slices.Contains(added, p) {
 				ls.serving.Go(func() { _ = ls.broker.Serve(p, admits) }) // it fails only if the broker is closed
 				<-p.served

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"crypto/tls"
 	"fmt"
 	"os"
 	"strings"
@@ -133,4 +134,52 @@ func TestAddressThatIsNotUpYetStopsNothing(t *testing.T) {
 	g := gatewaytest.Start(t, "[[listener]]", `url = "mqtt://192.0.2.1:1883"`, "allow_anonymous = true")
 	device(t, g.Addr, "d").Ping()
 	awaitStatus(t, g, "the problem", hasProblem(gateway.CodeListenerUnavailable))
+}
+
+func TestReloadHoldsConnectedClientsToTheClientAuthorities(t *testing.T) {
+	t.Parallel()
+	first, second, address := mqtttest.NewCA(t), mqtttest.NewCA(t), mqtttest.FreeAddr(t)
+	own := first.Server(t)
+	listener := fmt.Sprintf("[[listener]]\nurl = 'mqtts://%s'\nallow_anonymous = true\ncert_file = %q\nkey_file = %q", address, own.CertFile, own.KeyFile)
+	g := gatewaytest.Start(t, listener)
+	join := func(id string, certs ...mqtttest.Cert) *mqtttest.Client {
+		conn, err := tls.Dial("tcp", address, first.ClientTLS(certs...))
+		if err != nil {
+			t.Fatal(err)
+		}
+		client := mqtttest.NewClient(t, conn, wire.V311)
+		if answer := client.Connect(wire.Connect{ClientID: id, CleanStart: true}); answer.Reason != wire.Success {
+			t.Fatalf("%s was refused: %+v", id, answer)
+		}
+		return client
+	}
+	trust := func(authorities ...*mqtttest.CA) {
+		var bundle []byte
+		for _, ca := range authorities {
+			pem, err := os.ReadFile(ca.File)
+			if err != nil {
+				t.Fatal(err)
+			}
+			bundle = append(bundle, pem...)
+		}
+		g.WriteFile("clients.pem", string(bundle))
+	}
+
+	anonymous := join("anonymous")
+	trust(first)
+	g.Configure(listener, "client_ca_file = 'clients.pem'")
+	g.Reload()
+	anonymous.ExpectClosed()
+
+	old := join("old", first.Client(t, "old"))
+	trust(first, second) // which needs no reload
+	kept := join("kept", second.Client(t, "kept"))
+	trust(second)
+	g.Reload()
+	old.ExpectClosed()
+	kept.Ping()
+
+	g.Configure(listener)
+	g.Reload()
+	kept.ExpectClosed()
 }

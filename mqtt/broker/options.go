@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"net"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -34,6 +35,9 @@ type Policy struct {
 type ListenerOptions struct {
 	// AllowAnonymous admits clients that have proved no user name.
 	AllowAnonymous bool
+	// CertificateHolds, if set, says whether a connection's client certificate, or its lack of one, is still good.
+	// It must not block.
+	CertificateHolds func(net.Conn) bool
 }
 
 // Limits bound what clients can cost. Zero means the default.
@@ -76,6 +80,8 @@ const (
 	sendWindow      = 128
 	maxTopicAliases = 128
 	maxFilterLevels = 200
+	// maxSharedSubscriptions is for one client. Each can cost a copy of every publish.
+	maxSharedSubscriptions = 256
 	// passwordWait is how long a login may wait for its turn at hashing.
 	passwordWait = time.Minute
 )

@@ -48,6 +48,8 @@ func (b *Broker) checkAccess(c *conn) *wire.Error {
 	switch {
 	case !open:
 		return wire.Errorf(wire.ServerShuttingDown, "the listener has been removed")
+	case options.CertificateHolds != nil && !options.CertificateHolds(c.socket):
+		return wire.Errorf(wire.NotAuthorized, "this listener's client_ca_file has changed, and does not vouch for the client")
 	case c.certified, c.user == "" && options.AllowAnonymous:
 		return nil
 	case c.user == "" && passwords == nil:

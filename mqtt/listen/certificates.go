@@ -28,7 +28,6 @@ type CertificateStatus struct {
 // so each handshake does, and there is no watcher that could miss a change.
 type certificates struct {
 	options Options
-	config  *tls.Config
 
 	mu        sync.Mutex
 	loaded    *material
@@ -52,7 +51,6 @@ func loadCertificates(o Options) (*certificates, error) {
 		o.Now = func() (time.Time, bool) { return time.Now(), true }
 	}
 	c := &certificates{options: o}
-	c.config = &tls.Config{GetConfigForClient: c.configForClient}
 	var err error
 	c.loaded, err = c.read()
 	return c, err
@@ -128,7 +126,8 @@ func readPEM(path string) ([]byte, error) {
 	return data, nil
 }
 
-func (c *certificates) configForClient(*tls.ClientHelloInfo) (*tls.Config, error) {
+// configFor notes in a connection who vouched for its client.
+func (c *certificates) configFor(client *conn) *tls.Config {
 	m, _ := c.current()
 	config := &tls.Config{
 		Certificates: []tls.Certificate{m.own},
@@ -139,12 +138,15 @@ func (c *certificates) configForClient(*tls.ClientHelloInfo) (*tls.Config, error
 	if m.clientCAs != nil {
 		// The chain is verified below, where the time can depend on it.
 		config.ClientAuth, config.ClientCAs = tls.RequireAnyClientCert, m.clientCAs
-		config.VerifyConnection = func(state tls.ConnectionState) error { return c.verifyClient(m, state.PeerCertificates) }
+		config.VerifyConnection = func(state tls.ConnectionState) (err error) {
+			client.issuers, err = c.verifyClient(m, state.PeerCertificates)
+			return err
+		}
 	}
-	return config, nil
+	return config
 }
 
-func (c *certificates) verifyClient(m *material, chain []*x509.Certificate) error {
+func (c *certificates) verifyClient(m *material, chain []*x509.Certificate) (issuers []authorityKey, err error) {
 	verify := x509.VerifyOptions{
 		Roots:         m.clientCAs,
 		Intermediates: x509.NewCertPool(),
@@ -155,13 +157,17 @@ func (c *certificates) verifyClient(m *material, chain []*x509.Certificate) erro
 		verify.Intermediates.AddCert(cert)
 	}
 	name := certificateName(chain[0])
-	if _, err := chain[0].Verify(verify); err != nil {
-		return fmt.Errorf("client certificate %.100q: %w", name, err)
+	paths, err := chain[0].Verify(verify)
+	if err != nil {
+		return nil, fmt.Errorf("client certificate %.100q: %w", name, err)
 	}
 	if name == "" {
-		return errors.New("the client certificate has neither a common name nor a DNS name to serve as its user")
+		return nil, errors.New("the client certificate has neither a common name nor a DNS name to serve as its user")
 	}
-	return nil
+	for _, path := range paths {
+		issuers = append(issuers, keyOf(path[len(path)-1]))
+	}
+	return issuers, nil
 }
 
 // verificationTime is the clock's time, unless the clock may be behind. Then it is the earliest that it can really

@@ -23,16 +23,20 @@ type conn struct {
 	tls      *tls.Conn
 	ws       *wsConn
 	listener *Listener
+	accepted time.Time
 
-	once sync.Once
-	user string
-	err  error
+	once    sync.Once
+	user    string
+	issuers []authorityKey // of the client's certificate
+	err     error
 }
 
 func newConn(l *Listener, tcp *net.TCPConn) *conn {
-	c := &conn{Conn: tcp, tcp: tcp, listener: l}
+	c := &conn{Conn: tcp, tcp: tcp, listener: l, accepted: time.Now()}
 	if l.certs != nil {
-		c.tls = tls.Server(tcp, l.certs.config)
+		c.tls = tls.Server(tcp, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			return l.certs.configFor(c), nil
+		}})
 		c.Conn = c.tls
 	}
 	if l.endpoint.WebSocket() {
