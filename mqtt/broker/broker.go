@@ -32,6 +32,8 @@ type Broker struct {
 	tally   tally
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
+	// searching, which only tests set, is called as a search of the retained messages begins.
+	searching func()
 
 	running context.Context // ends when Close begins
 	stop    context.CancelFunc

@@ -52,6 +52,11 @@ func (b *Broker) distribute(p *publication) (heard bool) {
 	targets := b.findAudience(p)
 	defer clear(targets)
 	if len(targets) > 0 || p.retain {
+		for _, target := range targets {
+			if replay := target.session.replay; replay != nil {
+				replay.sendEarly(p.topic)
+			}
+		}
 		shared := new(p.message)
 		if p.retain {
 			b.retain(shared, p)

@@ -34,3 +34,6 @@ func (b *Broker) SessionUse() int {
 	defer b.mu.Unlock()
 	return b.sessionBytes + b.tree.nodes*nodeOverhead
 }
+
+// OnSearch has each search of the retained messages call a function first. Call it before any client connects.
+func (b *Broker) OnSearch(searching func()) { b.searching = searching }

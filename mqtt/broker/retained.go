@@ -69,18 +69,24 @@ func (r *retainedStore) add(m *message) {
 	}
 }
 
-// each visits the live messages that a filter matches. Only those under its literal start are looked at.
-func (r *retainedStore) each(filter string, visit func(*message)) {
+// eachMatch visits the messages that a filter matches. Only those under its literal start are looked at.
+func eachMatch(messages *btree.BTreeG[*message], filter string, visit func(*message)) {
 	prefix, wild := filter, false
 	if at := strings.IndexAny(filter, "+#"); at >= 0 {
 		prefix, wild = strings.TrimSuffix(filter[:at], "/"), true
 	}
-	r.messages.AscendGreaterOrEqual(&message{topic: prefix}, func(m *message) bool {
-		if _, undated := r.undated[m]; topic.Match(filter, m.topic) && !undated && m.timeLeft() >= 0 {
+	messages.AscendGreaterOrEqual(&message{topic: prefix}, func(m *message) bool {
+		if topic.Match(filter, m.topic) {
 			visit(m)
 		}
 		return wild && strings.HasPrefix(m.topic, prefix)
 	})
+}
+
+// live reports whether a message is still its topic's, and may be sent.
+func (r *retainedStore) live(m *message) bool {
+	_, undated := r.undated[m]
+	return m.retained && !undated && m.timeLeft() >= 0
 }
 
 func (b *Broker) unretain(m *message) {

@@ -26,6 +26,8 @@ type session struct {
 	// lane is nil unless the session is persistent. That is fixed when the session is made.
 	lane          *lane
 	subscriptions map[string]*subscription
+	shared        int                 // how many of the subscriptions are
+	replay        *replay             // nil unless a new subscription is being given its retained messages
 	received      map[uint16]struct{} // QoS 2 packet ids that the client has not released
 	bytes         int
 	mark          mark

@@ -38,6 +38,9 @@ func (b *Broker) addSubscription(sub *subscription) {
 		s.subscriptions = map[string]*subscription{}
 	}
 	s.subscriptions[sub.Filter] = sub
+	if sub.group != "" {
+		s.shared++
+	}
 	b.tree.add(sub)
 	b.charge(s, sub.cost())
 	s.bytes += sub.grown * nodeOverhead // the total counts the tree itself, whose nodes are shared
@@ -46,6 +49,9 @@ func (b *Broker) addSubscription(sub *subscription) {
 func (b *Broker) removeSubscription(sub *subscription) {
 	s := sub.session
 	delete(s.subscriptions, sub.Filter)
+	if sub.group != "" {
+		s.shared--
+	}
 	b.tree.remove(sub)
 	b.charge(s, -sub.cost())
 	s.bytes -= sub.grown * nodeOverhead
@@ -70,6 +76,7 @@ func (c *conn) handleSubscribe(packet *wire.Subscribe) error {
 		default:
 			sub.NoLocal = sub.NoLocal || c.bridge
 			reason = c.subscribe(sub, &answer)
+			c.replayRetained()
 			c.pace()
 		}
 		suback.Reasons = append(suback.Reasons, reason)
@@ -107,18 +114,7 @@ func (c *conn) subscribe(sub *subscription, answer *reply) wire.Reason {
 		c.submitted = true
 	}
 	if sub.group == "" && (sub.RetainHandling == wire.SendRetained || sub.RetainHandling == wire.SendRetainedIfNew && old == nil) {
-		b.retained.each(sub.pattern, func(m *message) {
-			if !s.rights(policy).MayReceive(m.topic) {
-				return
-			}
-			if !answer.endsHold {
-				answer.endsHold = true
-				c.out.holds++
-			}
-			how := grant{retain: true}
-			how.widen(sub, m)
-			b.deliverAlone(s, m, how, false)
-		})
+		s.replay = &replay{conn: c, sub: sub, answer: answer, snapshot: b.retained.messages.Clone()}
 	}
 	return wire.Reason(sub.QoS)
 }
@@ -128,6 +124,8 @@ func (b *Broker) checkSubscriptionLimits(sub *subscription) error {
 	switch limit := b.limits().MaxSubscriptions; {
 	case len(sub.session.subscriptions) >= limit:
 		return fmt.Errorf("the client has reached max_subscriptions, which is %d", limit)
+	case sub.group != "" && sub.session.shared >= maxSharedSubscriptions:
+		return fmt.Errorf("the client has %d shared subscriptions, which is the most allowed", maxSharedSubscriptions)
 	case levels > maxFilterLevels:
 		return fmt.Errorf("it has more than %d levels", maxFilterLevels)
 	case !b.sessionHasRoom(sub.session.bytes, sub.cost()+levels*nodeOverhead):

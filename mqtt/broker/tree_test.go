@@ -40,7 +40,7 @@ func TestTreeAndRetainedStoreAgreeWithMatch(t *testing.T) {
 				}
 			}
 			var got []string
-			retained.each(subs[0].pattern, func(m *message) { got = append(got, m.topic) })
+			eachMatch(retained.messages, subs[0].pattern, func(m *message) { got = append(got, m.topic) })
 			if want := slices.DeleteFunc(slices.Clone(published), func(name string) bool { return !topic.Match(subs[0].pattern, name) }); !slices.Equal(got, want) {
 				t.Fatalf("%q found %q, wanted %q", subs[0].pattern, got, want)
 			}
