@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"time"
 
 	"layover/gateway/admin/api"
 )
@@ -19,9 +20,12 @@ var errNeedsToken = refuse(http.StatusUnauthorized, "this needs the token; 'layo
 
 type trustKey struct{}
 
-// trusted lets every request see payloads and make changes.
+// trusted lets every request see payloads and make changes, and take as long as an import or export needs.
 func trusted(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// These fail only on a connection that has closed.
+		control := http.NewResponseController(w)
+		_, _ = control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), trustKey{}, true)))
 	})
 }

@@ -120,7 +120,8 @@ func (s *Server) openPort() error {
 func (s *Server) serve(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler: handler, BaseContext: func(net.Listener) context.Context { return s.running },
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 256 << 10,
+		// trusted lifts the first two.
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 256 << 10,
 		ErrorLog: stdlog.New(errorLog{s.log}, "", 0),
 	}
 	s.workers.Go(func() {
