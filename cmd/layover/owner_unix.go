@@ -40,8 +40,14 @@ func actAsOwner(dir string) (restore func() error, err error) {
 	if uid != 0 || owner.Uid == 0 {
 		return stay, nil
 	}
-	restore = func() error { return errors.Join(syscall.Seteuid(uid), syscall.Setegid(gid)) }
-	if err := errors.Join(syscall.Setegid(int(owner.Gid)), syscall.Seteuid(int(owner.Uid))); err != nil {
+	groups, err := syscall.Getgroups()
+	if err != nil {
+		return nil, err
+	}
+	restore = func() error {
+		return errors.Join(syscall.Seteuid(uid), syscall.Setegid(gid), syscall.Setgroups(groups))
+	}
+	if err := errors.Join(syscall.Setgroups(groupsOf(owner.Uid)), syscall.Setegid(int(owner.Gid)), syscall.Seteuid(int(owner.Uid))); err != nil {
 		return nil, errors.Join(fmt.Errorf("becoming the owner of %s: %w", dir, err), restore())
 	}
 	// A card from another box may be mounted where its owner cannot go. No service runs on it there.
@@ -49,6 +55,21 @@ func actAsOwner(dir string) (restore func() error, err error) {
 		return stay, restore()
 	}
 	return restore, nil
+}
+
+// groupsOf gives a user's groups. The owner of another box's card may have no account here, and so has none.
+func groupsOf(uid uint32) (groups []int) {
+	account, err := user.LookupId(fmt.Sprint(uid))
+	if err != nil {
+		return nil
+	}
+	ids, _ := account.GroupIds()
+	for _, id := range ids {
+		if gid, err := strconv.Atoi(id); err == nil {
+			groups = append(groups, gid)
+		}
+	}
+	return groups
 }
 
 // statOwner follows only root's own links. Whoever else made one chose where it leads, and must not have root write there.

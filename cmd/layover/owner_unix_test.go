@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -67,5 +68,25 @@ func TestANewPasswordFileIsReadableByTheServiceAlone(t *testing.T) {
 		if gid := info.Sys().(*syscall.Stat_t).Gid; info.Mode() != test.mode || (gid == serviceID) != test.shared {
 			t.Errorf("%s: mode %v and group %d", test.name, info.Mode(), gid)
 		}
+	}
+}
+
+func TestActingAsTheOwnerLeavesRootsGroupsBehind(t *testing.T) {
+	const rootsGroup = 4322
+	dir := serviceDir(t)
+	original, err := syscall.Getgroups()
+	if err := errors.Join(err, syscall.Setgroups([]int{rootsGroup})); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = syscall.Setgroups(original) }()
+	restore, err := actAsOwner(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	during, _ := syscall.Getgroups()
+	err = restore()
+	after, _ := syscall.Getgroups()
+	if err != nil || slices.Contains(during, rootsGroup) || !slices.Contains(after, rootsGroup) {
+		t.Fatalf("the groups were %v, and then %v (%v)", during, after, err)
 	}
 }
