@@ -143,8 +143,8 @@ func (c *core) answer() {
 		c.releaseBatches()
 	}
 	for _, waiting := range c.callers {
-		if waiting.err == nil {
-			waiting.err = c.saveError
+		if waiting.err == nil && c.saveError != nil {
+			waiting.err = unsavedError{c.saveError}
 		}
 		waiting.done(waiting.receipt, waiting.err)
 	}

@@ -64,6 +64,15 @@ type FormerLane struct {
 	Until uint64
 }
 
+// unsavedError is a failed save, as told to a write that was taken whole.
+type unsavedError struct{ error }
+
+func (e unsavedError) Unwrap() error { return e.error }
+
+// AwaitsSave reports whether a write that ended in err was taken, and goes with the next save that succeeds.
+// Such a write need not be made again: a later one that is confirmed, even if empty, confirms it too.
+func AwaitsSave(err error) bool { return errors.As(err, new(unsavedError)) }
+
 // Write is everything that one publish causes. It lands in one atomic save, unless its copies come to
 // more than 8 MiB: then Records go with the first of several saves, and Once with the last.
 type Write struct {

@@ -11,6 +11,7 @@ import (
 	"layover/mqtt/topic"
 	"layover/mqtt/uplink"
 	"layover/mqtt/wire"
+	"layover/queue"
 )
 
 const (
@@ -43,6 +44,8 @@ type arrival struct {
 	acknowledge func()
 	// unwanted messages are only acknowledged, in their turn.
 	unwanted bool
+	// taken messages have been passed on, and wait only for a save. It belongs to run.
+	taken bool
 }
 
 func (a *arrival) size() int {
@@ -162,7 +165,9 @@ func (d *downlink) store(ctx context.Context, batch []*arrival) (stored int, fai
 	for i, a := range batch {
 		result := make(chan error, 1)
 		results[i] = result
-		if message, wanted := a.current(); wanted {
+		if a.taken {
+			d.Queue.Submit(queue.Write{}, func(_ queue.Receipt, err error) { result <- err })
+		} else if message, wanted := a.current(); wanted {
 			d.retained.restoreFlag(&message, a.from.version)
 			a.Retain = message.Retain // in case it is offered again
 			d.Downlink.Receive(message, func(err error) { result <- err })
@@ -170,9 +175,12 @@ func (d *downlink) store(ctx context.Context, batch []*arrival) (stored int, fai
 			result <- nil
 		}
 	}
+	inOrder := true // what is behind a refused message is offered again behind it
 	for i, result := range results {
 		select {
 		case err := <-result:
+			inOrder = inOrder && (err == nil || queue.AwaitsSave(err))
+			batch[i].taken = inOrder
 			if failure == nil {
 				failure = err
 			}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"layover/mqtt/mqtttest"
 	"layover/mqtt/wire"
 	"layover/queue"
+	"layover/queue/storetest"
 )
 
 // inbox is a receiver. Unless it is manual, it stores each message at once.
@@ -343,5 +345,31 @@ func TestForbiddenSubscriptionDoesNotHoldUpTheBacklog(t *testing.T) {
 				s.awaitProblem(CodeSubscription)
 			})
 		})
+	}
+}
+
+func TestAFailingDiskRepeatsNoCommand(t *testing.T) {
+	t.Parallel()
+	upstream, store := mqtttest.StartUpstream(t, mqtttest.Script{}), storetest.NewFaulty(queue.NewMemoryStore())
+	s := siteOn(t, store, queue.Options{}, upstream.URL)
+	var offers, failures atomic.Int32
+	s.options.Downlink = Downlink{Filters: []string{"cmd"}, Receive: func(_ Incoming, done func(error)) {
+		offers.Add(1)
+		s.queue.Submit(queue.Write{Records: []queue.Change{{Key: []byte("cmd"), Value: []byte("x")}}}, func(_ queue.Receipt, err error) { done(err) })
+	}}
+	s.start()
+	s.awaitSubscribed("cmd")
+	store.BeforeSave(func(changes []queue.Change) error {
+		hasCommand := slices.ContainsFunc(changes, func(c queue.Change) bool { return string(c.Value) == "x" })
+		if hasCommand && failures.Add(1) <= 3 {
+			return errors.New("the disk is failing")
+		}
+		return nil
+	})
+	peer := upstream.Peers()[0]
+	peer.Send(&wire.Publish{Topic: "cmd", QoS: 1, ID: 1})
+	s.await("the acknowledgement", func() bool { return len(acknowledgedIDs(peer)) > 0 })
+	if offers.Load() != 1 || failures.Load() <= 3 {
+		t.Fatalf("it was offered %d times, and acknowledged after %d saves", offers.Load(), failures.Load())
 	}
 }

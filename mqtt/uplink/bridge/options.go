@@ -69,7 +69,8 @@ type Downlink struct {
 	CanEcho bool
 	// Receive is given each message, in order, from one goroutine. It must call done once, from any
 	// goroutine and at any time, with nil when the message is stored. After an error, that message and those
-	// behind it are offered again. It may block, but Run does not return until it has.
+	// behind it are offered again, unless queue.AwaitsSave holds for it: then only the save is tried again.
+	// It may block, but Run does not return until it has.
 	Receive func(message Incoming, done func(error))
 	// MaxPayload is the largest payload to pass on: 4 MiB. A larger message is dropped, with a problem.
 	MaxPayload int
