@@ -288,7 +288,7 @@ func TestDamageDuringARepair(t *testing.T) {
 	disk, _ := backlog(t)
 	must(t, salvage.Condemn(disk, dir))
 	tried := 0
-	for _, files := range snapshots(t, disk, 10) {
+	for _, files := range snapshots(t, disk, 25) {
 		names := listIfAny(files, dir)
 		at := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, "marker.manifest") })
 		if at >= 0 && slices.ContainsFunc(names, raw.IsLog) {
@@ -353,4 +353,49 @@ func TestWhatIsNotDamageChangesNothing(t *testing.T) {
 	if _, err := salvage.Open(dir, optionsOn(disk)); !errors.Is(err, queue.ErrNewerFormat) || contents() != before {
 		t.Fatalf("with a newer format: %v", err)
 	}
+}
+
+// Once a table has been released, its records may be nowhere but in the new store's log.
+func TestDamageJustAfterATableIsReleased(t *testing.T) {
+	t.Parallel()
+	const backlog = 20_000
+	disk := vfs.NewCrashableMem()
+	b := start(t, optionsOn(disk))
+	b.publish(0, backlog, 500)
+	b.stop()
+	must(t, salvage.Condemn(disk, dir))
+	var cuts []*vfs.MemFS
+	store, err := salvage.Open(dir, optionsOn(afterRemoval{FS: disk, do: func(path string) {
+		if raw.IsTable(disk.PathBase(path)) && len(cuts) < 20 {
+			must(t, pebblestore.SyncDirectory(disk, disk.PathDir(path))) // or the copy would have the table again
+			cuts = append(cuts, copyOf(disk))
+		}
+	}}))
+	must(t, err)
+	must(t, store.Close())
+	if len(cuts) == 0 {
+		t.Fatal("no table was released")
+	}
+	for i, files := range cuts {
+		for _, name := range list(t, files, dir, "") {
+			if strings.HasPrefix(name, "marker.manifest") {
+				must(t, files.Remove(dir+"/"+name))
+			}
+		}
+		b := start(t, optionsOn(files))
+		if got := len(b.deliver(math.MaxInt)); got != backlog {
+			t.Errorf("after table %d, %d came, and the ledger is %+v", i, got, b.ledger())
+		}
+		b.stop()
+	}
+}
+
+type afterRemoval struct {
+	vfs.FS
+	do func(path string)
+}
+
+func (a afterRemoval) RemoveAll(path string) error {
+	defer a.do(path)
+	return a.FS.RemoveAll(path)
 }
