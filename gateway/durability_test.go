@@ -101,8 +101,8 @@ func TestKillInADrainRepeatsLittleUnderTheSameIDsAndLaterNothing(t *testing.T) {
 		}
 		ids[string(message.Payload)] = id
 	}
-	// Mosquitto allows 20 in flight on each of four connections, and as many again may be on their way out.
-	const window = 2 * 4 * 20
+	// Mosquitto allows 20 in flight on each of four connections, and the uplink may hold a batch besides.
+	const window = 4*20 + 1024
 	if _, _, repeats := fleet.Counts(); repeats > 2*window {
 		t.Fatalf("%d repeats; the bound is a window and one save's worth", repeats)
 	}
