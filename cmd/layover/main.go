@@ -9,6 +9,6 @@ import (
 
 func main() {
 	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
-	go paceMemory()
+	tuneRuntime()
 	os.Exit(a.execute(context.Background(), os.Args[1:]))
 }

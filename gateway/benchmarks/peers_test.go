@@ -18,7 +18,7 @@ import (
 
 var (
 	rounds    = flag.Int("rounds", 5, "how many rounds the comparisons take their medians over")
-	roundTime = flag.Duration("round", 3*time.Second, "how long each broker is driven in a round")
+	roundTime = flag.Duration("round", 2*time.Second, "how long each broker is driven in a round")
 )
 
 // peer is a broker with an empty store and its upstream down. stop must be called, and frees its disk.

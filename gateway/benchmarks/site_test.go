@@ -2,9 +2,11 @@ package benchmarks
 
 import (
 	"fmt"
+	"runtime"
 	"testing"
 	"time"
 
+	"layover/mqtt/linksim"
 	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 	"layover/mqtt/wire"
@@ -26,10 +28,22 @@ func BenchmarkIdleConnections(b *testing.B) {
 // BenchmarkLocalLatency times QoS 1 messages from a publisher to a subscriber, at 1,000 a second. They are
 // queued for the upstream too.
 func BenchmarkLocalLatency(b *testing.B) {
-	for name, backlog := range map[string]int{"link-down": 0, "draining": 2_000_000} {
-		b.Run(name, func(b *testing.B) {
-			upstream := mqtttest.FreeAddr(b)
-			g := gatewayFor(b, upstream)
+	for _, site := range []struct {
+		name                    string
+		backlog, bytesPerSecond int
+	}{{"link-down", 0, 0}, {"draining-at-20Mbit", 300_000, 20_000_000 / 8}, {"draining-flat-out", 2_000_000, 0}} {
+		b.Run(site.name, func(b *testing.B) {
+			// The upstream is in this process too, and must not be what delays the subscriber.
+			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.NumCPU() + 4))
+			upstream, backlog := mqtttest.FreeAddr(b), site.backlog
+			route := upstream
+			if site.bytesPerSecond > 0 {
+				link, err := linksim.Start(upstream, linksim.Options{BytesPerSecond: site.bytesPerSecond, RoundTrip: 50 * time.Millisecond})
+				must(b, err)
+				defer link.Close()
+				route = link.Addr()
+			}
+			g := gatewayFor(b, route)
 			g.Start()
 			busy := func() bool { return true }
 			if backlog > 0 {

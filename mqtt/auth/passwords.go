@@ -51,7 +51,7 @@ func parsePasswords(path, text string) (*Passwords, error) {
 		byName:   map[string]*account{},
 		decoyKey: sha256.Sum256([]byte(text)),
 		proofKey: []byte(rand.Text()),
-		gate:     newGate(max(1, runtime.GOMAXPROCS(0)/2)),
+		gate:     newGate(max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU())/2)),
 	}
 	for number, line := range lines(text) {
 		if statement(line) == "" {
