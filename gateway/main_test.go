@@ -35,19 +35,10 @@ func newSite(t *testing.T, config ...string) *site {
 	t.Parallel()
 	s := &site{t: t, cloud: mqtttest.StartMosquitto(t, "set_tcp_nodelay true")}
 	s.got = s.cloud.Subscribe("#")
-	s.link = startLink(t, s.cloud.Addr)
+	s.link = mqtttest.StartLink(t, s.cloud.Addr, linksim.Options{})
 	s.link.Down()
 	s.Gateway = gatewaytest.New(t, gatewaytest.Upstream(s.link.URL(), config...))
 	return s
-}
-
-func startLink(t *testing.T, target string) *linksim.Link {
-	link, err := linksim.Start(target, linksim.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(link.Close)
-	return link
 }
 
 // drain restores the link, and returns all that the cloud has got once nothing is pending.

@@ -13,6 +13,7 @@ import (
 
 	"layover/gateway/gatewaytest"
 	"layover/gateway/storage"
+	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 	"layover/queue"
 )
@@ -25,7 +26,7 @@ func BenchmarkCommandsWithAMillionLanes(b *testing.B) {
 	store, err := storage.Open(storage.Options{Dir: g.DataDir, Settings: storage.Settings{MaxAttempts: map[string]int{"default": 0}}})
 	for n := 0; n < lanes && err == nil; n++ {
 		name := fmt.Sprintf("site/%d/%07d", n/(lanes/100), n)
-		store.Queue.Submit(queue.Write{Messages: []queue.Message{{Upstream: "default", Lane: name, Topic: name, Payload: mqtttest.Reading(n, 0)}}}, nil)
+		store.Queue.Submit(queue.Write{Messages: []queue.Message{{Upstream: "default", Lane: name, Topic: name, Payload: load.Reading(n, 0)}}}, nil)
 		err = store.Queue.Admit(b.Context())
 	}
 	if err == nil {

@@ -78,7 +78,7 @@ func TestAnExpiredClientCertificateCostsNoDataAndNoRestart(t *testing.T) {
 	renewed := ca.Client(t, "renewed")
 	listener, address := tlsListener(t, ca.Server(t))
 	cloud := startCloud(t, listener, "cafile "+ca.File, "require_certificate true", "use_identity_as_username true")
-	arrivals, link := cloud.Subscribe("#"), startLink(t, address, linksim.Options{})
+	arrivals, link := cloud.Subscribe("#"), mqtttest.StartLink(t, address, linksim.Options{})
 	g := gatewaytest.New(t, gatewaytest.Upstream("mqtts://"+link.Addr(), fmt.Sprintf("ca_file = %q\ncert_file = 'cert'\nkey_file = 'key'", ca.File)))
 	g.WriteFile("cert", contents(t, expired.CertFile))
 	g.WriteFile("key", contents(t, expired.KeyFile))

@@ -36,7 +36,7 @@ func TestTheSiteWorksWhateverDNSDoes(t *testing.T) {
 	fleet := gatewaytest.NewFleet(10)
 	see := func(message *wire.Publish) { fleet.See(message.Topic, message.Payload) }
 	oldHome := mqtttest.FreeAddr(t)
-	first, link := mqtttest.StartSink(t, oldHome, see), startLink(t, oldHome, linksim.Options{})
+	first, link := mqtttest.StartSink(t, oldHome, see), mqtttest.StartLink(t, oldHome, linksim.Options{})
 	_, port, _ := net.SplitHostPort(link.Addr())
 	probe, err := net.Listen("tcp", "127.0.0.2:0")
 	if err != nil {
@@ -113,7 +113,7 @@ func TestClockStepsExpireReorderAndDisconnectNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cloud, began := startCloud(t), time.Now()
-			arrivals, link := cloud.Subscribe("#"), startLink(t, cloud.Addr, linksim.Options{})
+			arrivals, link := cloud.Subscribe("#"), mqtttest.StartLink(t, cloud.Addr, linksim.Options{})
 			g := gatewaytest.New(t, gatewaytest.Upstream(link.URL(), route("#", `ttl = "1d"`)))
 			clock := mqtttest.Boot(c.bootsAt, false)
 			running := boot(t, g, clock)

@@ -138,7 +138,7 @@ func TestAFleetLosesNothingWhenANATSNodeDiesMidDrain(t *testing.T) {
 	var links []*linksim.Link
 	for i := range sites {
 		// Each site prefers another node. Its link to that one is slow enough for the kill to come mid-drain.
-		link := startLink(t, nodes[i%3].mqtt, linksim.Options{RoundTrip: 20 * time.Millisecond, BytesPerSecond: 2000})
+		link := mqtttest.StartLink(t, nodes[i%3].mqtt, linksim.Options{RoundTrip: 20 * time.Millisecond, BytesPerSecond: 2000})
 		g := gatewaytest.Start(t,
 			fmt.Sprintf("[[upstream]]\nurl = [%q, %q, %q]", link.URL(), "mqtt://"+nodes[(i+1)%3].mqtt, "mqtt://"+nodes[(i+2)%3].mqtt),
 			route("#", fmt.Sprintf(`rewrite = "sites/mast-%d/{topic}"`, i)))

@@ -44,17 +44,10 @@ func startCloud(t *testing.T, config ...string) *mqtttest.Mosquitto {
 
 // startSite takes lines that follow the upstream's url, and returns once the gateway has connected.
 func startSite(t *testing.T, cloud *mqtttest.Mosquitto, config ...string) *site {
-	s := &site{t: t, cloud: cloud, link: startLink(t, cloud.Addr, linksim.Options{})}
+	s := &site{t: t, cloud: cloud, link: mqtttest.StartLink(t, cloud.Addr, linksim.Options{})}
 	s.Gateway = gatewaytest.Start(t, gatewaytest.Upstream(s.link.URL(), config...))
 	awaitStatus(t, s.Gateway, "the upstream", connected)
 	return s
-}
-
-func startLink(t *testing.T, target string, options linksim.Options) *linksim.Link {
-	link, err := linksim.Start(target, options)
-	must(t, err)
-	t.Cleanup(link.Close)
-	return link
 }
 
 func (s *site) goOffline() {

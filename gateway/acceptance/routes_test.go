@@ -73,7 +73,7 @@ func TestADeadUpstreamHoldsUpNoOther(t *testing.T) {
 	cloud, archive := startCloud(t), mqtttest.StartReceiver(t, nil)
 	arrivals := cloud.Subscribe("#")
 	names := []string{"cloud", "archive"}
-	links := []*linksim.Link{startLink(t, cloud.Addr, linksim.Options{}), startLink(t, archive.Addr(), linksim.Options{})}
+	links := []*linksim.Link{mqtttest.StartLink(t, cloud.Addr, linksim.Options{}), mqtttest.StartLink(t, archive.Addr(), linksim.Options{})}
 	g := gatewaytest.Start(t,
 		gatewaytest.Upstream(links[0].URL(), `name = "cloud"`),
 		gatewaytest.Upstream("http://"+links[1].Addr()+"/ingest", `name = "archive"`),

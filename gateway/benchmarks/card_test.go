@@ -124,9 +124,7 @@ func BenchmarkSlowCard(b *testing.B) {
 	const linkBytesPerSecond = 2_000_000 / 8
 	upstream := mqtttest.FreeAddr(b)
 	mqtttest.StartSink(b, upstream, nil)
-	link, err := linksim.Start(upstream, linksim.Options{BytesPerSecond: linkBytesPerSecond, RoundTrip: 100 * time.Millisecond})
-	must(b, err)
-	defer link.Close()
+	link := mqtttest.StartLink(b, upstream, linksim.Options{BytesPerSecond: linkBytesPerSecond, RoundTrip: 100 * time.Millisecond})
 	g := gatewaytest.Start(b, gatewaytest.Upstream(link.URL()))
 	g.Stop()
 	// With -D the gateway is our child, and the tracer ends with it.

@@ -38,9 +38,7 @@ func BenchmarkLocalLatency(b *testing.B) {
 			upstream, backlog := mqtttest.FreeAddr(b), site.backlog
 			route := upstream
 			if site.bytesPerSecond > 0 {
-				link, err := linksim.Start(upstream, linksim.Options{BytesPerSecond: site.bytesPerSecond, RoundTrip: 50 * time.Millisecond})
-				must(b, err)
-				defer link.Close()
+				link := mqtttest.StartLink(b, upstream, linksim.Options{BytesPerSecond: site.bytesPerSecond, RoundTrip: 50 * time.Millisecond})
 				route = link.Addr()
 			}
 			g := gatewayFor(b, route)

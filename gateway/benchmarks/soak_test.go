@@ -26,9 +26,7 @@ var soakTime = flag.Duration("soak", 20*time.Minute, "how long BenchmarkSoak run
 func BenchmarkSoak(b *testing.B) {
 	random, fleet, upstream := rand.New(rand.NewPCG(1, 2)), gatewaytest.NewFleet(100), mqtttest.FreeAddr(b)
 	mqtttest.StartSink(b, upstream, func(message *wire.Publish) { fleet.See(message.Topic, message.Payload) })
-	link, err := linksim.Start(upstream, linksim.Options{RoundTrip: 50 * time.Millisecond, BytesPerSecond: 2 << 20})
-	must(b, err)
-	defer link.Close()
+	link := mqtttest.StartLink(b, upstream, linksim.Options{RoundTrip: 50 * time.Millisecond, BytesPerSecond: 2 << 20})
 	g := gatewaytest.Start(b, gatewaytest.Upstream(link.URL()))
 
 	ctx, stop := context.WithTimeout(b.Context(), *soakTime)

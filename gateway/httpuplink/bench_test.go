@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"layover/mqtt/linksim"
+	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 	"layover/queue"
 )
@@ -21,7 +22,7 @@ func (r *rig) withDefaults() *rig {
 }
 
 func (r *rig) submitReading(devices, n int) {
-	r.submit(fmt.Sprintf("site/sensor-%04d/telemetry", n%devices), mqtttest.Reading(n%devices, n/devices))
+	r.submit(fmt.Sprintf("site/sensor-%04d/telemetry", n%devices), load.Reading(n%devices, n/devices))
 }
 
 func (r *rig) submitReadings(devices, count int) {

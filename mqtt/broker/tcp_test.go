@@ -14,6 +14,7 @@ import (
 
 	"layover/mqtt/broker"
 	"layover/mqtt/listen"
+	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 	"layover/mqtt/wire"
 	"layover/pebblestore"
@@ -201,7 +202,7 @@ func BenchmarkPublish(b *testing.B) {
 		c := s.connect(b, fmt.Sprint(device))
 		var data []byte
 		for n := range window {
-			data = (&wire.Publish{ID: uint16(n + 1), QoS: 1, Topic: fmt.Sprint("sensors/", device), Payload: mqtttest.Reading(device, n)}).Append(data, c.Version)
+			data = (&wire.Publish{ID: uint16(n + 1), QoS: 1, Topic: fmt.Sprint("sensors/", device), Payload: load.Reading(device, n)}).Append(data, c.Version)
 		}
 		running.Go(func() {
 			<-start

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"layover/gateway/gatewaytest"
+	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 )
 
@@ -75,7 +76,7 @@ func mainJob(t *testing.T, g *gatewaytest.Gateway, upstream *mqtttest.Mosquitto,
 	g.Start()
 	want, publisher := map[string][]string{}, mqtttest.Record(t, g.Addr)
 	for n := range devices * each {
-		topic, payload := fmt.Sprint("devices/", n%devices), string(mqtttest.Reading(n%devices, n))
+		topic, payload := fmt.Sprint("devices/", n%devices), string(load.Reading(n%devices, n))
 		publisher.Publish(topic, payload, false)
 		want[topic] = append(want[topic], payload)
 	}

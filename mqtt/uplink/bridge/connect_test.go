@@ -168,7 +168,7 @@ func TestFailoverAndReturn(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
 		first, second := mqtttest.StartMosquitto(t), mqtttest.StartMosquitto(t)
 		atFirst, atSecond := first.Subscribe("#"), second.Subscribe("#")
-		link := startLink(t, first.Addr, linksim.Options{})
+		link := mqtttest.StartLink(t, first.Addr, linksim.Options{})
 		link.Down()
 		s := newSite(t, link.URL(), second.URL)
 		s.options.Protocol, s.options.ReturnAfter, s.options.Status = protocol, 100*time.Millisecond, statusOn("status")
@@ -192,7 +192,7 @@ func TestFailoverAndReturn(t *testing.T) {
 func TestReturnWithinAClusterIsNoClash(t *testing.T) {
 	t.Parallel()
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
-	link := startLink(t, upstream.Addr, linksim.Options{})
+	link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{})
 	link.Down()
 	s := newSite(t, link.URL(), upstream.URL)
 	s.options.ReturnAfter = 100 * time.Millisecond
@@ -230,7 +230,7 @@ func TestStatusGoesAheadOfTheBacklogAndEndsOffline(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
 		broker := mqtttest.StartMosquitto(t)
 		subscriber := broker.Subscribe("#")
-		link := startLink(t, broker.Addr, linksim.Options{})
+		link := mqtttest.StartLink(t, broker.Addr, linksim.Options{})
 		s := newSite(t, link.URL())
 		s.options.Protocol, s.options.Status = protocol, statusOn("status")
 		s.publish(2, 20)

@@ -25,7 +25,7 @@ func TestBacklogReachesMosquittoOnceItIsUp(t *testing.T) {
 			t.Parallel()
 			broker := mqtttest.StartMosquitto(t)
 			subscriber := broker.Subscribe("#")
-			link := startLink(t, broker.Addr, linksim.Options{})
+			link := mqtttest.StartLink(t, broker.Addr, linksim.Options{})
 			link.Down()
 			s := newSite(t, link.URL())
 			s.options.Protocol = protocol
@@ -47,7 +47,7 @@ func TestOrderSurvivesFiftyCuts(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
 		broker := mqtttest.StartMosquitto(t, "max_inflight_messages 0")
 		subscriber := broker.Subscribe("#")
-		link := startLink(t, broker.Addr, linksim.Options{RoundTrip: 4 * time.Millisecond})
+		link := mqtttest.StartLink(t, broker.Addr, linksim.Options{RoundTrip: 4 * time.Millisecond})
 		s := newSite(t, link.URL())
 		s.options.Protocol = protocol
 		s.start()
@@ -119,7 +119,7 @@ func TestMosquittoRecipeKeepsADrainForAnAbsentSubscriber(t *testing.T) {
 func TestSwallowedMessagesStayQueued(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
 		upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
-		link := startLink(t, upstream.Addr, linksim.Options{})
+		link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{})
 		s := newSite(t, link.URL())
 		s.options.Protocol = protocol
 		s.publish(2, 2)
@@ -227,7 +227,7 @@ func TestMaximumPacketSizeIsExact(t *testing.T) {
 func TestTopicAliasesSaveBytesAndEndWithTheConnection(t *testing.T) {
 	t.Parallel()
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{Terms: wire.Connack{TopicAliasMaximum: 3}})
-	link := startLink(t, upstream.Addr, linksim.Options{})
+	link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{})
 	s := newSite(t, link.URL())
 	s.start()
 	for range 2 {
@@ -352,7 +352,7 @@ func wantWithin(t *testing.T, limit uplink.RateLimit, arrivals []mqtttest.Arriva
 func TestAlarmOvertakesABacklog(t *testing.T) {
 	t.Parallel()
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
-	s := newSite(t, startLink(t, upstream.Addr, linksim.Options{RoundTrip: 200 * time.Millisecond, BytesPerSecond: 32_000}).URL())
+	s := newSite(t, mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 200 * time.Millisecond, BytesPerSecond: 32_000}).URL())
 	s.publish(1, 3000)
 	s.start()
 	s.await("the drain to settle", func() bool { return len(upstream.Seen()) > 400 })

@@ -171,7 +171,7 @@ func TestRetainedStateConvergesWithoutBeingSentAgain(t *testing.T) {
 			want[fmt.Sprint("state/", i)] = "old"
 			cloud.Publish(fmt.Sprint("state/", i), "old", true)
 		}
-		link := startLink(t, broker.Addr, linksim.Options{})
+		link := mqtttest.StartLink(t, broker.Addr, linksim.Options{})
 		box := &inbox{}
 		s := newSite(t, link.URL())
 		s.options.Protocol, s.options.Downlink = protocol, box.downlink("state/#")

@@ -32,7 +32,7 @@ func TestSilenceIsNoticedAtEveryStage(t *testing.T) {
 					script.TLS, scheme = serverTLS(t, s), "mqtts://"
 				}
 				upstream := mqtttest.StartUpstream(t, script)
-				link := startLink(t, upstream.Addr, linksim.Options{})
+				link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{})
 				s.aim(scheme + link.Addr())
 				s.options.Protocol, s.options.Keepalive, s.options.Dial.Timeout = protocol, time.Second, 2*time.Second
 				s.timing.connect, s.timing.silence, s.timing.slowestRate = 2*time.Second, 2*time.Second, 10e6
@@ -70,7 +70,7 @@ func TestStoppingDoesNotWaitForADeadLink(t *testing.T) {
 	for _, stage := range []string{"connecting", "sending"} {
 		t.Run(stage, func(t *testing.T) {
 			forProtocols(t, func(t *testing.T, protocol string) {
-				link := startLink(t, mqtttest.StartUpstream(t, mqtttest.Script{}).Addr, linksim.Options{})
+				link := mqtttest.StartLink(t, mqtttest.StartUpstream(t, mqtttest.Script{}).Addr, linksim.Options{})
 				s := newSite(t, link.URL())
 				s.options.Protocol, s.timing.connect, s.timing.silence = protocol, time.Hour, time.Hour
 				if stage == "connecting" {
@@ -98,7 +98,7 @@ func TestStoppingDoesNotWaitForADeadLink(t *testing.T) {
 func TestSlowLinkKeepsItsConnection(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
 		upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
-		link := startLink(t, upstream.Addr, linksim.Options{RoundTrip: 300 * time.Millisecond, BytesPerSecond: 10_000})
+		link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 300 * time.Millisecond, BytesPerSecond: 10_000})
 		s := newSite(t, link.URL())
 		s.options.Protocol, s.options.Keepalive, s.timing.silence = protocol, time.Second, 3*time.Second
 		s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 70_000)}) // seven keepalives long
@@ -113,7 +113,7 @@ func TestSlowLinkKeepsItsConnection(t *testing.T) {
 
 func TestBigMessageOnALinkThatIsAlreadyDeadIsNotWaitedFor(t *testing.T) {
 	t.Parallel()
-	link := startLink(t, mqtttest.StartUpstream(t, mqtttest.Script{}).Addr, linksim.Options{})
+	link := mqtttest.StartLink(t, mqtttest.StartUpstream(t, mqtttest.Script{}).Addr, linksim.Options{})
 	s := newSite(t, link.URL())
 	s.options.Keepalive, s.timing.silence = time.Hour, 2*time.Second
 	s.start()
@@ -158,7 +158,7 @@ func TestMeterAgreesWithTheLink(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{TLS: serverTLS(t, s)})
-	link := startLink(t, upstream.Addr, linksim.Options{})
+	link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{})
 	s.aim("mqtts://" + link.Addr())
 	s.options.DataCap = uplink.DataCap{Bytes: 50_000, Per: uplink.Month}
 	s.publish(5, 2000)
@@ -181,7 +181,7 @@ func farUpstream(t *testing.T, script mqtttest.Script) (*site, *mqtttest.Upstrea
 	t.Parallel()
 	script.Terms.ReceiveMaximum = 4
 	upstream := mqtttest.StartUpstream(t, script)
-	link := startLink(t, upstream.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond})
+	link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond})
 	return newSite(t, link.URL()), upstream, link
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"layover/mqtt/linksim"
+	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 	"layover/mqtt/wire"
 	"layover/pebblestore"
@@ -71,7 +72,7 @@ func (s *site) timedDrain(parked int) time.Duration {
 func benchmarkPoison(b *testing.B) {
 	broker := mqtttest.StartMosquitto(b, "max_packet_size 10000")
 	subscriber := broker.Subscribe("#")
-	s := defaultSite(b, startLink(b, broker.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond}).URL())
+	s := defaultSite(b, mqtttest.StartLink(b, broker.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond}).URL())
 	s.options.Protocol = "3.1.1"
 	s.enqueue(queue.Message{Topic: deviceTopic(0), Payload: make([]byte, 20_000)})
 	s.publish(1, 500)
@@ -98,7 +99,7 @@ func benchmarkQuota(b *testing.B) {
 func benchmarkSilence(b *testing.B) {
 	broker := mqtttest.StartMosquitto(b)
 	subscriber := broker.Subscribe("#")
-	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond})
+	link := mqtttest.StartLink(b, broker.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond})
 	s := defaultSite(b, link.URL())
 	s.publish(20, 2000)
 	s.start()
@@ -116,7 +117,7 @@ func benchmarkSilence(b *testing.B) {
 func benchmarkSlowMessage(b *testing.B) {
 	broker := mqtttest.StartMosquitto(b)
 	subscriber := broker.Subscribe("#")
-	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: 1500 * time.Millisecond, BytesPerSecond: 2000})
+	link := mqtttest.StartLink(b, broker.Addr, linksim.Options{RoundTrip: 1500 * time.Millisecond, BytesPerSecond: 2000})
 	s := defaultSite(b, link.URL())
 	s.options.Keepalive = 10 * time.Second
 	s.publish(1, 10)
@@ -133,7 +134,7 @@ func benchmarkDrain(b *testing.B, lanes int, syncTime time.Duration) {
 	const speed, count = 2_000_000 / 8, 20_000
 	broker := mqtttest.StartMosquitto(b, "max_inflight_messages 0")
 	subscriber := broker.Subscribe("#")
-	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: speed})
+	link := mqtttest.StartLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: speed})
 	s := siteOnCard(b, link.URL(), syncTime)
 	s.publish(lanes, count)
 	start := time.Now()
@@ -153,7 +154,7 @@ func benchmarkDrain(b *testing.B, lanes int, syncTime time.Duration) {
 func benchmarkReceiveMaximum(b *testing.B) {
 	const count = 3000
 	broker := mqtttest.StartMosquitto(b)
-	link := startLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: 2_000_000 / 8})
+	link := mqtttest.StartLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: 2_000_000 / 8})
 	s := defaultSite(b, link.URL())
 	s.publish(20, count)
 	b.ReportMetric(count/s.timedDrain(0).Seconds(), "msgs/s")
@@ -164,7 +165,7 @@ func benchmarkReceiveMaximum(b *testing.B) {
 func benchmarkAlarm(b *testing.B, config ...string) {
 	broker := mqtttest.StartMosquitto(b, config...)
 	subscriber := broker.Subscribe("alarms/#")
-	s := defaultSite(b, startLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: 256_000 / 8}).URL())
+	s := defaultSite(b, mqtttest.StartLink(b, broker.Addr, linksim.Options{RoundTrip: satellite, BytesPerSecond: 256_000 / 8}).URL())
 	s.publish(20, 20_000)
 	s.start()
 	s.awaitConnected()
@@ -181,13 +182,13 @@ func benchmarkAlarm(b *testing.B, config ...string) {
 // The bytes of MQTT toward a stock Mosquitto, which allows ten topic aliases, for a hundred topics.
 func benchmarkBytes(b *testing.B, adjust func(*Options)) {
 	const devices, count = 100, 10_000
-	link := startLink(b, mqtttest.StartMosquitto(b).Addr, linksim.Options{})
+	link := mqtttest.StartLink(b, mqtttest.StartMosquitto(b).Addr, linksim.Options{})
 	s := defaultSite(b, link.URL())
 	adjust(&s.options)
 	s.publish(devices, count)
 	var payloads int
 	for i := range count {
-		payloads += len(mqtttest.Reading(i%devices, i/devices))
+		payloads += len(load.Reading(i%devices, i/devices))
 	}
 	s.timedDrain(0)
 	b.ReportMetric(float64(link.Counts().BytesUp)/count, "B/msg")

@@ -116,7 +116,7 @@ func TestCutsParkNothing(t *testing.T) {
 					time.AfterFunc(lifetime(random), p.HangUp)
 				}
 			}})
-			s := newSite(t, startLink(t, upstream.Addr, linksim.Options{RoundTrip: 50 * time.Millisecond}).URL())
+			s := newSite(t, mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 50 * time.Millisecond}).URL())
 			s.options.LaneWindow = 1 // so that every cut finds a message alone
 			s.start()
 			s.await("many cuts", func() bool {
@@ -164,7 +164,7 @@ func TestMessageThatIsAlwaysCutShortGoesBehindTheOthers(t *testing.T) {
 			}
 		})
 	}})
-	link = startLink(t, upstream.Addr, linksim.Options{RoundTrip: 20 * time.Millisecond, BytesPerSecond: 100_000})
+	link = mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 20 * time.Millisecond, BytesPerSecond: 100_000})
 	close(ready)
 	s := newSite(t, link.URL())
 	s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 200_000)}, queue.Message{Lane: "image", Topic: "caption"})

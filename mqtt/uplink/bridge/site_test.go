@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"layover/mqtt/linksim"
+	"layover/mqtt/load"
 	"layover/mqtt/mqtttest"
 	"layover/mqtt/uplink"
 	"layover/mqtt/wire"
@@ -104,7 +104,7 @@ func (s *site) publish(devices, count int) {
 	messages := make([]queue.Message, count)
 	for i := range messages {
 		device := i % devices
-		messages[i] = queue.Message{Topic: deviceTopic(device), Payload: mqtttest.Reading(device, s.published[device])}
+		messages[i] = queue.Message{Topic: deviceTopic(device), Payload: load.Reading(device, s.published[device])}
 		s.published[device]++
 	}
 	s.enqueue(messages...)
@@ -250,16 +250,6 @@ func recorded(t testing.TB, subscriber *mqtttest.Recorder) (arrivals []mqtttest.
 
 func on(topic string, arrivals []mqtttest.Arrival) []mqtttest.Arrival {
 	return slices.DeleteFunc(slices.Clone(arrivals), func(a mqtttest.Arrival) bool { return a.Topic != topic })
-}
-
-func startLink(t testing.TB, target string, options linksim.Options) *linksim.Link {
-	t.Helper()
-	link, err := linksim.Start(target, options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(link.Close)
-	return link
 }
 
 // forProtocols runs a test with each client.
