@@ -23,12 +23,12 @@ func TestOnlyTheTrustedMayTakeLongOverABody(t *testing.T) {
 	// The answer to Expect shows that this one's time began first.
 	trusted := begin("Expect: 100-continue\r\nAuthorization: Bearer " + r.token() + "\r\n")
 	answers := bufio.NewReader(trusted)
-	must(http.ReadResponse(answers, nil)).Body.Close()
+	must(http.ReadResponse(answers, nil)).Body.Close() //nolint:bodyclose // closed through must
 	if _, err := io.ReadAll(begin("")); err != nil {
 		t.Fatalf("a stalled request kept its connection: %v", err)
 	}
 	must(io.WriteString(trusted, "{}"))
-	response := must(http.ReadResponse(answers, nil))
+	response := must(http.ReadResponse(answers, nil)) //nolint:bodyclose // closed through must
 	defer response.Body.Close()
 	if response.StatusCode >= http.StatusBadRequest {
 		t.Fatalf("a slow request with the token got %s", response.Status)
