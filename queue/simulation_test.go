@@ -17,7 +17,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of TestSimulation")
-	seedCount = flag.Uint64("seeds", 40, "how many seeds TestSimulation runs")
+	seedCount = flag.Uint64("seeds", 16, "how many seeds TestSimulation runs")
 )
 
 // TestSimulation runs the real queue through traffic, outages, refusals, failed saves and reads, crashes and

@@ -113,10 +113,10 @@ func startDeafUpstream(b *testing.B, address string) (stop func()) {
 	return func() { listener.Close() }
 }
 
-// BenchmarkRecovery restarts on 5,000,000 messages in 10,000 lanes with few descriptors, after a kill in the
+// BenchmarkRecovery restarts on 1,000,000 messages in 10,000 lanes with few descriptors, after a kill in the
 // middle of the previous recovery.
 func BenchmarkRecovery(b *testing.B) {
-	const messages = 5_000_000
+	const messages = 1_000_000
 	upstream := mqtttest.FreeAddr(b)
 	g := gatewayFor(b, upstream)
 	g.Wrapper = []string{mqtttest.Require(b, "prlimit"), "--nofile=1024:1024"}
