@@ -10,6 +10,9 @@ import (
 const (
 	// readAhead is how many entries of the lane index one read brings in.
 	readAhead = 32
+	// sharedReadAhead is how many all of a destination's lanes bring in together. Thousands of lanes that
+	// each read far ahead would fill memory, and be evicted before they had used it.
+	sharedReadAhead = 16 << 10
 	// shortLaneBytes is the most that a lane may hold and still go ahead of a backlog.
 	shortLaneBytes = 32 << 10
 )
@@ -135,7 +138,8 @@ func (c *core) lookAhead(l *lane) error {
 	if len(l.ahead) > 0 || l.complete {
 		return nil
 	}
-	page, err := c.view.scan(numberKey(spaceLaneIndex, l.id, l.readFrom), numberKey(spaceLaneIndex, l.id+1), readAhead)
+	count := int(min(max(sharedReadAhead/max(l.dest.ledger.Lanes, 1), 2), readAhead))
+	page, err := c.view.scan(numberKey(spaceLaneIndex, l.id, l.readFrom), numberKey(spaceLaneIndex, l.id+1), count)
 	if err != nil {
 		return err
 	}
