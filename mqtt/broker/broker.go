@@ -32,6 +32,8 @@ type Broker struct {
 	tally   tally
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
+	// writeAtOnce is the function of that name, unless a test needs a socket that takes less.
+	writeAtOnce func(net.Conn, []byte) int
 	// searching, which only tests set, is called as a search of the retained messages begins.
 	searching func()
 
@@ -68,16 +70,17 @@ type Broker struct {
 // New recovers sessions, wills and retained messages from the queue. It reads none of the backlog.
 func New(ctx context.Context, options Options) (*Broker, error) {
 	b := &Broker{
-		queue:     options.Queue,
-		log:       options.Log,
-		started:   time.Now(),
-		verify:    (*auth.Passwords).Verify,
-		listeners: map[net.Listener]ListenerOptions{},
-		conns:     map[*conn]struct{}{},
-		sessions:  map[string]*session{},
-		retained:  newRetainedStore(),
-		wills:     map[string]*will{},
-		orphans:   map[string][]*will{},
+		queue:       options.Queue,
+		log:         options.Log,
+		started:     time.Now(),
+		verify:      (*auth.Passwords).Verify,
+		writeAtOnce: writeAtOnce,
+		listeners:   map[net.Listener]ListenerOptions{},
+		conns:       map[*conn]struct{}{},
+		sessions:    map[string]*session{},
+		retained:    newRetainedStore(),
+		wills:       map[string]*will{},
+		orphans:     map[string][]*will{},
 	}
 	b.intake.broker = b
 	b.SetPolicy(options.Policy)

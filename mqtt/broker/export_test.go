@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"net"
 
 	"layover/mqtt/auth"
 )
@@ -37,3 +38,11 @@ func (b *Broker) SessionUse() int {
 
 // OnSearch has each search of the retained messages call a function first. Call it before any client connects.
 func (b *Broker) OnSearch(searching func()) { b.searching = searching }
+
+// WriteAtOnce is how a lone PUBACK is first tried.
+var WriteAtOnce = writeAtOnce
+
+// LimitWritesAtOnce has a socket take at most so many bytes of each. Call it before any client connects.
+func (b *Broker) LimitWritesAtOnce(limit func() int) {
+	b.writeAtOnce = func(socket net.Conn, data []byte) int { return writeAtOnce(socket, data[:min(len(data), limit())]) }
+}

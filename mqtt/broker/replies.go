@@ -19,8 +19,8 @@ const (
 // reply is an answer that waits for its save, and for the answers before it.
 type reply struct {
 	ack wire.Ack // has no Type if there is none to send
-	// packet is a CONNACK, SUBACK or UNSUBACK. It is sent even if its save fails, so that a broken
-	// disk does not stop local traffic.
+	// packet is a CONNACK, SUBACK or UNSUBACK, or the rest of an ack that was begun. It is sent even if its
+	// save fails, so that a broken disk does not stop local traffic.
 	packet   *[]byte
 	unsaved  bool
 	endsHold bool // deliveries have been waiting behind it
@@ -99,7 +99,28 @@ func (c *conn) saved(_ queue.Receipt, err error) {
 	if err != nil && r.packet == nil {
 		c.saveFailed(r, err)
 	}
+	if len(c.replies) == 1 && r.ack.Type == wire.PUBACK && !c.withheld && !c.flushing && !c.finished && c.cause == nil {
+		c.ackAtOnce(r)
+	}
 	c.releaseReplies()
+}
+
+// ackAtOnce sends the only reply that a client waits for from the queue's own goroutine. That spares starting a
+// writer, and more publishes gather for the next save meanwhile. What the socket does not take is left to a writer.
+func (c *conn) ackAtOnce(r *reply) {
+	ack := r.ack.Append(nil, c.version)
+	written := c.broker.writeAtOnce(c.socket, ack)
+	if written == 0 {
+		return
+	}
+	c.lastAck = c.broker.uptime()
+	if written < len(ack) {
+		*r = reply{packet: new(ack[written:])}
+		c.replyBytes += len(*r.packet)
+		return
+	}
+	c.replies = c.replies[:0]
+	c.changed.Broadcast()
 }
 
 func (c *conn) saveFailed(r *reply, err error) {
