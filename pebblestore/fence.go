@@ -1,7 +1,6 @@
 package pebblestore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -116,7 +115,7 @@ func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 	return f.create(func() (vfs.File, error) {
 		file, err := f.FS.Create(name, category)
 		if err == nil && raw.IsLog(f.PathBase(name)) {
-			file = &newLog{File: file, step: cmp.Or(f.options.Buffer, DefaultBuffer) / 16, onWrite: f.options.OnWrite}
+			file = padLog(file, f.options)
 		}
 		return file, err
 	})
@@ -130,7 +129,13 @@ func (f *fence) pause(duration time.Duration) {
 }
 
 func (f *fence) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return f.create(func() (vfs.File, error) { return f.FS.ReuseForWrite(from, to, category) })
+	return f.create(func() (vfs.File, error) {
+		file, err := f.FS.ReuseForWrite(from, to, category)
+		if err != nil {
+			return nil, err
+		}
+		return padLog(file, f.options), nil
+	})
 }
 
 // Open fails once the fence has tripped, because the file may be one that was never written.
