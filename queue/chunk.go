@@ -34,6 +34,8 @@ func (k *chunk) key() []byte       { return numberKey(spaceChunk, k.number) }
 func (k *chunk) indexKey() []byte  { return numberKey(spaceLaneIndex, k.lane.id, k.number) }
 func (k *chunk) expiryKey() []byte { return numberKey(spaceExpiry, k.expiryDue, k.number) }
 
+func (k *chunk) record() Change { return Change{Key: k.key(), Value: k.encode()} }
+
 // encode names the lane too, so that the indexes could be rebuilt from the chunks alone.
 func (k *chunk) encode() []byte {
 	value := newEncoder(k.size + len(k.lane.name))

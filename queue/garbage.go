@@ -28,7 +28,7 @@ func (c *core) empty(l *lane, reason DropReason) {
 	// The chunks in memory are written out as they stand, so that one way of deleting serves for all.
 	for number, k := range c.dirtyChunks {
 		if k.lane == l {
-			for _, change := range c.snapshotChunk(nil, k) {
+			for _, change := range c.indexChunk([]Change{k.record()}, k) {
 				c.view.change(change)
 			}
 			delete(c.dirtyChunks, number)

@@ -1,9 +1,20 @@
 package queue
 
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
 // snapshot appends everything in memory that differs from the store, and marks it clean.
 func (c *core) snapshot(changes []Change) []Change {
-	for _, k := range c.dirtyChunks {
-		changes = c.snapshotChunk(changes, k)
+	// Chunks go together and in order, which a sorted store takes in without searching for each.
+	chunks := slices.SortedFunc(maps.Values(c.dirtyChunks), func(a, b *chunk) int { return cmp.Compare(a.number, b.number) })
+	for _, k := range chunks {
+		changes = append(changes, k.record())
+	}
+	for _, k := range chunks {
+		changes = c.indexChunk(changes, k)
 	}
 	clear(c.dirtyChunks)
 	c.unsavedIntake = 0
@@ -21,8 +32,7 @@ func (c *core) snapshot(changes []Change) []Change {
 	return changes
 }
 
-func (c *core) snapshotChunk(changes []Change, k *chunk) []Change {
-	changes = append(changes, Change{Key: k.key(), Value: k.encode()})
+func (c *core) indexChunk(changes []Change, k *chunk) []Change {
 	if k.fresh {
 		k.fresh = false
 		changes = append(changes, Change{Key: k.indexKey(), Value: k.encodeBounds()})
