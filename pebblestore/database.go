@@ -87,6 +87,7 @@ func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
 	if err != nil {
 		return nil, cmp.Or(files.failure(), classify(err))
 	}
+	files.opened.Store(true)
 	db := &database{DB: opened, fence: files, readOnly: readOnly}
 	db.lifetime, db.cancel = context.WithCancel(context.Background())
 	if files.failure() != nil {

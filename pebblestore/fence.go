@@ -15,8 +15,11 @@ import (
 	"layover/pebblestore/internal/raw"
 )
 
-// compactionPause keeps Pebble from spinning on a compaction that is refused, since it retries at once.
-const compactionPause = time.Second
+// These keep Pebble from spinning on a compaction that is refused, since it retries at once.
+const (
+	compactionPause = time.Second
+	openingPause    = time.Millisecond
+)
 
 var (
 	errFenced    = errors.New("the database is cut off from the disk")
@@ -40,6 +43,7 @@ type fence struct {
 	options   *Options
 	hideLogs  bool
 	tripped   atomic.Pointer[error]
+	opened    atomic.Bool
 	postponed atomic.Bool // the running compaction may not write
 	reclaim   atomic.Pointer[context.CancelFunc]
 	closing   chan struct{} // closed when no compaction should go on
@@ -94,18 +98,8 @@ func (f *fence) create(open func() (vfs.File, error)) (vfs.File, error) {
 
 func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if category == "pebble-compaction" {
-		if f.postponed.Load() || f.failure() != nil {
-			// Pebble's own compactions go first, so one that was asked for would wait behind this for ever.
-			if giveUp := f.reclaim.Load(); giveUp != nil {
-				(*giveUp)()
-			}
-			f.pause(compactionPause)
-			return nil, errPostponed
-		}
-		select {
-		case <-f.closing:
-			return nil, errPostponed
-		default:
+		if err := f.admitCompaction(); err != nil {
+			return nil, err
 		}
 	}
 	if strings.HasPrefix(f.PathBase(name), "marker.") {
@@ -119,6 +113,29 @@ func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 		}
 		return file, err
 	})
+}
+
+// admitCompaction is asked before each table that a compaction writes.
+func (f *fence) admitCompaction() error {
+	switch {
+	case !f.opened.Load():
+		// Opening waits for any compaction that its own flush sets off, and those grow with the backlog.
+		f.pause(openingPause)
+		return errPostponed
+	case f.postponed.Load() || f.failure() != nil:
+		// Pebble's own compactions go first, so one that was asked for would wait behind this for ever.
+		if giveUp := f.reclaim.Load(); giveUp != nil {
+			(*giveUp)()
+		}
+		f.pause(compactionPause)
+		return errPostponed
+	}
+	select {
+	case <-f.closing:
+		return errPostponed
+	default:
+		return nil
+	}
 }
 
 func (f *fence) pause(duration time.Duration) {
