@@ -1,7 +1,6 @@
 package pebblestore
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -14,7 +13,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 
 	"layover/pebblestore/internal/raw"
-	"layover/queue"
 )
 
 // pebbleFormat is pinned by name: the newest would move with the library, and block a rollback. It is past
@@ -72,13 +70,6 @@ func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
 	if buffer < DefaultBuffer {
 		// A log that waits to be reused stays as big as the biggest save in it.
 		options.Cleaner, options.LBaseMaxBytes = deleteLogs{}, 4*buffer
-	}
-	// With tables to themselves, a growing backlog's messages are not rewritten along with the lanes' records.
-	options.Experimental.SpanPolicyFunc = func(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
-		if end = queue.MessagesEnd(); bytes.Compare(start, end) >= 0 {
-			end = nil
-		}
-		return pebble.SpanPolicy{}, end, nil
 	}
 	// Each new lane is first looked up in vain; the filter answers that without reading a block.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)

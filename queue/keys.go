@@ -25,10 +25,6 @@ const (
 	spaceOpaque      = 'x'
 )
 
-// MessagesEnd is the first key after the messages. They are the bulk of a store and come in key order, so a store
-// may gain by keeping them apart.
-func MessagesEnd() []byte { return []byte{spaceChunk + 1} }
-
 // numberKey is a space followed by big-endian numbers, which sort as numbers do.
 func numberKey(space byte, numbers ...uint64) []byte {
 	key := append(make([]byte, 0, 1+8*len(numbers)), space)
