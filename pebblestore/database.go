@@ -57,9 +57,10 @@ func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
 		},
 		MemTableSize: uint64(buffer),
 		// The write buffers are charged against the cache, so it is well above twice their size.
-		CacheSize:           max(4*buffer, 4<<20),
-		MaxManifestFileSize: buffer / 4,
-		MaxOpenFiles:        256,
+		CacheSize:    max(4*buffer, 4<<20),
+		MaxOpenFiles: 256,
+		// A start replays the manifest, which would otherwise grow with the time since the last one.
+		MaxManifestFileSize: min(buffer/4, 32<<10),
 		// Saves must go on while compactions cannot: only saves can delete what fills the disk.
 		L0StopWritesThreshold: 1 << 20,
 	}
@@ -78,7 +79,6 @@ func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
 	if err != nil {
 		return nil, cmp.Or(files.failure(), classify(err))
 	}
-	files.opened.Store(true)
 	db := &database{DB: opened, fence: files, readOnly: readOnly}
 	db.lifetime, db.cancel = context.WithCancel(context.Background())
 	if files.failure() != nil {

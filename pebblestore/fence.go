@@ -15,11 +15,8 @@ import (
 	"layover/pebblestore/internal/raw"
 )
 
-// These keep Pebble from spinning on a compaction that is refused, since it retries at once.
-const (
-	compactionPause = time.Second
-	openingPause    = time.Millisecond
-)
+// compactionPause keeps Pebble from spinning on a compaction that is refused, since it retries at once.
+const compactionPause = time.Second
 
 var (
 	errFenced    = errors.New("the database is cut off from the disk")
@@ -43,7 +40,7 @@ type fence struct {
 	options   *Options
 	hideLogs  bool
 	tripped   atomic.Pointer[error]
-	opened    atomic.Bool
+	start     *headStart  // nil unless compactions make way for one
 	postponed atomic.Bool // the running compaction may not write
 	reclaim   atomic.Pointer[context.CancelFunc]
 	closing   chan struct{} // closed when no compaction should go on
@@ -117,12 +114,13 @@ func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 
 // admitCompaction is asked before each table that a compaction writes.
 func (f *fence) admitCompaction() error {
-	switch {
-	case !f.opened.Load():
-		// Opening waits for any compaction that its own flush sets off, and those grow with the backlog.
-		f.pause(openingPause)
-		return errPostponed
-	case f.postponed.Load() || f.failure() != nil:
+	if f.start != nil {
+		wait, admitted := f.start.admit()
+		if f.pause(wait); !admitted {
+			return errPostponed
+		}
+	}
+	if f.postponed.Load() || f.failure() != nil {
 		// Pebble's own compactions go first, so one that was asked for would wait behind this for ever.
 		if giveUp := f.reclaim.Load(); giveUp != nil {
 			(*giveUp)()

@@ -80,7 +80,7 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	if err = s.check(); err == nil && !s.options.ReadOnly {
-		if err = s.openForSaving(); IsFull(err) {
+		if err = s.openAheadOfCompactions(); IsFull(err) {
 			return nil
 		}
 	}

@@ -33,6 +33,7 @@ type Store struct {
 	db      *database // nil after a failure, until the next call
 	blank   bool      // nothing was ever saved, and the database has yet to be created
 	mirror  mirror
+	start   *headStart // set only while Open runs
 }
 
 var _ queue.Store = (*Store)(nil)
@@ -202,7 +203,9 @@ func (s *Store) openForSaving() (err error) {
 		}
 	}
 	s.closeDatabase()
-	if s.db, err = openDatabase(s.dir, newFence(&s.options), false); err != nil {
+	files := newFence(&s.options)
+	files.start = s.start
+	if s.db, err = openDatabase(s.dir, files, false); err != nil {
 		return err
 	}
 	if err = s.openMirror(); err != nil {

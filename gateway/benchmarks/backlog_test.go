@@ -41,14 +41,9 @@ func BenchmarkBacklog(b *testing.B) {
 			b.ReportMetric(float64(directoryBytes(g.DataDir))/float64(payloadBytes), "store/payloads")
 			endDeafness()
 
-			var restarts []float64
-			for range 5 {
-				g.Kill()
-				connack, _ := timeStart(b, g)
-				restarts = append(restarts, milliseconds(connack))
-			}
-			b.ReportMetric(restarts[0], "first-restart-ms")
-			b.ReportMetric(median(restarts), "restart-ms")
+			g.Kill()
+			connack, _ := timeStart(b, g)
+			b.ReportMetric(milliseconds(connack), "restart-ms")
 
 			sink := mqtttest.StartSink(b, upstream, nil)
 			g.Run("flush")
@@ -60,6 +55,42 @@ func BenchmarkBacklog(b *testing.B) {
 			})
 			b.ReportMetric(time.Since(drained).Seconds(), "space-back-s")
 		})
+	}
+}
+
+// BenchmarkRestart kills a gateway with 1,000,000 queued and one with 10,000,000 in turn: once with its logs
+// full of new messages, and again as soon as it is back.
+func BenchmarkRestart(b *testing.B) {
+	const turns, eachTurn, topics = 9, 60_000, 100
+	sites := []struct {
+		name       string
+		messages   int
+		g          *gatewaytest.Gateway
+		busy, idle []float64
+	}{{name: "1M", messages: 1_000_000}, {name: "10M", messages: 10_000_000}}
+	for i := range sites {
+		site := &sites[i]
+		site.g = gatewayFor(b, mqtttest.FreeAddr(b))
+		site.g.Start()
+		fill(b, site.g, site.messages-(turns+1)/2*eachTurn, topics) // so that the middle turn has the stated size
+		site.g.Kill()
+	}
+	for range turns {
+		for i := range sites {
+			site := &sites[i]
+			site.g.Start()
+			fill(b, site.g, eachTurn, topics)
+			for _, times := range []*[]float64{&site.busy, &site.idle} {
+				site.g.Kill()
+				connack, _ := timeStart(b, site.g)
+				*times = append(*times, milliseconds(connack))
+			}
+			site.g.Kill()
+		}
+	}
+	for _, site := range sites {
+		b.ReportMetric(median(site.busy), site.name+"-busy-ms")
+		b.ReportMetric(median(site.idle), site.name+"-idle-ms")
 	}
 }
 
