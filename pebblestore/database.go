@@ -72,6 +72,10 @@ func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
 		// A log that waits to be reused stays as big as the biggest save in it.
 		options.Cleaner, options.LBaseMaxBytes = deleteLogs{}, 4*buffer
 	}
+	if files.options.Roomy {
+		// Each compaction of new tables rewrites the lanes' index. With this, eight flushes share one, and not two.
+		options.L0CompactionThreshold = 16
+	}
 	// Each new lane is first looked up in vain; the filter answers that without reading a block.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 

@@ -25,6 +25,8 @@ type Options struct {
 	// Buffer is the size of the write buffer, which logs, tables and compactions are in proportion to. It
 	// defaults to DefaultBuffer.
 	Buffer int64
+	// Roomy says that some 16 buffers more can be spared for compactions, which are then fewer.
+	Roomy bool
 	// Verify is how many bytes of tables Open checks, the newest first. Damage in the rest is found when
 	// it is read.
 	Verify int64

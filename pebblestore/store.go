@@ -152,10 +152,10 @@ func (s *Store) Reclaim() <-chan error {
 	return result
 }
 
-// Resize changes Options.Buffer.
-func (s *Store) Resize(buffer int64) {
+// Resize changes Options.Buffer and Options.Roomy.
+func (s *Store) Resize(buffer int64, roomy bool) {
 	s.closeDatabase()
-	s.options.Buffer = buffer
+	s.options.Buffer, s.options.Roomy = buffer, roomy
 }
 
 // Close releases the directory. It first empties the log into a table, where damage costs less.

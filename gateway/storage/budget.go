@@ -35,6 +35,9 @@ func planFor(maxSize, fileSystem int64) plan {
 
 func (p plan) ballast() int64 { return ballastPieces * p.piece }
 
+// roomy reports whether the headroom is ample for bigger and rarer compactions.
+func (p plan) roomy() bool { return p.budget >= 2048*mib }
+
 // asideLimit bounds the damaged files that are kept.
 func (p plan) asideLimit() int64 { return min(p.budget/8, 64*mib) }
 

@@ -79,8 +79,8 @@ func (g *guard) reclaimed(brake bool) (done bool, err error) {
 	return g.reclaiming == nil, err
 }
 
-func (g *guard) resize(buffer int64) {
+func (g *guard) resize(p plan) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	g.store.Resize(buffer)
+	g.store.Resize(p.buffer, p.roomy())
 }

@@ -130,7 +130,7 @@ func open(options Options) (*Storage, error) {
 	}
 	s.look()
 	if !s.readOnly {
-		s.watcher.Go(func() { s.watch(p.buffer) })
+		s.watcher.Go(func() { s.watch(p) })
 	}
 	return s, nil
 }
@@ -138,7 +138,7 @@ func open(options Options) (*Storage, error) {
 func (s *Storage) openQueue(p plan, clock queue.Clock) error {
 	options := salvage.Options{
 		Store: pebblestore.Options{
-			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Verify: verifiedAtStart,
+			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Roomy: p.roomy(), Verify: verifiedAtStart,
 			MakeRoom: s.ballast.release, MayCompact: s.mayCompact, OnError: s.onError,
 			OnWrite: func(bytes int) { s.noteWrite(bytes, 2*p.buffer) },
 			OnFatal: func(err error) { s.log.Fatal().Err(err).Msg("the store cannot go on") },

@@ -59,7 +59,7 @@ func space(dir string) (total, free int64) {
 }
 
 // watch keeps the queue within the budget until the storage closes. On an idle gateway it writes nothing.
-func (s *Storage) watch(buffer int64) {
+func (s *Storage) watch(opened plan) {
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
 	r := reclaimer{peak: measure(s.dir).tables} // a drain may have ended just before the last stop
@@ -71,9 +71,9 @@ func (s *Storage) watch(buffer int64) {
 		case <-s.busy:
 		}
 		p, u, a := s.look()
-		if p.buffer != buffer {
-			buffer = p.buffer
-			s.guard.resize(buffer)
+		if p.buffer != opened.buffer || p.roomy() != opened.roomy() {
+			opened = p
+			s.guard.resize(p)
 		}
 		r.consider(s.guard, p, u, a, s.Queue.Status())
 	}
