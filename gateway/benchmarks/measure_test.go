@@ -3,6 +3,7 @@ package benchmarks
 import (
 	"fmt"
 	"io/fs"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,12 @@ import (
 	"layover/mqtt/mqtttest"
 )
 
-func TestMain(m *testing.M) { gatewaytest.Main(m) }
+func TestMain(m *testing.M) {
+	if address := os.Getenv(bareLogVariable); address != "" {
+		log.Fatal(runBareLog(address))
+	}
+	gatewaytest.Main(m)
+}
 
 const mebibyte = 1 << 20
 

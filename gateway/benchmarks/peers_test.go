@@ -41,23 +41,28 @@ func startMosquitto(b *testing.B, upstream string) (string, func()) {
 	return m.Addr, m.Kill
 }
 
+// startPeer returns once a program listens.
+func startPeer(b *testing.B, program *exec.Cmd, address string) (stop func()) {
+	must(b, program.Start())
+	stop = func() {
+		_ = program.Process.Kill()
+		_ = program.Wait()
+	}
+	b.Cleanup(stop)
+	mqtttest.Eventually(b, program.Path+" to listen", func() bool {
+		conn, err := net.Dial("tcp", address)
+		return err == nil && conn.Close() == nil
+	})
+	return stop
+}
+
 // startNATS runs it syncing every write, with a sleeping subscriber for which it must keep the messages.
 func startNATS(b *testing.B, _ string) (string, func()) {
 	dir, address := b.TempDir(), mqtttest.FreeAddr(b)
 	config := fmt.Sprintf("server_name: bench\nlisten: %q\njetstream { store_dir: %q, sync_interval: always }\nmqtt { listen: %q }\n",
 		mqtttest.FreeAddr(b), dir, address)
 	must(b, os.WriteFile(filepath.Join(dir, "nats.conf"), []byte(config), 0o600))
-	server := exec.Command(mqtttest.Require(b, "nats-server"), "-c", filepath.Join(dir, "nats.conf"))
-	must(b, server.Start())
-	stop := func() {
-		_ = server.Process.Kill()
-		_ = server.Wait()
-	}
-	b.Cleanup(stop)
-	mqtttest.Eventually(b, "nats-server to listen", func() bool {
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
-	})
+	stop := startPeer(b, exec.Command(mqtttest.Require(b, "nats-server"), "-c", filepath.Join(dir, "nats.conf")), address)
 	sleeper := mqtttest.Dial(b, address, wire.V311)
 	sleeper.Connect(wire.Connect{ClientID: "sleeper"})
 	sleeper.Subscribe(wire.Subscription{Filter: "site/#", QoS: 1})
@@ -65,11 +70,11 @@ func startNATS(b *testing.B, _ string) (string, func()) {
 	return address, stop
 }
 
-// BenchmarkCompare drives the three brokers in interleaved rounds, and prints the medians.
+// BenchmarkCompare drives the three brokers and a bare log in interleaved rounds, and prints the medians.
 func BenchmarkCompare(b *testing.B) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "\ndevices x in flight\tMosquitto, RAM\tNATS, synced\tlayover, synced\tx Mosquitto\tx NATS\tlayover's p99 (ms)\t")
-	peers := []peer{startMosquitto, startNATS, startLayover}
+	fmt.Fprintln(table, "\ndevices x in flight\tMosquitto, RAM\tNATS, synced\tbare log\tlayover, synced\tx Mosquitto\tx NATS\tlayover's p99 (ms)\t")
+	peers := []peer{startMosquitto, startNATS, startBareLog, startLayover}
 	for _, shape := range [][2]int{{64, 16}, {1, 64}, {64, 1}, {1, 1}} {
 		rates, p99 := make([][]float64, len(peers)), []float64(nil)
 		for range *rounds {
@@ -82,9 +87,9 @@ func BenchmarkCompare(b *testing.B) {
 				}
 			}
 		}
-		mosquitto, nats, layover := median(rates[0]), median(rates[1]), median(rates[2])
-		fmt.Fprintf(table, "%d x %d\t%.0f\t%.0f\t%.0f\t%.2f\t%.1f\t%.1f\t\n",
-			shape[0], shape[1], mosquitto, nats, layover, layover/mosquitto, layover/nats, median(p99))
+		mosquitto, nats, bare, layover := median(rates[0]), median(rates[1]), median(rates[2]), median(rates[3])
+		fmt.Fprintf(table, "%d x %d\t%.0f\t%.0f\t%.0f\t%.0f\t%.2f\t%.2f\t%.1f\t\n",
+			shape[0], shape[1], mosquitto, nats, bare, layover, layover/mosquitto, layover/nats, median(p99))
 	}
 	must(b, table.Flush())
 }

@@ -66,21 +66,8 @@ func (s *Sink) serve(conn net.Conn, see func(*wire.Publish)) {
 	var publish wire.Publish
 	var body []byte
 	for {
-		// Every packet has two bytes, and each further byte of its length says that there is another.
-		var header wire.Header
-		size := 0
-		for peek := 2; size == 0; peek++ {
-			start, err := in.Peek(peek)
-			if err == nil {
-				header, size, err = wire.ParseHeader(start)
-			}
-			if err != nil {
-				return
-			}
-		}
-		_, _ = in.Discard(size) // they are buffered
-		body = append(body[:0], make([]byte, header.Length)...)
-		if _, err := io.ReadFull(in, body); err != nil {
+		header, err := ReadPacket(in, &body)
+		if err != nil {
 			return
 		}
 		switch header.Type {
@@ -106,6 +93,25 @@ func (s *Sink) serve(conn net.Conn, see func(*wire.Publish)) {
 			}
 		}
 	}
+}
+
+// ReadPacket reads the next packet, with its body into memory that can be used again.
+func ReadPacket(in *bufio.Reader, body *[]byte) (header wire.Header, err error) {
+	// Every packet has two bytes, and each further byte of its length says that there is another.
+	size := 0
+	for peek := 2; size == 0; peek++ {
+		start, err := in.Peek(peek)
+		if err == nil {
+			header, size, err = wire.ParseHeader(start)
+		}
+		if err != nil {
+			return header, err
+		}
+	}
+	_, _ = in.Discard(size) // they are buffered
+	*body = append((*body)[:0], make([]byte, header.Length)...)
+	_, err = io.ReadFull(in, *body)
+	return header, err
 }
 
 // answers holds what is to be written until the reader has nothing left, so that many go in one write.
