@@ -70,7 +70,7 @@ func (s *Store) checkAccess(names []string) error {
 func (s *Store) checkSaves(logged []raw.Save, atLeast uint64) error {
 	tablesOnly := newFence(&s.options)
 	tablesOnly.hideLogs = true
-	db, err := openDatabase(s.dir, tablesOnly, true)
+	db, err := openDatabase(s.dir, tablesOnly, reading)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -42,7 +43,21 @@ type deleteLogs struct {
 
 type needsContents struct{ pebble.ArchiveCleaner }
 
-func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
+// access is what a database is opened for.
+type access int
+
+const (
+	reading access = iota
+	saving
+	// starting is saving with a head start on compactions, which grow with the backlog. Without it, Pebble
+	// waits for the one that its own first flush sets off, and later ones slow the start's reads and syncs.
+	starting
+)
+
+const headStart = 250 * time.Millisecond
+
+func openDatabase(dir string, files *fence, how access) (*database, error) {
+	readOnly := how == reading
 	buffer := cmp.Or(files.options.Buffer, DefaultBuffer)
 	options := &pebble.Options{
 		FS:                 files,
@@ -78,10 +93,16 @@ func openDatabase(dir string, files *fence, readOnly bool) (*database, error) {
 	}
 	// Each new lane is first looked up in vain; the filter answers that without reading a block.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	compactions := new(scheduler)
+	compactions.taken.Store(how == starting)
+	options.Experimental.CompactionScheduler = compactions
 
 	opened, err := pebble.Open(dir, options)
 	if err != nil {
 		return nil, cmp.Or(files.failure(), classify(err))
+	}
+	if how == starting {
+		time.AfterFunc(headStart, compactions.Done)
 	}
 	db := &database{DB: opened, fence: files, readOnly: readOnly}
 	db.lifetime, db.cancel = context.WithCancel(context.Background())

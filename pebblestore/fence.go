@@ -40,7 +40,6 @@ type fence struct {
 	options   *Options
 	hideLogs  bool
 	tripped   atomic.Pointer[error]
-	start     *headStart  // nil unless compactions make way for one
 	postponed atomic.Bool // the running compaction may not write
 	reclaim   atomic.Pointer[context.CancelFunc]
 	closing   chan struct{} // closed when no compaction should go on
@@ -95,8 +94,18 @@ func (f *fence) create(open func() (vfs.File, error)) (vfs.File, error) {
 
 func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if category == "pebble-compaction" {
-		if err := f.admitCompaction(); err != nil {
-			return nil, err
+		if f.postponed.Load() || f.failure() != nil {
+			// Pebble's own compactions go first, so one that was asked for would wait behind this for ever.
+			if giveUp := f.reclaim.Load(); giveUp != nil {
+				(*giveUp)()
+			}
+			f.pause(compactionPause)
+			return nil, errPostponed
+		}
+		select {
+		case <-f.closing:
+			return nil, errPostponed
+		default:
 		}
 	}
 	if strings.HasPrefix(f.PathBase(name), "marker.") {
@@ -110,30 +119,6 @@ func (f *fence) Create(name string, category vfs.DiskWriteCategory) (vfs.File, e
 		}
 		return file, err
 	})
-}
-
-// admitCompaction is asked before each table that a compaction writes.
-func (f *fence) admitCompaction() error {
-	if f.start != nil {
-		wait, admitted := f.start.admit()
-		if f.pause(wait); !admitted {
-			return errPostponed
-		}
-	}
-	if f.postponed.Load() || f.failure() != nil {
-		// Pebble's own compactions go first, so one that was asked for would wait behind this for ever.
-		if giveUp := f.reclaim.Load(); giveUp != nil {
-			(*giveUp)()
-		}
-		f.pause(compactionPause)
-		return errPostponed
-	}
-	select {
-	case <-f.closing:
-		return errPostponed
-	default:
-		return nil
-	}
 }
 
 func (f *fence) pause(duration time.Duration) {

@@ -25,7 +25,8 @@ type Options struct {
 	// Buffer is the size of the write buffer, which logs, tables and compactions are in proportion to. It
 	// defaults to DefaultBuffer.
 	Buffer int64
-	// Roomy says that some 16 buffers more can be spared for compactions, which are then fewer.
+	// Roomy says that the disk has room for compactions to wait. They are then fewer and bigger, and keep out
+	// of the way of Open.
 	Roomy bool
 	// Verify is how many bytes of tables Open checks, the newest first. Damage in the rest is found when
 	// it is read.
@@ -82,7 +83,11 @@ func (s *Store) open() (err error) {
 		return err
 	}
 	if err = s.check(); err == nil && !s.options.ReadOnly {
-		if err = s.openAheadOfCompactions(); IsFull(err) {
+		how := saving
+		if s.options.Roomy {
+			how = starting
+		}
+		if err = s.openForSaving(how); IsFull(err) {
 			return nil
 		}
 	}

@@ -1,11 +1,15 @@
 package pebblestore_test
 
 import (
+	"fmt"
 	"maps"
+	"math/rand/v2"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 )
 
 // A sync that lengthens a file costs a commit of the file system's journal too. These saves outgrow new logs
@@ -34,5 +38,33 @@ func TestSmallSavesRarelyLengthenALog(t *testing.T) {
 	}
 	if lengthened > saves/50 {
 		t.Fatalf("%d of %d saves changed the length of a log", lengthened, saves)
+	}
+}
+
+// A reused log has an older log's saves after the new ones, and then zeros.
+func TestPowerCutInAReusedLog(t *testing.T) {
+	t.Parallel()
+	disk, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(1, 2))
+	var reused atomic.Bool
+	store := open(t, "store", errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		reused.CompareAndSwap(false, op.Kind == errorfs.OpReuseForWrite)
+		return nil
+	})))
+	defer store.Close()
+	for save, cuts := 0, 0; cuts < 12; save++ {
+		value := fmt.Sprintf("%04000d", save)
+		must(t, store.Save(put("key", value)))
+		if save > 10_000 {
+			t.Fatal("no log was reused")
+		}
+		if !reused.Load() || save%53 != 0 {
+			continue
+		}
+		cuts++
+		survivor := open(t, "store", disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: random}))
+		if got, _, err := survivor.Get([]byte("key")); string(got) != value {
+			t.Fatalf("save %d is gone: %v", save, err)
+		}
+		must(t, survivor.Close())
 	}
 }

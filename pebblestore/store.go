@@ -33,7 +33,6 @@ type Store struct {
 	db      *database // nil after a failure, until the next call
 	blank   bool      // nothing was ever saved, and the database has yet to be created
 	mirror  mirror
-	start   *headStart // set only while Open runs
 }
 
 var _ queue.Store = (*Store)(nil)
@@ -47,7 +46,7 @@ func (s *Store) Save(changes []queue.Change) error {
 }
 
 func (s *Store) save(changes []queue.Change) error {
-	if err := s.openForSaving(); err != nil {
+	if err := s.openForSaving(saving); err != nil {
 		return err
 	}
 	batch := s.db.NewBatch()
@@ -137,7 +136,7 @@ func (s *Store) read(from func(*database) error) error {
 // gets the result.
 func (s *Store) Reclaim() <-chan error {
 	result := make(chan error, 1)
-	if err := s.openForSaving(); err != nil {
+	if err := s.openForSaving(saving); err != nil {
 		result <- err
 		return result
 	}
@@ -186,12 +185,12 @@ func (s *Store) closeDatabase() {
 func (s *Store) openForReading() (err error) {
 	if s.db == nil || s.db.fence.failure() != nil {
 		s.closeDatabase()
-		s.db, err = openDatabase(s.dir, newFence(&s.options), true)
+		s.db, err = openDatabase(s.dir, newFence(&s.options), reading)
 	}
 	return err
 }
 
-func (s *Store) openForSaving() (err error) {
+func (s *Store) openForSaving(how access) (err error) {
 	switch {
 	case s.options.ReadOnly:
 		return queue.ErrReadOnly
@@ -203,9 +202,7 @@ func (s *Store) openForSaving() (err error) {
 		}
 	}
 	s.closeDatabase()
-	files := newFence(&s.options)
-	files.start = s.start
-	if s.db, err = openDatabase(s.dir, files, false); err != nil {
+	if s.db, err = openDatabase(s.dir, newFence(&s.options), how); err != nil {
 		return err
 	}
 	if err = s.openMirror(); err != nil {
@@ -225,7 +222,7 @@ func (s *Store) create() error {
 	if err != nil {
 		return err
 	}
-	db, err := openDatabase(s.dir, files, false)
+	db, err := openDatabase(s.dir, files, saving)
 	if err == nil {
 		err = db.close()
 	}

@@ -35,9 +35,6 @@ func planFor(maxSize, fileSystem int64) plan {
 
 func (p plan) ballast() int64 { return ballastPieces * p.piece }
 
-// roomy reports whether the headroom is ample for bigger and rarer compactions.
-func (p plan) roomy() bool { return p.budget >= 2048*mib }
-
 // asideLimit bounds the damaged files that are kept.
 func (p plan) asideLimit() int64 { return min(p.budget/8, 64*mib) }
 
@@ -83,6 +80,13 @@ func (p plan) allow(u usage, held int64) allowance {
 	a.room -= a.room % (p.buffer / 8) // so that it does not change with every look
 	a.noRoom = u.spare() < p.ballast()/2 || u.used > p.budget-p.buffer && a.crowded
 	return a
+}
+
+// roomy reports whether so much of the budget is unused, and there to be had, that compactions can wait. Each
+// change reopens the store, so it is slow to go back on what it said before.
+func (p plan) roomy(u usage, before bool) bool {
+	unused := p.allow(u, 0).budget - u.used
+	return unused >= 1024*mib || before && unused >= 512*mib
 }
 
 // fullRoom is the room on a disk that has all of the budget to give.

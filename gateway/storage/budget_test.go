@@ -42,3 +42,22 @@ func TestFullDiskStopsSessionsGrowingAndDropsNothing(t *testing.T) {
 		t.Fatal("it would admit messages with most of the ballast gone")
 	}
 }
+
+func TestCompactionsWaitOnlyWhereThereIsRoom(t *testing.T) {
+	const gib, card = 1 << 30, 32 << 30
+	for name, test := range map[string]struct {
+		maxSize, used, free int64
+		before, want        bool
+	}{
+		"an empty card":                      {free: card, want: true},
+		"a small budget":                     {maxSize: 256 * mib, free: card, before: true},
+		"a queue that is nearly full":        {used: card/2 - 300*mib, free: card / 2, before: true},
+		"a card that others have filled":     {used: 3 * gib, free: 300 * mib, before: true},
+		"in between, coming from more room":  {free: 800 * mib, before: true, want: true},
+		"in between, coming from less of it": {free: 800 * mib},
+	} {
+		if got := planFor(test.maxSize, card).roomy(usage{total: card, used: test.used, free: test.free}, test.before); got != test.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

@@ -79,8 +79,8 @@ func (g *guard) reclaimed(brake bool) (done bool, err error) {
 	return g.reclaiming == nil, err
 }
 
-func (g *guard) resize(p plan) {
+func (g *guard) resize(buffer int64, roomy bool) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	g.store.Resize(p.buffer, p.roomy())
+	g.store.Resize(buffer, roomy)
 }

@@ -124,21 +124,22 @@ func open(options Options) (*Storage, error) {
 	s.usage = measure(s.dir)
 	s.held.Store(s.usage.tables)
 	p := s.planOn(s.usage.total)
-	if err := s.openQueue(p, options.Clock); err != nil {
+	roomy := p.roomy(s.usage, false)
+	if err := s.openQueue(p, roomy, options.Clock); err != nil {
 		s.onError(err)
 		return nil, errors.Join(err, s.closeStore())
 	}
 	s.look()
 	if !s.readOnly {
-		s.watcher.Go(func() { s.watch(p) })
+		s.watcher.Go(func() { s.watch(p.buffer, roomy) })
 	}
 	return s, nil
 }
 
-func (s *Storage) openQueue(p plan, clock queue.Clock) error {
+func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock) error {
 	options := salvage.Options{
 		Store: pebblestore.Options{
-			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Roomy: p.roomy(), Verify: verifiedAtStart,
+			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Roomy: roomy, Verify: verifiedAtStart,
 			MakeRoom: s.ballast.release, MayCompact: s.mayCompact, OnError: s.onError,
 			OnWrite: func(bytes int) { s.noteWrite(bytes, 2*p.buffer) },
 			OnFatal: func(err error) { s.log.Fatal().Err(err).Msg("the store cannot go on") },

@@ -59,7 +59,7 @@ func space(dir string) (total, free int64) {
 }
 
 // watch keeps the queue within the budget until the storage closes. On an idle gateway it writes nothing.
-func (s *Storage) watch(opened plan) {
+func (s *Storage) watch(buffer int64, roomy bool) {
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()
 	r := reclaimer{peak: measure(s.dir).tables} // a drain may have ended just before the last stop
@@ -71,9 +71,9 @@ func (s *Storage) watch(opened plan) {
 		case <-s.busy:
 		}
 		p, u, a := s.look()
-		if p.buffer != opened.buffer || p.roomy() != opened.roomy() {
-			opened = p
-			s.guard.resize(p)
+		if now := p.roomy(u, roomy); p.buffer != buffer || now != roomy {
+			buffer, roomy = p.buffer, now
+			s.guard.resize(buffer, roomy)
 		}
 		r.consider(s.guard, p, u, a, s.Queue.Status())
 	}

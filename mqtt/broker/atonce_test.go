@@ -3,6 +3,7 @@
 package broker_test
 
 import (
+	"bytes"
 	"io"
 	"net"
 	"sync/atomic"
@@ -26,6 +27,33 @@ func TestAckArrivesWholeHoweverLittleTheSocketTakesAtOnce(t *testing.T) {
 		c.Publish(wire.Publish{Topic: "a", QoS: 1}) // fails on anything but its own PUBACK
 		return tries.Load() > 3*pubackSize
 	})
+}
+
+func TestAckDoesNotCutIntoADelivery(t *testing.T) {
+	t.Parallel()
+	s := startServer(t, "data", vfs.NewMem())
+	var tries atomic.Int64
+	c, other := s.connect(t, "device"), s.connect(t, "other")
+	c.Subscribe(wire.Subscription{Filter: "local/big"})
+	s.LimitWritesAtOnce(func() int { return int(tries.Add(1)) })
+	// It is not read until the save is over, and is more than the socket holds.
+	big := bytes.Repeat([]byte("x"), 512<<10)
+	for range 32 {
+		other.Publish(wire.Publish{Topic: "local/big", Payload: big})
+	}
+	c.Send(&wire.Publish{Topic: "a", QoS: 1, ID: 7})
+	mqtttest.Eventually(t, "the save", func() bool { return s.accepted() == 1 })
+	for {
+		packet := mqtttest.Receive[wire.Packet](c)
+		if ack, ok := packet.(*wire.Ack); ok && ack.ID == 7 {
+			break
+		} else if delivery, ok := packet.(*wire.Publish); !ok || !bytes.Equal(delivery.Payload, big) {
+			t.Fatalf("a %T that is neither the ack nor a whole delivery", packet)
+		}
+	}
+	if tries.Load() > 0 {
+		t.Fatal("the ack was tried while a writer had the socket")
+	}
 }
 
 // The queue's one writer makes this call, so a client that does not read must not hold it up.
