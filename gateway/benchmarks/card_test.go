@@ -18,7 +18,11 @@ import (
 	"layover/mqtt/mqtttest"
 )
 
-var idleTime = flag.Duration("idle", 10*time.Minute, "how long BenchmarkWear/idle waits")
+var (
+	// At these rates the store compacts about every ten minutes, and a shorter count would leave that out.
+	wearTime = flag.Duration("wear", 25*time.Minute, "how long BenchmarkWear counts for each site")
+	idleTime = flag.Duration("idle", 10*time.Minute, "how long BenchmarkWear/idle waits")
+)
 
 // card is an ext4 file system on a block device of its own, so that all writes to it are the gateway's,
 // those of the file system's journal included.
@@ -82,7 +86,7 @@ func BenchmarkWear(b *testing.B) {
 				fill(b, g, site.backlog, 100)
 			}
 			// Connections are not kept waiting in their first seconds, so the count starts after those.
-			const warmUp, measured = 20 * time.Second, 100 * time.Second
+			warmUp, measured := 20*time.Second, *wearTime
 			var result *load.Result
 			var devices sync.WaitGroup
 			devices.Go(func() {
