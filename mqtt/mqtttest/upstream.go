@@ -3,7 +3,7 @@ package mqtttest
 import (
 	"bufio"
 	"crypto/tls"
-	"io"
+	"errors"
 	"net"
 	"slices"
 	"sync"
@@ -143,20 +143,12 @@ func (u *Upstream) serve(conn net.Conn) {
 
 // read returns nil at the end of the connection.
 func (u *Upstream) read(reader *bufio.Reader, version wire.Version) wire.Packet {
-	var header wire.Header
-	for start, size := []byte(nil), 0; size == 0; {
-		next, err := reader.ReadByte()
-		if err != nil {
-			return nil
-		}
-		start = append(start, next)
-		if header, size, err = wire.ParseHeader(start); err != nil {
-			u.t.Errorf("the upstream read a bad header: %v", err)
-			return nil
-		}
+	var body []byte // a new one each time, since the packet is kept
+	header, err := ReadPacket(reader, &body)
+	if _, bad := errors.AsType[*wire.Error](err); bad {
+		u.t.Errorf("the upstream read a bad header: %v", err)
 	}
-	body := make([]byte, header.Length)
-	if _, err := io.ReadFull(reader, body); err != nil {
+	if err != nil {
 		return nil
 	}
 	packet, err := wire.Decode(header, body, version)
