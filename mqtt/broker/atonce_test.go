@@ -33,9 +33,9 @@ func TestAckDoesNotCutIntoADelivery(t *testing.T) {
 	t.Parallel()
 	s := startServer(t, "data", vfs.NewMem())
 	var tries atomic.Int64
+	s.LimitWritesAtOnce(func() int { return int(tries.Add(1)) })
 	c, other := s.connect(t, "device"), s.connect(t, "other")
 	c.Subscribe(wire.Subscription{Filter: "local/big"})
-	s.LimitWritesAtOnce(func() int { return int(tries.Add(1)) })
 	// It is not read until the save is over, and is more than the socket holds.
 	big := bytes.Repeat([]byte("x"), 512<<10)
 	for range 32 {
