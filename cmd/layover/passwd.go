@@ -38,7 +38,7 @@ func (a *app) passwdCommand() *cobra.Command {
 			}
 			change, err := a.changeUser(file, args[0], remove)
 			if err == nil {
-				fmt.Fprintf(a.out, "%s %q in %s. A running gateway needs a reload: layover service reload\n", change, args[0], file)
+				fmt.Fprintf(a.out, "%s %q in %s. A running gateway needs a reload: layover reload\n", change, args[0], file)
 			}
 			return err
 		},

@@ -51,7 +51,7 @@ func (a *app) rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().StringVar(&a.config.Path, "config", "", "the configuration `FILE` (default "+config.DefaultPath()+")")
 	addGroup(root, "Set up and run",
-		a.demoCommand(), a.runCommand(), a.checkCommand(), a.serviceCommand(), a.passwdCommand(), a.migrateCommand())
+		a.demoCommand(), a.runCommand(), a.checkCommand(), a.reloadCommand("layover reload"), a.serviceCommand(), a.passwdCommand(), a.migrateCommand())
 	addGroup(root, "See the queue",
 		a.statusCommand(), a.pageCommand(), a.lanesCommand(), a.sessionsCommand())
 	addGroup(root, "Change the queue",

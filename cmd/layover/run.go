@@ -17,7 +17,7 @@ func (a *app) runCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Run the gateway",
-		Long:  "Run the gateway until it is stopped. It needs no configuration file. If it has one, SIGHUP reloads it.",
+		Long:  "Run the gateway until it is stopped. It needs no configuration file. If it has one, 'layover reload' or SIGHUP reloads it.",
 		Example: "  layover run --upstream mqtts://broker.example.com\n" +
 			"  layover run --config layover.toml",
 		Args: cobra.NoArgs,

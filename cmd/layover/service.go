@@ -2,16 +2,12 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"layover/gateway/admin"
-	"layover/gateway/admin/api"
 	"layover/gateway/config"
 	"layover/gateway/diagnose"
 	"layover/gateway/service"
@@ -43,7 +39,7 @@ func (a *app) serviceCommand() *cobra.Command {
 		a.managerCommand("start", "Start the service", (*service.Manager).Start, "Started the service."),
 		a.managerCommand("stop", "Stop the service", (*service.Manager).Stop, "Stopped the service."),
 		a.managerCommand("restart", "Stop the service and start it again", (*service.Manager).Restart, "Restarted the service."),
-		a.reloadCommand(),
+		a.reloadCommand("layover service reload"),
 		status,
 	)
 	return command
@@ -128,36 +124,4 @@ func (a *app) serviceStatus(manager *service.Manager) error {
 		return errReported
 	}
 	return err
-}
-
-// reloadCommand calls the gateway directly. The service manager could only send a signal, and would not learn whether
-// the reload worked.
-func (a *app) reloadCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:     "reload",
-		Example: "  layover service reload",
-		Short:   "Apply the configuration to the running gateway",
-		Long:    "Apply the configuration to the running gateway. If it is bad, the old one stays in force.",
-		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			dataDir, err := config.LoadDataDir(a.config)
-			if err != nil {
-				return err
-			}
-			gateway, err := admin.Connect(command.Context(), dataDir)
-			if err != nil {
-				return err
-			}
-			err = gateway.Reload(command.Context())
-			if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusConflict {
-				return usagef("the old configuration stays in force: %w", err)
-			}
-			if err == nil {
-				fmt.Fprintln(a.out, "Reloaded the configuration.")
-			}
-			return err
-		},
-	}
-	a.dataDirFlag(command)
-	return command
 }
