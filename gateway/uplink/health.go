@@ -20,6 +20,14 @@ const flapGrace = 10 * time.Second
 // inheritedLife is how long a connection must last to end a problem that only an earlier uplink has raised.
 const inheritedLife = time.Minute
 
+// Waiting is why an upstream is not connected, when that is as configured. It is zero otherwise.
+type Waiting struct {
+	// StandbyFor names the upstream that is delivering in its place.
+	StandbyFor string `json:"standby_for,omitempty"`
+	// NextCall is when it will dial again.
+	NextCall time.Time `json:"next_call,omitzero"`
+}
+
 // State is what status shows of an upstream's link.
 type State struct {
 	Name      string `json:"name"`
@@ -28,6 +36,7 @@ type State struct {
 	Since    time.Time `json:"since"`
 	Protocol string    `json:"protocol,omitempty"`
 	Address  string    `json:"address,omitempty"`
+	Waiting  Waiting   `json:"waiting,omitzero"`
 
 	LastError    string    `json:"last_error,omitempty"`
 	LastErrorAt  time.Time `json:"last_error_at,omitzero"`
@@ -86,7 +95,7 @@ func (h *Health) Connected(address, protocol string) {
 		if !h.state.Connected || h.state.Address != address || h.state.Protocol != protocol {
 			h.log.Info().Str("address", address).Str("protocol", protocol).Msg("upstream connected")
 		}
-		h.state.Address, h.state.Protocol = address, protocol
+		h.state.Address, h.state.Protocol, h.state.Waiting = address, protocol, Waiting{}
 	})
 }
 
@@ -103,7 +112,7 @@ func (h *Health) Failed(address string, err error) {
 		if h.troubleSince.IsZero() || h.steady() {
 			h.troubleSince = time.Now()
 		}
-		h.troubleCode = code
+		h.troubleCode, h.state.Waiting = code, Waiting{}
 		h.state.Address, h.state.LastError, h.state.LastErrorAt = address, reason, time.Now()
 	})
 }
@@ -114,6 +123,12 @@ func (h *Health) Interrupted(err error) {
 		h.state.LastError, h.state.LastErrorAt, h.troubleSince = Excerpt(err.Error()), time.Now(), time.Time{}
 		h.log.Warn().Str("address", h.state.Address).Str("error", h.state.LastError).Msg("upstream interrupted")
 	})
+}
+
+// Wait records that the upstream stays disconnected on purpose, until the next Connected or Failed. That ends any outage,
+// so it is not for the wait after a call that failed.
+func (h *Health) Wait(why Waiting) {
+	h.change(false, func() { h.state.Waiting, h.troubleSince = why, time.Time{} })
 }
 
 // Stopped records a disconnection that was meant.
@@ -203,7 +218,7 @@ func (h *Health) State() State {
 	defer h.mutex.Unlock()
 	h.endInherited()
 	state := h.state
-	for _, moment := range []*time.Time{&state.Since, &state.LastErrorAt, &state.LastDelivery} {
+	for _, moment := range []*time.Time{&state.Since, &state.LastErrorAt, &state.LastDelivery, &state.Waiting.NextCall} {
 		if now := time.Now(); !moment.IsZero() {
 			// Dated back from now, so that a clock set since then does not leave it in 1970.
 			*moment = now.Add(-now.Sub(*moment)).Round(time.Millisecond)

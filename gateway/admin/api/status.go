@@ -102,6 +102,12 @@ const (
 	Delivering State = "delivering"
 	// Stalled: it is connected and has a backlog, but nothing has got through for ten seconds.
 	Stalled State = "stalled"
+	// Limited: it is connected, and its backlog is held back by rate_limit or data_cap.
+	Limited State = "limited"
+	// Standby: it is not connected, since the upstream that it stands by for can deliver.
+	Standby State = "standby"
+	// BetweenCalls: it has hung up until the next call of dial_every.
+	BetweenCalls State = "between-calls"
 	// Connecting: it is not connected, but that is not a problem yet.
 	Connecting State = "connecting"
 	Offline    State = "offline"
@@ -126,11 +132,14 @@ type Upstream struct {
 	Name      string `json:"name"`
 	State     State  `json:"state"`
 	Connected bool   `json:"connected"`
-	// Since is when Connected last changed.
+	// Since is when Connected last changed. An outage keeps its start across restarts, and connections that prove nothing.
 	Since    time.Time `json:"since,omitzero"`
 	Pause    Pause     `json:"pause,omitempty"`
 	Address  string    `json:"address,omitempty"`
 	Protocol string    `json:"protocol,omitempty"`
+	// StandbyFor is set in the state Standby, and NextCall in BetweenCalls.
+	StandbyFor string    `json:"standby_for,omitempty"`
+	NextCall   time.Time `json:"next_call,omitzero"`
 
 	LastDelivery       time.Time `json:"last_delivery,omitzero"`
 	LastError          string    `json:"last_error,omitempty"`
@@ -143,10 +152,13 @@ type Upstream struct {
 	// Oldest is the age of the oldest pending message.
 	Oldest Age `json:"oldest"`
 
-	// AcceptRate and DeliverRate are messages a second, over the last minute or less.
+	// AcceptRate and DeliverRate are messages a second, over the last minute or less. DeliverRate covers only the time
+	// since the link came up or a backlog was cleared, and is zero while nothing can be sent.
 	AcceptRate  float64 `json:"accept_rate"`
 	DeliverRate float64 `json:"deliver_rate"`
-	// DrainSeconds is absent unless the backlog is shrinking. DrainFrom is the backlog's peak since it was
+	// KeepingUp says that what is pending is no backlog: it is on its way, or being gathered into a batch.
+	KeepingUp bool `json:"keeping_up"`
+	// DrainSeconds is absent unless there is a backlog, and it is shrinking. DrainFrom is the backlog's peak since it was
 	// last empty.
 	DrainSeconds *float64 `json:"drain_seconds,omitempty"`
 	DrainFrom    uint64   `json:"drain_from"`
@@ -155,14 +167,16 @@ type Upstream struct {
 	UsedBytes  int64 `json:"used_bytes"`
 	ShareBytes int64 `json:"share_bytes"`
 	Full       bool  `json:"full"`
-	// RoomDays is how long the rest of its share would last if nothing were delivered. It is absent while
-	// nothing comes in.
+	// RoomDays is how long the rest of its share would last if nothing were delivered. It is zero if the share is full,
+	// and otherwise absent while nothing comes in.
 	RoomDays *float64 `json:"room_days,omitempty"`
 
 	// DownlinkDropped counts, by reason, the messages from the upstream that were discarded.
 	DownlinkDropped map[string]uint64 `json:"downlink_dropped,omitempty"`
 
 	Wire dial.Usage `json:"wire,omitzero"`
+	// Forecast is absent until there is enough of a past to go by.
+	Forecast *Forecast `json:"forecast,omitempty"`
 }
 
 // Age is how old something is.
@@ -178,6 +192,9 @@ type Disk struct {
 	BudgetBytes int64 `json:"budget_bytes"`
 	UsedBytes   int64 `json:"used_bytes"`
 	FreeBytes   int64 `json:"free_bytes"`
+	// Fullness is the part of its share that the fullest upstream has used, from 0 to 1. It is 1 while one refuses messages,
+	// which may be well before the store has taken its budget, since the store compresses and keeps room to work in.
+	Fullness float64 `json:"fullness"`
 	// RoomDays is the least of the upstreams'.
 	RoomDays *float64 `json:"room_days,omitempty"`
 	// WrittenBytes counts from the start. WrittenPerDay is absent in the first minute.
