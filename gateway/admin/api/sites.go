@@ -8,9 +8,13 @@ import (
 	"layover/internal/problem"
 )
 
-// Sites is the sites that are invited or have connected, by name.
+// Sites is a page of the sites that are invited or have connected, worst first.
 type Sites struct {
-	Sites []Site `json:"sites"`
+	Time time.Time `json:"time"`
+	// Total counts the sites that match the search, and Levels counts those at each level.
+	Total  int           `json:"total"`
+	Levels map[Level]int `json:"levels"`
+	Sites  []Site        `json:"sites"`
 }
 
 // InvitationState says where a site's invitation stands. It is empty for a site that logs in some other way.
@@ -27,15 +31,29 @@ const (
 type Site struct {
 	Name      string `json:"name"`
 	Connected bool   `json:"connected"`
+	// Verdict is the office's, from the site's report and its silence.
+	Verdict Verdict `json:"verdict"`
+	// Silent says that it has been away for longer than SilentAfterSeconds, which follows from what is usual for it.
+	Silent             bool    `json:"silent"`
+	SilentAfterSeconds float64 `json:"silent_after_seconds,omitempty"`
+	// Report is nil until the site has sent one.
+	Report *SiteReport `json:"report"`
+	// Hours has, for each of the last 24 hours, the percentage of it in which the site was connected. The oldest is first,
+	// and any contact counts for at least 1.
+	Hours [24]int `json:"hours"`
+	// Contacts are oldest first, and are given only for a site that is asked for by name.
+	Contacts []Contact `json:"contacts,omitempty"`
 	// LastSeen is nil if the site has never connected.
 	LastSeen *time.Time `json:"last_seen"`
 	// Pending and Parked are at the site, as it last reported them.
 	Pending uint64 `json:"pending"`
 	Parked  uint64 `json:"parked"`
 	// Commands counts the messages that wait here for the site.
-	Commands   uint64          `json:"commands"`
-	Prefix     string          `json:"prefix"`
-	Invitation InvitationState `json:"invitation,omitempty"`
+	Commands uint64 `json:"commands"`
+	// Outcomes counts the commands that wait no longer, and has only the outcomes that have occurred.
+	Outcomes   map[CommandState]uint64 `json:"command_outcomes"`
+	Prefix     string                  `json:"prefix"`
+	Invitation InvitationState         `json:"invitation,omitempty"`
 	// Waiting is the problem for which the office takes no readings from it, if there is one.
 	Waiting problem.Code `json:"waiting,omitempty"`
 	// Address and LinkVersion are those of its last link.
@@ -48,6 +66,35 @@ type Site struct {
 	// BytesIn and BytesOut are the link's frames, without TLS.
 	BytesIn  uint64 `json:"bytes_in"`
 	BytesOut uint64 `json:"bytes_out"`
+}
+
+// SiteReport is what a site last said of itself. Its figures are for all the site's upstreams.
+type SiteReport struct {
+	// Time is when it came, by the office's clock.
+	Time     time.Time `json:"time"`
+	Verdict  Verdict   `json:"verdict"`
+	Version  string    `json:"version"`
+	Problems []Problem `json:"problems"`
+	Pending  uint64    `json:"pending"`
+	Parked   uint64    `json:"parked"`
+	Oldest   Age       `json:"oldest"`
+	// UsedPercent is of the fullest queue. RoomDays is absent while nothing comes in.
+	UsedPercent int      `json:"used_percent"`
+	RoomDays    *float64 `json:"room_days,omitempty"`
+	// MonthBytes is what the site's upstreams have carried in their present billing periods.
+	MonthBytes uint64 `json:"month_bytes"`
+	// Manage says that the office may read its payloads and change its queue.
+	Manage bool `json:"manage"`
+	// DialEverySeconds is absent for a site that stays connected.
+	DialEverySeconds float64 `json:"dial_every_seconds,omitempty"`
+}
+
+// Contact is a span in which a site was connected. Connections that are under a minute apart make one.
+type Contact struct {
+	From time.Time `json:"from"`
+	// To is absent while it lasts.
+	To          time.Time `json:"to,omitzero"`
+	Connections int       `json:"connections"`
 }
 
 // Invite asks for a new secret for a site.

@@ -1,0 +1,70 @@
+package api
+
+import (
+	"context"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// CommandState says how far a command for a site has got.
+type CommandState string
+
+// All but CommandWaiting are outcomes. docs/fleets.md explains each.
+const (
+	CommandWaiting   CommandState = "waiting"
+	CommandDelivered CommandState = "delivered"
+	CommandHeld      CommandState = "held"
+	CommandUnheard   CommandState = "unheard"
+	CommandArrived   CommandState = "arrived"
+	CommandExpired   CommandState = "expired"
+	CommandCancelled CommandState = "cancelled"
+	CommandDropped   CommandState = "dropped"
+)
+
+// CommandOutcomes lists the states of a command that waits no longer.
+var CommandOutcomes = []CommandState{
+	CommandDelivered, CommandHeld, CommandUnheard, CommandArrived, CommandExpired, CommandCancelled, CommandDropped,
+}
+
+// Command is a message that was published at the office for a site.
+type Command struct {
+	ID string `json:"id"`
+	// Topic has the site's prefix.
+	Topic string       `json:"topic"`
+	State CommandState `json:"state"`
+	// Reason says more about the state, if there is more to say.
+	Reason string `json:"reason,omitempty"`
+	// Time is when it was published if it waits, and otherwise when it got its outcome.
+	Time time.Time `json:"time"`
+	// Only a command that waits has the start of its payload.
+	Payload
+	Truncated bool `json:"truncated,omitempty"`
+}
+
+// Commands is what waits for a site, and what became of its latest commands.
+type Commands struct {
+	// Total counts the commands that wait, and Waiting has the first of them.
+	Total   uint64    `json:"total"`
+	Waiting []Command `json:"waiting"`
+	// Finished is newest first.
+	Finished []Command `json:"finished"`
+}
+
+// Cancel picks commands that wait for a site: one by its ID, those that match a Topic filter, or All.
+type Cancel struct {
+	Name  string `json:"name"`
+	ID    string `json:"id,omitempty"`
+	Topic string `json:"topic,omitempty"`
+	All   bool   `json:"all,omitempty"`
+}
+
+// Commands lists up to limit of a site's waiting commands, and as many finished ones.
+func (c *Client) Commands(ctx context.Context, site string, limit int) (Commands, error) {
+	return get[Commands](ctx, c, "/sites/commands", url.Values{"name": {site}, "limit": {strconv.Itoa(limit)}})
+}
+
+// CancelCommands removes waiting commands. Those that are on their way to the site cannot be cancelled.
+func (c *Client) CancelCommands(ctx context.Context, cancel Cancel) (Changed, error) {
+	return post[Changed](ctx, c, "/sites/cancel", cancel)
+}
