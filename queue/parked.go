@@ -37,6 +37,8 @@ type Parked struct {
 	LastError string
 	// Outdated is set on a retained message when a newer one has been queued on its topic.
 	Outdated bool
+	// Mark is below the result of a call to ParkedMark only if the message was parked before that call.
+	Mark uint64
 }
 
 // Amendment is what replaces a parked message.
@@ -72,6 +74,12 @@ func (q *Queue) Parked(ctx context.Context, upstream string, visit func(Parked) 
 	})
 }
 
+// ParkedMark tells the messages that are parked now from those that will be: see Parked.Mark. Sequence numbers cannot,
+// since an old message may be parked after a newer one.
+func (q *Queue) ParkedMark(ctx context.Context) (uint64, error) {
+	return runOnWriter(ctx, q, func(c *core) (uint64, error) { return c.table.ParkedMark(), nil })
+}
+
 // ParkedAt reads one parked message.
 func (q *Queue) ParkedAt(ctx context.Context, ref ParkedRef) (Parked, error) {
 	return runOnWriter(ctx, q, func(c *core) (Parked, error) {
@@ -87,7 +95,7 @@ func describeParked(clock *boottime.Keeper, dest *lanes.Destination, r *format.P
 	age, err := clock.Age(r.Received.At)
 	parked := Parked{
 		Stored: storedOf(messageOf(&r.Entry, dest.Name, r.Lane, r.Priority), &r.Entry, r.Received, age),
-		Ref:    ParkedRef{Upstream: dest.Name, Seq: r.Seq}, Reason: r.Reason, LastError: r.LastError,
+		Ref:    ParkedRef{Upstream: dest.Name, Seq: r.Seq}, Reason: r.Reason, LastError: r.LastError, Mark: r.Mark,
 	}
 	if err == nil && r.Retain {
 		var newestSeq uint64

@@ -157,7 +157,12 @@ func (a *app) parkedChangeCommand(name, short, done string, change func(*api.Cli
 		if err != nil {
 			return err
 		}
-		return show(a, changed, func(s *screen) { s.linef(done, api.Count(changed.Messages, "message")) })
+		return show(a, changed, func(s *screen) {
+			s.linef(done, api.Count(changed.Messages, "message"))
+			if changed.Unsendable > 0 {
+				s.linef("Still parked: %s that nothing can send, because the upstream is no longer configured.", api.Count(changed.Unsendable, "message"))
+			}
+		})
 	})
 	command.Flags().BoolVar(&all, "all", false, "every parked message")
 	return command

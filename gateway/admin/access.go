@@ -16,7 +16,21 @@ import (
 	"layover/gateway/admin/api"
 )
 
-var errNeedsToken = refuse(http.StatusUnauthorized, "this needs the token; 'layover page' prints a link that has it")
+// tokenRefusal is the answer to a request that needs the token and does not have it.
+func tokenRefusal(r *http.Request) error {
+	if bearerToken(r) != "" {
+		return refuse(http.StatusUnauthorized, "that is not this gateway's token; 'layover page' prints a link with the right one")
+	}
+	return refuse(http.StatusUnauthorized, "this needs the token; 'layover page' prints a link that has it")
+}
+
+func bearerToken(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
 
 type trustKey struct{}
 
@@ -53,8 +67,7 @@ func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	static := (r.Method == http.MethodGet || r.Method == http.MethodHead) &&
 		!strings.HasPrefix(path, api.Prefix) && path != metricsPath && path != healthPath
 	followsLink := static && r.Header.Get("Sec-Fetch-Mode") == "navigate" && r.Header.Get("Sec-Fetch-Dest") == "document"
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	hasToken := strings.EqualFold(scheme, "Bearer") && constantTimeEqual(strings.TrimSpace(token), g.token)
+	hasToken := constantTimeEqual(bearerToken(r), g.token)
 
 	switch {
 	case fromAnotherSite(r) && !followsLink:
@@ -68,7 +81,7 @@ func (g guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case static:
 		serveLogin(w)
 	default:
-		writeError(w, errNeedsToken)
+		writeError(w, tokenRefusal(r))
 	}
 }
 
@@ -93,7 +106,14 @@ func fromAnotherSite(r *http.Request) bool {
 func addressedLocally(r *http.Request) bool {
 	host := (&url.URL{Host: r.Host}).Hostname()
 	ip, _ := netip.ParseAddr(host)
-	return (ip.IsLoopback() || strings.EqualFold(host, "localhost")) && r.Header.Get("Forwarded")+r.Header.Get("X-Forwarded-For") == ""
+	return (ip.IsLoopback() || strings.EqualFold(host, "localhost")) && !throughProxy(r)
+}
+
+// throughProxy looks for the traces that a reverse proxy leaves. nginx with a bare proxy_pass adds no header, but speaks
+// HTTP/1.0, which otherwise only health checks do.
+func throughProxy(r *http.Request) bool {
+	has := func(header string) bool { return r.Header.Get(header) != "" }
+	return !r.ProtoAtLeast(1, 1) && r.URL.Path != healthPath || has("Forwarded") || has("X-Forwarded-For")
 }
 
 // deriveFromToken hashes the token for use in a cookie. The cookie must not reveal the token, because browsers send a
@@ -111,15 +131,19 @@ func (g guard) hasCookie(r *http.Request) bool {
 }
 
 // The page's link has the token in its fragment, which a browser never sends. So where the page's files need the token,
-// the 401 response carries a script that reads the fragment and exchanges the token for a cookie.
+// the 401 response carries a script that exchanges the token for a cookie. It takes the token from the fragment, or else
+// from where the page keeps it for the tab.
 const (
 	loginPath   = "/login"
-	loginScript = `const token = new URLSearchParams(location.hash.slice(1)).get("token");
+	loginScript = `const token = new URLSearchParams(location.hash.slice(1)).get("token") ?? sessionStorage.getItem("layover-token");
 addEventListener("hashchange", () => location.reload());
-if (token) fetch("login", {method: "POST", headers: {Authorization: "Bearer " + token}})
-  .then(answer => answer.ok && document.cookie.includes("layover-") && location.reload());`
+if (token) fetch("login", {method: "POST", headers: {Authorization: "Bearer " + token}}).then(answer => {
+  if (answer.ok && document.cookie.includes("layover-")) location.reload();
+  else document.querySelector("h1").textContent = answer.ok ? "This page needs a cookie, and the browser refused it."
+    : answer.status === 401 ? "That is not this gateway's token." : "The gateway does not answer.";
+});`
 	loginDocument = `<!doctype html><html lang="en"><meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
-<title>layover</title><p>This page needs its token, and a cookie. Run <code>layover page</code> on the gateway, and open the link that it prints.</p>
+<title>layover</title><h1>This gateway needs its token.</h1><p>Run <code>sudo layover page</code> on the gateway, and open the link that it prints.</p>
 <script>` + loginScript + `</script></html>`
 )
 

@@ -5,8 +5,6 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"sync"
-	"time"
 	"unicode/utf8"
 
 	"layover/gateway/admin/api"
@@ -14,148 +12,43 @@ import (
 	"layover/queue"
 )
 
-const (
-	// A ranking is cached for rankingMinTTL, or for rankingTTLFactor times as long as it took to make if that is longer, so
-	// that polling never keeps the writer busy.
-	rankingMinTTL    = 2 * time.Second
-	rankingTTLFactor = 50
-	// With more than manyLanes, the sort by trouble reads only the lanes that are backing off, since those have an
-	// index.
-	manyLanes = 10_000
-	// previewBytes is how much of a payload a list shows.
-	previewBytes = 256
-)
+// previewBytes is how much of a payload a list shows.
+const previewBytes = 256
 
-var laneOrders = map[api.LaneOrder]func(a, b api.Lane) int{
-	api.BySize:    func(a, b api.Lane) int { return cmp.Compare(b.Bytes, a.Bytes) },
-	api.ByAge:     func(a, b api.Lane) int { return cmp.Compare(b.Oldest.Seconds, a.Oldest.Seconds) },
-	api.ByTrouble: func(a, b api.Lane) int { return cmp.Compare(b.Failures, a.Failures) },
-}
-
-// topLanes keeps the first maxLimit lanes in one sort order, and counts all that were added. The sort is stable.
-type topLanes struct {
-	compare func(a, b api.Lane) int
-	lanes   []api.Lane
-	total   int
-	trimmed bool
-}
-
-func (l *topLanes) add(lane api.Lane) {
-	l.total++
-	if l.trimmed && l.compare(lane, l.lanes[maxLimit-1]) >= 0 {
-		return
-	}
-	l.lanes = append(l.lanes, lane)
-	if len(l.lanes) == 2*maxLimit {
-		l.trim()
-	}
-}
-
-func (l *topLanes) trim() {
-	slices.SortStableFunc(l.lanes, l.compare)
-	l.lanes, l.trimmed = l.lanes[:min(len(l.lanes), maxLimit)], true
-}
-
-// ranking is the result of one scan of an upstream's lanes. It does not change once it is made.
-type ranking struct {
-	readAt, expires time.Time
-	by              map[api.LaneOrder]*topLanes
-}
-
-// laneWalk is queue.Lanes or queue.WaitingLanes.
-type laneWalk func(ctx context.Context, upstream string, visit func(queue.LaneInfo) error) error
-
-func rank(ctx context.Context, walk laneWalk, upstream string) (*ranking, error) {
-	r := &ranking{readAt: time.Now(), by: map[api.LaneOrder]*topLanes{}}
-	for order, compare := range laneOrders {
-		r.by[order] = &topLanes{compare: compare}
-	}
-	err := walk(ctx, upstream, func(info queue.LaneInfo) error {
-		lane := laneOf(info)
-		// Ages are taken as of the scan's start, or a long scan would favour the lanes that it reads last.
-		lane.Oldest.Seconds = max(0, info.Age.Elapsed-time.Since(r.readAt)).Round(time.Millisecond).Seconds()
-		r.by[api.BySize].add(lane)
-		r.by[api.ByAge].add(lane)
-		if info.Failures > 0 || info.Waiting {
-			r.by[api.ByTrouble].add(lane)
-		}
-		return nil
-	})
-	for _, top := range r.by {
-		top.trim()
-	}
-	r.expires = time.Now().Add(max(rankingMinTTL, rankingTTLFactor*time.Since(r.readAt)))
-	return r, err
-}
-
-// rankings caches the latest ranking of each upstream.
-type rankings struct {
-	// reading is held during a scan.
-	reading sync.Mutex
-	latest  sync.Map
-}
-
-func (rs *rankings) load(upstream string) *ranking {
-	value, _ := rs.latest.Load(upstream)
-	r, _ := value.(*ranking)
-	return r
-}
-
-// get returns the cached ranking, and scans the lanes again if it has expired. During a scan, other callers get the
-// previous ranking if there is one.
-func (rs *rankings) get(ctx context.Context, q *queue.Queue, upstream string) (*ranking, error) {
-	if !rs.reading.TryLock() {
-		if r := rs.load(upstream); r != nil {
-			return r, nil
-		}
-		rs.reading.Lock()
-	}
-	defer rs.reading.Unlock()
-	if r := rs.load(upstream); r != nil && time.Now().Before(r.expires) {
-		return r, nil
-	}
-	r, err := rank(ctx, q.Lanes, upstream)
-	if err == nil {
-		rs.latest.Store(upstream, r)
-	}
-	return r, err
+var laneOrders = orders[api.Lane]{
+	string(api.BySize):     func(a, b api.Lane) int { return cmp.Compare(b.Bytes, a.Bytes) },
+	string(api.ByMessages): func(a, b api.Lane) int { return cmp.Compare(b.Messages, a.Messages) },
+	string(api.ByAge):      func(a, b api.Lane) int { return cmp.Compare(b.Oldest.Seconds, a.Oldest.Seconds) },
+	string(api.ByName):     func(a, b api.Lane) int { return cmp.Compare(a.Name, b.Name) },
+	string(api.ByTrouble):  func(a, b api.Lane) int { return cmp.Compare(b.Failures, a.Failures) },
 }
 
 func (s *Server) lanes(r *http.Request, q *query) (result api.Lanes, err error) {
-	name, order, limit, fresh := q.text("upstream"), cmp.Or(api.LaneOrder(q.text("sort")), api.BySize), q.limit(), q.flag("fresh")
+	name, list, fresh := q.text("upstream"), listingOf(q, laneOrders, string(api.BySize)), q.flag("fresh")
 	upstreams, err := s.upstreams(name)
 	switch err := cmp.Or(q.check(), err); {
 	case err != nil:
 		return result, err
-	case laneOrders[order] == nil:
-		return result, badRequest("lanes are sorted by size, age or trouble")
 	case fresh && !isTrusted(r):
-		return result, errNeedsToken
+		return result, tokenRefusal(r)
 	}
-	result = api.Lanes{Time: time.Now(), Lanes: []api.Lane{}}
-	for _, upstream := range upstreams {
-		var ranked *ranking
-		switch stats := s.queue.Status().Upstreams[upstream]; {
-		case order == api.ByTrouble && stats.Lanes > manyLanes && (fresh || stats.WaitingLanes <= maxLimit):
-			ranked, err = rank(r.Context(), s.queue.WaitingLanes, upstream)
-		case fresh:
-			ranked, err = rank(r.Context(), s.queue.Lanes, upstream)
-		default:
-			// The scan uses the server's context, so that if this caller gives up, the next one finds it done.
-			ranked, err = s.rankings.get(s.running, s.queue, upstream)
+	var ranked *ranking
+	if fresh {
+		ranked, err = s.rankLanes(r.Context(), upstreams, list, list.depth(), true)
+	} else {
+		// A scan outlives a caller that gives up, so that the next one finds it done. A search does not, since the next
+		// one is for other words.
+		ctx := s.running
+		if list.search != "" {
+			ctx = r.Context()
 		}
-		if err != nil {
-			return result, err
-		}
-		if ranked.readAt.Before(result.Time) {
-			result.Time = ranked.readAt
-		}
-		result.Total += ranked.by[order].total
-		result.Lanes = append(result.Lanes, ranked.by[order].lanes...)
+		key := rankingKey{upstream: name, sort: list.sort, search: list.search, reverse: list.reverse, depth: (list.depth() + maxLimit - 1) / maxLimit * maxLimit}
+		ranked, err = s.rankings.get(key, func() (*ranking, error) { return s.rankLanes(ctx, upstreams, list, key.depth, false) })
 	}
-	slices.SortStableFunc(result.Lanes, laneOrders[order])
-	result.Lanes = result.Lanes[:min(len(result.Lanes), limit)]
-	return result, nil
+	if err != nil {
+		return result, err
+	}
+	return api.Lanes{Time: ranked.readAt, Total: ranked.total, Lanes: list.page(slices.Clone(ranked.lanes))}, nil
 }
 
 func (s *Server) lane(r *http.Request, q *query) (found []api.LaneContents, err error) {

@@ -3,34 +3,33 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
-	"slices"
-	"unicode/utf8"
 
 	"layover/gateway/admin/api"
-	"layover/mqtt/topic"
-	"layover/mqtt/wire"
 	"layover/queue"
 )
 
-// parkedBatch is how many parked messages are changed at a time.
-const parkedBatch = 1024
+var parkedOrders = orders[api.Parked]{
+	"age":   func(a, b api.Parked) int { return cmp.Compare(a.Seq, b.Seq) },
+	"topic": func(a, b api.Parked) int { return cmp.Compare(a.Topic, b.Topic) },
+	"size":  func(a, b api.Parked) int { return cmp.Compare(b.Size, a.Size) },
+}
 
 func (q *query) parkedFilter() api.ParkedFilter {
 	return api.ParkedFilter{Upstream: q.text("upstream"), Seq: q.number("seq", 0), ID: q.text("id"), Lane: q.optional("lane"), Reason: q.text("reason")}
 }
 
 func hasCriteria(f api.ParkedFilter) bool {
-	return f.Seq != 0 || f.ID != "" || f.Lane != nil || f.Reason != ""
+	return f.Seq != 0 || f.ID != "" || f.Lane != nil || f.Reason != "" || searchFor(f.Search) != ""
 }
 
 // visitParked goes through the matching messages, upstream by upstream, until visit returns errStopIteration.
 func (s *Server) visitParked(ctx context.Context, f api.ParkedFilter, visit func(queue.Parked) error) error {
 	upstreams, err := s.upstreams(f.Upstream)
-	reason := queue.ParkReason(f.Reason)
+	reason, search := queue.ParkReason(f.Reason), searchFor(f.Search)
 	matching := func(p queue.Parked) error {
-		if f.ID != "" && p.ID != f.ID || f.Lane != nil && p.Lane != *f.Lane || reason != "" && p.Reason != reason {
+		if f.ID != "" && p.ID != f.ID || f.Lane != nil && p.Lane != *f.Lane || reason != "" && p.Reason != reason ||
+			f.Mark != 0 && p.Mark >= f.Mark || !search.finds(p.Topic, p.Lane, p.ID, p.LastError) {
 			return nil
 		}
 		return visit(p)
@@ -80,28 +79,55 @@ func parkedOf(p queue.Parked, message api.Message) api.Parked {
 	return api.Parked{Message: message, Seq: p.Ref.Seq, Reason: string(p.Reason), LastError: p.LastError}
 }
 
-func (s *Server) parkedList(r *http.Request, q *query) (list api.ParkedList, err error) {
-	filter, limit, payloads := q.parkedFilter(), q.limit(), q.flag("payloads")
-	if err := q.check(); err != nil {
-		return list, err
+func (s *Server) parkedList(r *http.Request, q *query) (result api.ParkedList, err error) {
+	filter, list, payloads := q.parkedFilter(), listingOf(q, parkedOrders, "age"), q.flag("payloads")
+	filter.Search = string(list.search)
+	upstreams, err := s.upstreams(filter.Upstream)
+	if err := cmp.Or(q.check(), err); err != nil {
+		return result, err
 	}
 	describe := messageOf
 	if payloads {
 		describe = previewOf
 		if !isTrusted(r) {
-			return list, errNeedsToken
+			return result, tokenRefusal(r)
 		}
 	}
-	list.Parked = []api.Parked{}
-	err = s.visitParked(r.Context(), filter, func(p queue.Parked) error {
-		list.More = len(list.Parked) == limit
-		if list.More {
-			return errStopIteration
-		}
-		list.Parked = append(list.Parked, parkedOf(p, describe(p.Stored)))
+	first := firstN[api.Parked]{n: list.depth(), compare: list.compare}
+	add := func(p queue.Parked) error {
+		first.add(parkedOf(p, describe(p.Stored)))
 		return nil
-	})
-	return list, err
+	}
+	if hasCriteria(filter) || list.sort != "age" || list.reverse {
+		err = s.visitParked(r.Context(), filter, add)
+		result.Total = first.total
+	} else {
+		result.Total, err = s.visitOldestParked(r.Context(), upstreams, list.depth(), add)
+	}
+	result.Parked, result.More = list.page(first.items), result.Total > list.depth()
+	return result, err
+}
+
+// visitOldestParked reads only the first n of each upstream's parked messages, and takes their total from the ledgers.
+func (s *Server) visitOldestParked(ctx context.Context, upstreams []string, n int, visit func(queue.Parked) error) (total int, err error) {
+	for _, upstream := range upstreams {
+		seen := 0
+		err := s.queue.Parked(ctx, upstream, func(p queue.Parked) error {
+			seen++
+			if seen > n {
+				return errStopIteration
+			}
+			return visit(p)
+		})
+		if ignoreStop(err) != nil {
+			return 0, err
+		}
+		if seen > n {
+			seen = max(seen, int(s.queue.Status().Upstreams[upstream].Parked))
+		}
+		total += seen
+	}
+	return total, nil
 }
 
 func (s *Server) parkedMessage(r *http.Request, q *query) (api.Parked, error) {
@@ -113,84 +139,4 @@ func (s *Server) parkedMessage(r *http.Request, q *query) (api.Parked, error) {
 	message := messageOf(p.Stored)
 	message.Payload = api.NewPayload(p.Payload)
 	return parkedOf(p, message), err
-}
-
-func (s *Server) retry(r *http.Request, filter api.ParkedFilter) (api.Changed, error) {
-	return s.changeParked(r, filter, s.queue.RetryAll, "retried")
-}
-
-func (s *Server) discard(r *http.Request, filter api.ParkedFilter) (api.Changed, error) {
-	return s.changeParked(r, filter, s.queue.DiscardAll, "discarded")
-}
-
-func (s *Server) changeParked(r *http.Request, f api.ParkedFilter, change func(context.Context, []queue.ParkedRef) (int, error), verb string) (result api.Changed, err error) {
-	if hasCriteria(f) == f.All {
-		return result, badRequest("say which messages: by id, seq, lane or reason, or else all")
-	}
-	var refs []queue.ParkedRef
-	var removed removals
-	apply := func() error {
-		count, err := change(r.Context(), refs)
-		result.Messages, refs = result.Messages+count, nil
-		return err
-	}
-	err = s.visitParked(r.Context(), f, func(p queue.Parked) error {
-		removed.add(&p.Stored)
-		refs = append(refs, p.Ref)
-		if len(refs) == parkedBatch {
-			return apply()
-		}
-		return nil
-	})
-	if err == nil {
-		err = apply()
-	}
-	// A change that failed or was cancelled may still have been saved, so it is logged too.
-	if result.Messages > 0 || err != nil && len(removed.lanes) > 0 {
-		s.logRemovals(r, err, &removed, verb+" from a lane's parked messages")
-		s.auditEvent(r, err).Interface("filter", f).Int("messages", result.Messages).Msg(verb + " parked messages")
-	} else if err == nil && (f.ID != "" || f.Seq != 0) {
-		err = queue.ErrNotFound
-	}
-	return result, err
-}
-
-func (s *Server) amend(r *http.Request, a api.Amendment) (result api.Amended, err error) {
-	if a.Topic == "" && !a.Given() {
-		return result, badRequest("an amendment needs a new topic or a new payload")
-	}
-	p, err := s.oneParked(r.Context(), a.ParkedFilter)
-	if err != nil {
-		return result, err
-	}
-	amendment := queue.Amendment{Topic: cmp.Or(a.Topic, p.Topic), Payload: p.Payload}
-	if err := topic.CheckName(amendment.Topic); err != nil {
-		return result, badRequest("bad topic: %v", err)
-	}
-	if a.Given() {
-		if amendment.Payload, err = a.Bytes(); err != nil {
-			return result, badRequest("%v", err)
-		}
-		if len(amendment.Payload) > s.maxPayload() {
-			return result, badRequest("the payload is larger than limits.max_message_size, %d bytes", s.maxPayload())
-		}
-	}
-	if amendment.Properties, err = amendedProperties(p.Properties, amendment.Payload); err != nil {
-		return result, err
-	}
-	if result.ID, err = s.queue.Amend(r.Context(), p.Ref, amendment); !errors.Is(err, queue.ErrNotFound) {
-		s.auditEvent(r, err).Str("upstream", p.Upstream).Str("id", p.ID).Str("new_id", result.ID).Str("topic", amendment.Topic).Msg("amended a parked message")
-	}
-	return result, err
-}
-
-// amendedProperties leaves out what is no longer true: the publisher's id, under which a receiver would take the
-// amendment for a repeat, and a claim that the payload is text.
-func amendedProperties(encoded, payload []byte) ([]byte, error) {
-	properties, err := wire.DecodeMessageProperties(encoded)
-	properties.User = slices.DeleteFunc(properties.User, func(user wire.UserProperty) bool { return user.Key == "layover-id" })
-	if !utf8.Valid(payload) {
-		properties.PayloadFormat = nil
-	}
-	return properties.Encode(), err
 }

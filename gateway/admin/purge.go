@@ -9,8 +9,8 @@ import (
 	"layover/queue"
 )
 
-// purgeExamples is how many messages a dry run shows.
-const purgeExamples = 5
+// dryRunExamples is how many messages a dry run shows.
+const dryRunExamples = 5
 
 func (s *Server) purge(r *http.Request, p api.Purge) (result api.Purged, err error) {
 	if p.Session != "" {
@@ -50,6 +50,7 @@ func (s *Server) purge(r *http.Request, p api.Purge) (result api.Purged, err err
 		}
 	}
 	if !p.DryRun {
+		s.rankings.forget()
 		s.logRemovals(r, err, &removed, "purged from a lane")
 		s.auditEvent(r, err).Interface("filter", p).Uint64("messages", result.Messages).Msg("purged messages")
 	}
@@ -61,7 +62,7 @@ func (s *Server) previewPurge(ctx context.Context, selection queue.Selection, re
 	return s.queue.Messages(ctx, selection, func(m queue.Stored) error {
 		result.Messages++
 		result.Bytes += uint64(m.Size())
-		if len(result.First) < purgeExamples {
+		if len(result.First) < dryRunExamples {
 			result.First = append(result.First, previewOf(m))
 		}
 		return nil

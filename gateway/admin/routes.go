@@ -31,7 +31,7 @@ func (s *Server) newRoutes() http.Handler {
 	guarded := func(method, path string, handler http.Handler) {
 		mux.HandleFunc(method+" "+api.Prefix+path, func(w http.ResponseWriter, r *http.Request) {
 			if !isTrusted(r) {
-				writeError(w, errNeedsToken)
+				writeError(w, tokenRefusal(r))
 				return
 			}
 			handler.ServeHTTP(w, r)
@@ -106,21 +106,6 @@ func selectUpstreams(names []string, name string) ([]string, error) {
 		return nil, refuse(http.StatusNotFound, "there is no upstream %q, nor any other", name)
 	}
 	return nil, refuse(http.StatusNotFound, "there is no upstream %q; there is: %s", name, strings.Join(names, ", "))
-}
-
-func (s *Server) devices(_ *http.Request, q *query) (api.Devices, error) {
-	limit := q.limit()
-	if err := q.check(); err != nil {
-		return api.Devices{}, err
-	}
-	clients := s.options.Gateway.Clients()
-	result := api.Devices{Total: len(clients), Devices: []api.Device{}}
-	for _, c := range clients[:min(limit, len(clients))] {
-		result.Devices = append(result.Devices, api.Device{
-			ClientID: c.ID, User: c.User, Address: c.Peer, Protocol: c.Protocol, Since: c.Since, Published: c.Published, Subscriptions: c.Subscriptions,
-		})
-	}
-	return result, nil
 }
 
 func (s *Server) reload(*http.Request, struct{}) (none struct{}, err error) {

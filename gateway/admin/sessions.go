@@ -13,8 +13,18 @@ import (
 	"layover/queue"
 )
 
+var sessionOrders = orders[api.Session]{
+	"size": func(a, b api.Session) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.ClientID, b.ClientID))
+	},
+	"age": func(a, b api.Session) int {
+		return cmp.Or(cmp.Compare(b.Oldest.Seconds, a.Oldest.Seconds), cmp.Compare(a.ClientID, b.ClientID))
+	},
+	"name": func(a, b api.Session) int { return cmp.Compare(a.ClientID, b.ClientID) },
+}
+
 func (s *Server) sessions(r *http.Request, q *query) (result api.Sessions, err error) {
-	limit := q.limit()
+	list := listingOf(q, sessionOrders, "size")
 	if err := q.check(); err != nil {
 		return result, err
 	}
@@ -32,10 +42,8 @@ func (s *Server) sessions(r *http.Request, q *query) (result api.Sessions, err e
 		}
 		return nil
 	})
-	slices.SortFunc(all, func(a, b api.Session) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.ClientID, b.ClientID))
-	})
-	return api.Sessions{Total: len(all), Sessions: all[:min(len(all), limit)]}, err
+	all = slices.DeleteFunc(all, func(session api.Session) bool { return !list.search.finds(session.ClientID, session.User) })
+	return api.Sessions{Total: len(all), Sessions: list.page(all)}, err
 }
 
 func (s *Server) session(r *http.Request, q *query) (contents api.SessionContents, err error) {

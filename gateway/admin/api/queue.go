@@ -11,12 +11,14 @@ type LaneOrder string
 
 // ByTrouble lists only the lanes whose first message has failed.
 const (
-	BySize    LaneOrder = "size"
-	ByAge     LaneOrder = "age"
-	ByTrouble LaneOrder = "trouble"
+	BySize     LaneOrder = "size"
+	ByMessages LaneOrder = "messages"
+	ByAge      LaneOrder = "age"
+	ByName     LaneOrder = "name"
+	ByTrouble  LaneOrder = "trouble"
 )
 
-// Lanes is the top of a ranking.
+// Lanes is a page of a ranking.
 type Lanes struct {
 	// Time is when the lanes were read, and Total how many of them qualified.
 	Time  time.Time `json:"time"`
@@ -99,13 +101,14 @@ type Parked struct {
 	LastError string `json:"last_error"`
 }
 
-// ParkedList is the oldest of the parked messages that match. More says that there are others.
+// ParkedList is a page of the Total parked messages that match. More says that others follow it.
 type ParkedList struct {
+	Total  int      `json:"total"`
 	Parked []Parked `json:"parked"`
 	More   bool     `json:"more"`
 }
 
-// ParkedFilter picks the parked messages that match all that is set. A change needs ID, Seq, Lane, Reason or All.
+// ParkedFilter picks the parked messages that match all that is set. A change needs ID, Seq, Lane, Reason, Search or All.
 type ParkedFilter struct {
 	Upstream string `json:"upstream,omitempty"`
 	// Seq needs Upstream.
@@ -113,12 +116,27 @@ type ParkedFilter struct {
 	ID     string  `json:"id,omitempty"`
 	Lane   *string `json:"lane,omitempty"`
 	Reason string  `json:"reason,omitempty"`
-	All    bool    `json:"all,omitempty"`
+	// Search is a part of the topic, lane, id or last error, in any case.
+	Search string `json:"search,omitempty"`
+	All    bool   `json:"all,omitempty"`
+	// Mark is that of a dry run. It leaves out the messages that have been parked since.
+	Mark uint64 `json:"mark,omitempty"`
 }
 
-// Changed counts the parked messages that were retried or discarded.
+// ParkedChange asks for a retry or a discard. A DryRun only counts.
+type ParkedChange struct {
+	ParkedFilter
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// Changed counts the parked messages that were retried or discarded, or would be. Only a dry run has Mark and First.
 type Changed struct {
 	Messages int `json:"messages"`
+	// Unsendable messages matched a retry, but stay parked because their upstream has been removed.
+	Unsendable int      `json:"unsendable,omitempty"`
+	DryRun     bool     `json:"dry_run,omitempty"`
+	Mark       uint64   `json:"mark,omitempty"`
+	First      []Parked `json:"first,omitempty"`
 }
 
 // Amendment replaces the topic, the payload or both of the one parked message that its filter picks.

@@ -216,6 +216,8 @@ type Parked struct {
 	Priority  int
 	Reason    ParkReason
 	LastError string
+	// Mark orders the message's parking against the marks that the table of lanes hands out. It is zero in format 1.
+	Mark uint64
 }
 
 // Encode returns the stored form.
@@ -226,6 +228,9 @@ func (p *Parked) Encode() []byte {
 	value.string(string(p.Reason))
 	value.string(p.LastError)
 	p.encode(&value, &previous{})
+	if p.Mark != 0 {
+		value.uint(p.Mark)
+	}
 	return value
 }
 
@@ -234,5 +239,8 @@ func DecodeParked(value []byte) (*Parked, error) {
 	d := newDecoder(value)
 	p := &Parked{Lane: d.string(), Priority: int(d.int()), Reason: ParkReason(d.string()), LastError: d.string()}
 	p.decode(&d, &previous{})
+	if len(d.rest) > 0 {
+		p.Mark = d.uint()
+	}
 	return p, d.err
 }

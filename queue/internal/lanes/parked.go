@@ -15,8 +15,18 @@ func (l *Lane) park(e *backlog.Entry) {
 		record.Reason = format.ParkedExhausted
 	}
 	record.Received, record.Indexed = e.Send.Received, false
+	record.Mark = l.Dest.table.advanceParkedMark(0)
 	l.Dest.table.env.View.Put(l.Dest.ID.ParkedKey(e.Seq), record.Encode())
 	l.Dest.Book.Park(e.Size())
+}
+
+// ParkedMark returns a number above the Mark of every message that is parked, and not above that of any parked later.
+func (t *Table) ParkedMark() uint64 { return t.advanceParkedMark(1) }
+
+// advanceParkedMark follows running time, so that marks go on rising after a restart without being saved.
+func (t *Table) advanceParkedMark(step uint64) uint64 {
+	t.parkedMark = max(t.parkedMark, t.env.Time.Now().Run) + step
+	return t.parkedMark
 }
 
 // Parked reads a parked message, or returns nil if there is none with that sequence number.

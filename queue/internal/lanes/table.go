@@ -47,6 +47,7 @@ type Table struct {
 	cache        cache
 	dirty        []*Lane // the lanes that go with the next save
 	blocked      int     // how many lanes have a message that waits for an outcome
+	parkedMark   uint64  // what the last message was parked under, or the last mark handed out
 }
 
 // Open reads the destinations, and none of their lanes.
