@@ -34,7 +34,7 @@ func (a *app) lanesCommand() *cobra.Command {
 		},
 	})
 	command.Flags().StringVar(&upstream, "upstream", "", "only the upstream with this `NAME`")
-	command.Flags().StringVar(&order, "sort", string(api.BySize), "the `ORDER`: size, age or trouble")
+	command.Flags().StringVar(&order, "sort", string(api.BySize), "the `ORDER`: size, messages, age, name or trouble")
 	command.Flags().IntVarP(&limit, "limit", "n", 20, "show at most `N`, up to 1000")
 	return command
 }
