@@ -17,6 +17,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 	shared := uplink.Options{
 		Name: plan.Name, Queue: g.queue, Clock: g.clock, Log: g.log, History: history,
 		URLs: plan.URLs, Dial: plan.Dial, RateLimits: plan.RateLimits, DataCap: plan.DataCap,
+		StandbyFor: plan.StandbyFor, DialEvery: plan.DialEvery,
 		OnChange: func(uplink.State) {
 			select {
 			case g.linkChanged <- struct{}{}:

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -96,9 +97,11 @@ func TestEveryKey(t *testing.T) {
 		Dial: dial.Options{
 			Proxy: &url.URL{Scheme: "socks5", Host: "proxy.example:1080"}, ALPN: []string{"mqtt"}, SmallHandshake: true,
 			CAFile: beside("ca.crt"), CertFile: beside("c.crt"), KeyFile: beside("c.key"),
+			Interface: "wwan0", NameServers: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.53:53"), netip.MustParseAddrPort("[2001:db8::53]:5353")},
 		},
+		DialEvery:  15 * time.Minute,
 		RateLimits: []dial.RateLimit{{Amount: 100, Per: time.Second}, {Amount: 64 << 10, Bytes: true, Per: time.Second}},
-		DataCap:    dial.DataCap{Bytes: 500 << 20, Per: dial.Month},
+		DataCap:    dial.DataCap{Bytes: 500 << 20, Per: dial.Month, BillingDay: 17},
 		Settings:   &mqttuplink.Settings{Protocol: "5", ClientID: "mast-4", Keepalive: 90 * time.Second, Preset: preset.AWSIoT, LaneWindow: 1, StatusTopic: "sites/mast-4/status"},
 	}, {
 		Name: "archive", URLs: []*url.URL{{Scheme: "https", Host: "archive.example", Path: "/write", RawQuery: "site=north"}}, Concurrency: 4, MaxAttempts: 20,
@@ -113,7 +116,7 @@ func TestEveryKey(t *testing.T) {
 		Dial:     dial.Options{Port: "9092", TLSSchemes: []string{"kafkas"}},
 		Settings: &kafka.Settings{Topic: testrig.Value(kafka.ParseTopic("north.{2}")), SASL: "plain", Compression: "zstd"},
 	}, {
-		Name: "plc", URLs: []*url.URL{{Scheme: "mqtt", Host: "plc.example"}}, PasswordFile: beside("plc-password"), Concurrency: 4, MaxAttempts: 20,
+		Name: "plc", URLs: []*url.URL{{Scheme: "mqtt", Host: "plc.example"}}, PasswordFile: beside("plc-password"), StandbyFor: "cloud", Concurrency: 4, MaxAttempts: 20,
 		Settings: &mqttuplink.Settings{Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true, Preset: preset.None},
 	}})
 	wantEqual(t, got.Routes.Describe(), []route.Description{{

@@ -30,6 +30,18 @@ var faults = []struct{ file, want string }{
 	{"»[[route]", "like [auth] or [[route]]"},
 	{"»\"\\u001b[2J\" = 1", `unknown key "\x1b[2J"`},
 
+	// Links
+	{overMQTT + "»interface = '192.168.1.4'", "interface"},
+	{overMQTT + "»interface = 'a-name-that-is-too-long'", "interface"},
+	{overMQTT + "»dns = '192.0.2.53'", "only for an upstream with an interface"},
+	{overMQTT + "»dns = 'dns.example'", "not a name server's address"},
+	{overMQTT + "»dial_every = '0s'", "dial_every must be"},
+	{overMQTT + "»billing_day = 32", "from 1 to 31"},
+	{overMQTT + "data_cap = '1MB/day'\n»billing_day = 17", "give the cap for a month"},
+	{overMQTT + "»standby_for = 'default'", "its own standby"},
+	{overMQTT + overMQTT + "name = 'b'\n»standby_for = 'wifi'", `no upstream "wifi"; name the one that this stands in for, which may be: default`},
+	{overMQTT + "»standby_for = 'b'\n" + overMQTT + "name = 'b'\nstandby_for = 'default'", "circle, default -> b -> default"},
+
 	// The office, and pins
 	{"[office]\n»prefix = ''", "only an ACL file keeps the sites apart"},
 	{"[office]\n»prefix = 'sites/'", "{site} once"},

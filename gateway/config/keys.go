@@ -22,7 +22,7 @@ var sections = []section{
 	{"office", false, []string{"prefix"}},
 	{"upstream", true, slices.Concat([]string{
 		"name", "url", "username", "password", "password_file", "ca_file", "cert_file", "key_file", "alpn", "proxy",
-		"concurrency", "max_attempts", "rate_limit", "data_cap",
+		"concurrency", "max_attempts", "rate_limit", "data_cap", "billing_day", "interface", "dns", "standby_for", "dial_every",
 	}, keysOfKinds())},
 	{"route", true, []string{"topic", "direction", "upstream", "lane", "priority", "keep", "ttl", "rewrite", "stamp", "measurement", "tags"}},
 	{"queue", false, []string{"max_size", "when_full", "max_ack_delay"}},

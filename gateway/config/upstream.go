@@ -34,6 +34,7 @@ func readUpstreams(root table) []Upstream {
 		}
 		upstreams = append(upstreams, u)
 	}
+	checkStandbys(root.tables("upstream"), upstreams)
 	return upstreams
 }
 
@@ -64,7 +65,8 @@ func readUpstream(t table) Upstream {
 	}
 	extractLogin(t, &u)
 	u.Dial = readDial(t, kind, u.URLs)
-	u.Dial.SmallHandshake = u.DataCap != dial.DataCap{}
+	u.Dial.SmallHandshake = u.DataCap.Bytes > 0
+	readLink(t, &u)
 	if !kind.StartsTLS {
 		checkPins(t, u)
 	}

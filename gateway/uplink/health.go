@@ -20,23 +20,27 @@ const flapGrace = 10 * time.Second
 // inheritedLife is how long a connection must last to end a problem that only an earlier uplink has raised.
 const inheritedLife = time.Minute
 
-// Waiting is why an upstream is not connected, when that is as configured. It is zero otherwise.
-type Waiting struct {
-	// StandbyFor names the upstream that is delivering in its place.
-	StandbyFor string `json:"standby_for,omitempty"`
-	// NextCall is when it will dial again.
-	NextCall time.Time `json:"next_call,omitzero"`
-}
+// Waiting is why an upstream is not connected, when that is meant.
+type Waiting string
+
+// The reasons to wait.
+const (
+	BetweenCalls Waiting = "between_calls"
+	OnStandby    Waiting = "standby"
+)
 
 // State is what status shows of an upstream's link.
 type State struct {
 	Name      string `json:"name"`
 	Connected bool   `json:"connected"`
+	// Waiting is set while it is not connected on purpose, which is no outage. It lasts until a dial has succeeded or failed.
+	Waiting Waiting `json:"waiting,omitempty"`
+	// NextCall is set with BetweenCalls.
+	NextCall time.Time `json:"next_call,omitzero"`
 	// Since is when Connected last changed, or else when the uplink started.
 	Since    time.Time `json:"since"`
 	Protocol string    `json:"protocol,omitempty"`
 	Address  string    `json:"address,omitempty"`
-	Waiting  Waiting   `json:"waiting,omitzero"`
 
 	LastError    string    `json:"last_error,omitempty"`
 	LastErrorAt  time.Time `json:"last_error_at,omitzero"`
@@ -50,9 +54,14 @@ type State struct {
 	DownlinkDropped map[string]uint64 `json:"downlink_dropped,omitempty"`
 
 	// Upstream.State fills these in. CertificateExpires is of the client certificate that is loaded.
-	Usage              dial.Usage `json:"wire,omitzero"`
-	CertificateExpires time.Time  `json:"certificate_expires,omitzero"`
+	Usage              dial.Usage    `json:"wire,omitzero"`
+	CertificateExpires time.Time     `json:"certificate_expires,omitzero"`
+	StandbyFor         string        `json:"standby_for,omitempty"`
+	DialEvery          time.Duration `json:"dial_every_ns,omitempty"`
 }
+
+// Healthy reports whether the upstream is connected, or is waiting on purpose.
+func (s *State) Healthy() bool { return s.Connected || s.Waiting != "" }
 
 // Health keeps an upstream's State, and logs its changes. It is safe for concurrent use.
 type Health struct {
@@ -86,6 +95,7 @@ func (h *Health) begin() {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
 	clear(h.notes)
+	h.state.Waiting, h.state.NextCall = "", time.Time{}
 	h.inherited = maps.Clone(h.problems)
 }
 
@@ -95,7 +105,8 @@ func (h *Health) Connected(address, protocol string) {
 		if !h.state.Connected || h.state.Address != address || h.state.Protocol != protocol {
 			h.log.Info().Str("address", address).Str("protocol", protocol).Msg("upstream connected")
 		}
-		h.state.Address, h.state.Protocol, h.state.Waiting = address, protocol, Waiting{}
+		h.state.Address, h.state.Protocol = address, protocol
+		h.state.Waiting, h.state.NextCall = "", time.Time{}
 	})
 }
 
@@ -112,7 +123,8 @@ func (h *Health) Failed(address string, err error) {
 		if h.troubleSince.IsZero() || h.steady() {
 			h.troubleSince = time.Now()
 		}
-		h.troubleCode, h.state.Waiting = code, Waiting{}
+		h.troubleCode = code
+		h.state.Waiting, h.state.NextCall = "", time.Time{}
 		h.state.Address, h.state.LastError, h.state.LastErrorAt = address, reason, time.Now()
 	})
 }
@@ -125,18 +137,22 @@ func (h *Health) Interrupted(err error) {
 	})
 }
 
-// Wait records that the upstream stays disconnected on purpose, until the next Connected or Failed. That ends any outage,
-// so it is not for the wait after a call that failed.
-func (h *Health) Wait(why Waiting) {
-	h.change(false, func() { h.state.Waiting, h.troubleSince = why, time.Time{} })
-}
-
 // Stopped records a disconnection that was meant.
 func (h *Health) Stopped() {
 	h.change(false, func() {
 		if h.state.Connected {
 			h.troubleSince = time.Time{}
 		}
+	})
+}
+
+// Wait records that the upstream is not connected, and need not be. nextCall may be zero.
+func (h *Health) Wait(why Waiting, nextCall time.Time) {
+	h.change(false, func() {
+		if why == OnStandby && h.state.Waiting != why {
+			h.log.Info().Msg("upstream is on standby")
+		}
+		h.state.Waiting, h.state.NextCall, h.troubleSince = why, nextCall, time.Time{}
 	})
 }
 
@@ -218,7 +234,7 @@ func (h *Health) State() State {
 	defer h.mutex.Unlock()
 	h.endInherited()
 	state := h.state
-	for _, moment := range []*time.Time{&state.Since, &state.LastErrorAt, &state.LastDelivery, &state.Waiting.NextCall} {
+	for _, moment := range []*time.Time{&state.Since, &state.LastErrorAt, &state.LastDelivery, &state.NextCall} {
 		if now := time.Now(); !moment.IsZero() {
 			// Dated back from now, so that a clock set since then does not leave it in 1970.
 			*moment = now.Add(-now.Sub(*moment)).Round(time.Millisecond)

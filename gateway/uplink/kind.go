@@ -43,6 +43,9 @@ type Config struct {
 	MaxAttempts int
 	RateLimits  []dial.RateLimit
 	DataCap     dial.DataCap
+	// StandbyFor and DialEvery are as in Options.
+	StandbyFor string
+	DialEvery  time.Duration
 	// TagNames are those of the tags that the routes give it, sorted. They are not yet set when Kind.Read is called.
 	// A message that was queued under earlier routes may have others.
 	TagNames []string

@@ -99,12 +99,12 @@ func (t *Trial) Dial(ctx context.Context, alpn ...string) net.Conn {
 	options := t.Config.Dial
 	options.Timeout, options.Resolver = t.Timeout, cmp.Or(t.Resolver, net.DefaultResolver)
 	firstHop := cmp.Or(options.Proxy, t.Target)
-	if !t.resolve(ctx, options.Resolver, firstHop.Hostname()) {
-		return nil
-	}
 	var conn *dial.Conn
 	dialer, err := dial.New(options, t.Clock, nil)
 	if err == nil {
+		if !t.resolve(ctx, dialer, firstHop.Hostname()) {
+			return nil
+		}
 		conn, err = dialer.Dial(ctx, t.Target, alpn...)
 	}
 	if CodeOf(err) == problem.UpstreamCredentials {
@@ -142,13 +142,13 @@ func (t *Trial) Dial(ctx context.Context, alpn ...string) net.Conn {
 
 func day(moment time.Time) string { return moment.UTC().Format(time.DateOnly) }
 
-func (t *Trial) resolve(ctx context.Context, resolver *net.Resolver, host string) bool {
+func (t *Trial) resolve(ctx context.Context, dialer *dial.Dialer, host string) bool {
 	if net.ParseIP(host) != nil {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.Timeout)
 	defer cancel()
-	addresses, err := resolver.LookupHost(ctx, host)
+	addresses, err := dialer.LookUp(ctx, host)
 	switch failed, _ := errors.AsType[*net.DNSError](err); {
 	case err == nil:
 		t.Pass(StepDNS, host+" is "+strings.Join(addresses, ", "))
@@ -168,6 +168,9 @@ func (t *Trial) failTCP(err *net.OpError) {
 	fix := "Check the host and port in " + setting + ", that the server is running, and that this machine has a route to it."
 	if err.Timeout() {
 		fix = "Nothing answers. Check that the link is up, that no firewall drops this port, and the host in " + setting + "."
+	}
+	if name := t.Config.Dial.Interface; name != "" {
+		fix += " Check that interface " + name + " is up, and has a route of its own."
 	}
 	t.Fail(step, err.Error(), fix)
 }

@@ -53,6 +53,10 @@ type Options struct {
 	Dial       dial.Options
 	RateLimits []dial.RateLimit
 	DataCap    dial.DataCap
+	// StandbyFor, if set, names the main upstream. This one is then used only while that cannot deliver.
+	StandbyFor string
+	// DialEvery, if set, is the time from one call to the next. The upstream is not connected in between.
+	DialEvery time.Duration
 
 	// Backoff paces attempts to reach the upstream. It defaults to one second, doubling up to thirty.
 	Backoff queue.Backoff
@@ -194,6 +198,7 @@ func (u *Upstream) Ledger() queue.UpstreamStatus {
 func (u *Upstream) State() State {
 	state := u.Health.State()
 	state.Usage, state.CertificateExpires = u.Meter.Usage(), u.Dialer.CertificateExpires()
+	state.StandbyFor, state.DialEvery = u.options.StandbyFor, u.options.DialEvery
 	add := func(code problem.Code, format string, args ...any) {
 		if !slices.ContainsFunc(state.Problems, func(shown problem.Problem) bool { return shown.Code == code }) {
 			state.Problems = append(state.Problems, problem.New(code, "upstream %q: %s", state.Name, fmt.Sprintf(format, args...)))

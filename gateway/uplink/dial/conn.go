@@ -51,6 +51,7 @@ func (c *Conn) Abort() {
 
 // Discard makes a later Close drop what the socket has not sent.
 func (c *Conn) Discard() {
+	c.wire.account.discard()
 	if tcp, ok := c.wire.Conn.(*net.TCPConn); ok {
 		_ = tcp.SetLinger(0)
 	}
@@ -59,7 +60,7 @@ func (c *Conn) Discard() {
 // wireConn counts the bytes of a socket.
 type wireConn struct {
 	net.Conn
-	meter *Meter
+	account *account
 
 	writing  sync.Mutex // keeps the pieces of one write together
 	mutex    sync.Mutex
@@ -68,13 +69,18 @@ type wireConn struct {
 
 func newWireConn(socket net.Conn, meter *Meter) *wireConn {
 	now := time.Now()
-	return &wireConn{Conn: socket, meter: meter, progress: Progress{LastRead: now, LastMoved: now}}
+	return &wireConn{Conn: socket, account: openAccount(socket, meter), progress: Progress{LastRead: now, LastMoved: now}}
+}
+
+func (w *wireConn) Close() error {
+	w.account.close()
+	return w.Conn.Close()
 }
 
 func (w *wireConn) Read(buffer []byte) (int, error) {
 	n, err := w.Conn.Read(buffer)
 	if n > 0 {
-		w.meter.Add(0, n)
+		w.account.moved(0, n)
 		w.mutex.Lock()
 		w.progress.Received += int64(n)
 		w.progress.LastRead = time.Now()
@@ -91,7 +97,7 @@ func (w *wireConn) Write(data []byte) (written int, err error) {
 		var n int
 		n, err = w.Conn.Write(data[written:min(len(data), written+writePiece)])
 		written += n
-		w.meter.Add(n, 0)
+		w.account.moved(n, 0)
 		w.mutex.Lock()
 		w.progress.Sent += int64(n)
 		w.mutex.Unlock()

@@ -1,31 +1,94 @@
 package dial
 
 import (
+	"errors"
+	"fmt"
 	"net"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-// unansweredTries is how many of TCP's own retries in a row show that the next hop is gone.
-const unansweredTries = 3
+// CanBind says whether this platform can keep a connection to one interface.
+const CanBind = true
+
+const (
+	// unansweredTries is how many of TCP's own retries in a row show that the next hop is gone.
+	unansweredTries = 3
+	// hasTimestamps is TCPI_OPT_TIMESTAMPS.
+	hasTimestamps = 1
+)
+
+// control calls use with a socket's descriptor, if it has one and is open.
+func control(socket net.Conn, use func(fd int)) {
+	conn, ok := socket.(syscall.Conn)
+	if !ok {
+		return
+	}
+	raw, err := conn.SyscallConn()
+	if err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}
 
 // inspect asks the kernel how many written bytes it still holds, and whether it is trying to send them in
 // vain. Both are zero if it cannot say.
 func inspect(socket net.Conn) (held int64, unreachable bool) {
-	conn, ok := socket.(syscall.Conn)
-	if !ok {
-		return 0, false
-	}
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return 0, false
-	}
-	_ = raw.Control(func(fd uintptr) {
-		count, _ := unix.IoctlGetInt(int(fd), unix.SIOCOUTQ)
-		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	control(socket, func(fd int) {
+		count, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		// A next hop whose buffer is full still answers the probes, and is not retransmitted to.
 		held, unreachable = int64(count), err == nil && max(info.Retransmits, info.Probes) >= unansweredTries
 	})
 	return held, unreachable
+}
+
+// readCounters gives what the kernel has counted on a connected socket, or false if it does not count.
+func readCounters(socket net.Conn) (counters socketCounters, ok bool) {
+	control(socket, func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err != nil {
+			return
+		}
+		sent := info.Bytes_sent
+		if sent == 0 && info.Bytes_acked > 1 { // Linux has it since 4.19
+			sent = info.Bytes_acked + uint64(info.Total_retrans)*min(uint64(info.Snd_mss), info.Bytes_acked/uint64(max(info.Data_segs_out, 1)))
+		}
+		ok = info.Segs_out > 0 // since 4.2
+		counters = socketCounters{
+			segmentsOut: info.Segs_out, segmentsIn: info.Segs_in, payload: cost{int64(sent), int64(info.Bytes_received)},
+			unsent: int64(info.Notsent_bytes), timestamps: info.Options&hasTimestamps != 0,
+			peerClosed: info.State == unix.BPF_TCP_CLOSE_WAIT, ended: info.State == unix.BPF_TCP_CLOSE,
+		}
+	})
+	return counters, ok
+}
+
+// watchAttempt is for a socket that is about to connect. Go closes it if that fails, so a second descriptor keeps its counters
+// within reach. finish closes that, and gives the cost of the attempt if it has failed.
+func watchAttempt(fd uintptr, ipHeader int64) (finish func() cost) {
+	kept, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return func() cost { return cost{} }
+	}
+	return func() cost {
+		defer unix.Close(kept)
+		info, err := unix.GetsockoptTCPInfo(kept, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err != nil || info.Bytes_acked > 0 { // an acknowledged SYN counts as a byte
+			return cost{}
+		}
+		return cost{int64(info.Segs_out) * (ipHeader + tcpHeader + synOptions), int64(info.Segs_in) * (ipHeader + tcpHeader)}
+	}
+}
+
+// bindToInterface keeps all of a socket's packets to one interface, whatever the routes say.
+func bindToInterface(fd uintptr, name string) error {
+	switch err := unix.BindToDevice(int(fd), name); {
+	case errors.Is(err, unix.ENODEV):
+		return absentInterface(name)
+	case errors.Is(err, unix.EPERM):
+		return fmt.Errorf("before Linux 5.7, binding to interface %s takes the capability CAP_NET_RAW: %w", name, err)
+	default:
+		return err
+	}
 }

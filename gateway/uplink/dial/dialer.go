@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"net/url"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,7 +27,11 @@ type Options struct {
 	SmallHandshake bool
 	// Timeout bounds a whole dial, from DNS to the end of the TLS handshake. The default is 30 seconds.
 	Timeout time.Duration
-	// Resolver defaults to the system's.
+	// Interface, if set, is the only network interface that packets may leave by. Names are then looked up through it, at
+	// NameServers or else at those of the system's that are not on this machine.
+	Interface   string
+	NameServers []netip.AddrPort
+	// Resolver defaults to the system's. It is not used with an Interface.
 	Resolver *net.Resolver
 	// Port is the usual one of any scheme but those of MQTT, the web and proxies. TLSSchemes lists those of
 	// them that call for TLS.
@@ -44,6 +50,8 @@ type Dialer struct {
 	meter    *Meter
 	files    tlsFiles
 	sessions tls.ClientSessionCache
+	// nameServer is the last that answered through the interface.
+	nameServer atomic.Pointer[netip.AddrPort]
 }
 
 // New makes a dialer. With a nil clock the system's is believed, and with a nil meter nothing is counted.
@@ -118,14 +126,6 @@ func (d *Dialer) Dial(ctx context.Context, target *url.URL, alpn ...string) (*Co
 		return nil, err
 	}
 	return conn, nil
-}
-
-func (d *Dialer) connect(ctx context.Context, address string) (net.Conn, error) {
-	if d.options.Connect != nil {
-		return d.options.Connect(ctx, address)
-	}
-	dialer := net.Dialer{Resolver: d.options.Resolver, KeepAlive: -1} // probes cost bytes that no meter sees
-	return dialer.DialContext(ctx, "tcp", address)
 }
 
 // Timeout is the longest that a dial takes.

@@ -2,6 +2,9 @@
 //
 //   - Nothing is dialled but the address asked for, or the configured proxy. No address is cached, the
 //     environment is ignored, and every dial has a deadline.
+//   - With an interface, every socket is bound to it, and no name server on this machine is asked.
+//   - The count is of whole IP packets, failed dials and DNS included. It comes from the kernel's counters on Linux, and
+//     is an estimate elsewhere.
 //   - A wrong clock never turns certificate checks off. They are made at the latest time that can be
 //     vouched for, and a failure says when the clock is to blame.
 //   - A pinned key is checked on every connection, resumed or not, and needs no authority and no clock. A TLS session is

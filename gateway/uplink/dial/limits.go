@@ -65,7 +65,7 @@ func parseSize(text string) int64 {
 	return int64(size)
 }
 
-// Period is the span of a data cap: a calendar day or month in UTC.
+// Period is the span of a data cap: a day or a month, in UTC.
 type Period string
 
 // The periods that a cap can have.
@@ -78,6 +78,25 @@ const (
 type DataCap struct {
 	Bytes int64
 	Per   Period
+	// BillingDay is the day on which a month starts, or its last day if it has too few. Zero is the first.
+	BillingDay int
+}
+
+// Bounds gives the start and end of the period that holds a time.
+func (c DataCap) Bounds(at time.Time) (start, end time.Time) {
+	year, month, day := at.UTC().Date()
+	if c.Per == Day {
+		start = time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
+		return start, start.AddDate(0, 0, 1)
+	}
+	startIn := func(month time.Month) time.Time {
+		lastDay := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+		return time.Date(year, month, min(max(c.BillingDay, 1), lastDay), 0, 0, 0, 0, time.UTC)
+	}
+	if at.Before(startIn(month)) {
+		month--
+	}
+	return startIn(month), startIn(month + 1)
 }
 
 // ParseDataCap reads a cap such as "500MiB/month" or "20MB/day".

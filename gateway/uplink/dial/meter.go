@@ -22,13 +22,17 @@ const (
 	meterSaveParts = 100
 )
 
-// Usage is an upstream's bytes on the wire in the present period, which is a month if there is no cap.
+// Usage is an upstream's bytes on the wire, with TCP and IP headers, in the present period. That is a month if there is no cap.
 type Usage struct {
-	Sent     int64  `json:"sent"`
-	Received int64  `json:"received"`
-	Period   Period `json:"period"`
-	Cap      int64  `json:"cap,omitempty"`
-	Capped   bool   `json:"capped,omitempty"`
+	Sent       int64  `json:"sent"`
+	Received   int64  `json:"received"`
+	Period     Period `json:"period"`
+	Cap        int64  `json:"cap,omitempty"`
+	Capped     bool   `json:"capped,omitempty"`
+	BillingDay int    `json:"billing_day,omitempty"`
+	// Start and End are the period's. They are zero while the clock is not trusted.
+	Start time.Time `json:"period_start,omitzero"`
+	End   time.Time `json:"period_end,omitzero"`
 }
 
 // tally is the stored form of the count.
@@ -52,6 +56,8 @@ type Meter struct {
 	clock Clock
 	log   zerolog.Logger
 	due   chan struct{}
+	// accounts has a key for each open *account that the kernel counts for.
+	accounts sync.Map
 
 	mutex    sync.Mutex
 	count    tally
@@ -80,14 +86,16 @@ func NewMeter(q *queue.Queue, upstream string, limit DataCap, clock Clock, log z
 }
 
 // Add counts bytes.
-func (m *Meter) Add(sent, received int) {
+func (m *Meter) Add(sent, received int) { m.charge(cost{int64(sent), int64(received)}) }
+
+func (m *Meter) charge(c cost) {
 	if m == nil {
 		return
 	}
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	m.count.Sent += int64(sent)
-	m.count.Received += int64(received)
+	m.count.Sent += c.sent
+	m.count.Received += c.received
 	if m.limit.Bytes == 0 {
 		return
 	}
@@ -101,9 +109,25 @@ func (m *Meter) Add(sent, received int) {
 
 // Usage returns the count.
 func (m *Meter) Usage() Usage {
+	m.updateAccounts()
+	var start, end time.Time
+	now, trusted := m.clock()
+	if trusted {
+		start, end = m.limit.Bounds(now)
+	}
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	return Usage{Sent: m.count.Sent, Received: m.count.Received, Period: m.limit.Per, Cap: m.limit.Bytes, Capped: m.capped}
+	return Usage{
+		Sent: m.count.Sent, Received: m.count.Received, Period: m.limit.Per, Cap: m.limit.Bytes, Capped: m.capped,
+		BillingDay: m.limit.BillingDay, Start: start, End: end,
+	}
+}
+
+// updateAccounts charges the packets that go with no read or write: acknowledgements and resends.
+func (m *Meter) updateAccounts() {
+	for open := range m.accounts.Range {
+		open.(*account).update()
+	}
 }
 
 // allowance is how many bytes are left, with a context that ends when the cap is reached or lifted.
@@ -132,6 +156,7 @@ func (m *Meter) Run(ctx context.Context) {
 		case <-hourly.C:
 			m.save()
 		case <-tick.C:
+			m.updateAccounts()
 			if m.turnPeriod() {
 				m.save()
 			}
@@ -162,8 +187,9 @@ func (m *Meter) turnPeriod() (changed bool) {
 	m.count.BeganRun = min(m.count.BeganRun, run)
 	over := time.Duration(run-m.count.BeganRun)*time.Millisecond >= m.limit.Per.longest()
 	if trusted && m.count.Began != 0 {
-		if began, present := m.limit.Per.start(time.Unix(m.count.Began, 0)), m.limit.Per.start(now); !present.Before(began) {
-			over = present.After(began)
+		start, end := m.limit.Bounds(time.Unix(m.count.Began, 0))
+		if !now.Before(start) {
+			over = !now.Before(end)
 		}
 	}
 	if over {
@@ -191,14 +217,6 @@ func (m *Meter) checkCap() bool {
 		m.log.Info().Msg("the data cap allows sending again")
 	}
 	return true
-}
-
-func (p Period) start(t time.Time) time.Time {
-	year, month, day := t.UTC().Date()
-	if p == Month {
-		day = 1
-	}
-	return time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
 }
 
 func (p Period) longest() time.Duration {
