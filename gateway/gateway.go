@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"layover/gateway/admin"
+	"layover/gateway/backup"
 	"layover/gateway/config"
 	"layover/gateway/office"
 	"layover/gateway/office/invite"
@@ -170,7 +171,10 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	g.sites = &sites.Directory{Gateway: g, Queue: g.queue, Register: g.invitations}
-	g.admin, err = admin.Start(admin.Options{DataDir: s.DataDir, Listen: s.Admin.Listen, Queue: g.queue, Log: g.log, Gateway: g, Sites: g.sites})
+	g.admin, err = admin.Start(admin.Options{
+		DataDir: s.DataDir, Listen: s.Admin.Listen, Queue: g.queue, Log: g.log, Gateway: g, Sites: g.sites,
+		Backup: backup.Of(g.storage, g.options.Version).Write,
+	})
 	if err != nil {
 		return err
 	}

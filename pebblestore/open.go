@@ -45,6 +45,9 @@ func (s *Store) Reclaim() <-chan error { return s.engine.Reclaim() }
 // Resize changes Options.Buffer and Options.Roomy.
 func (s *Store) Resize(buffer int64, roomy bool) { s.engine.Resize(buffer, roomy) }
 
+// LockName is the file that Lock makes.
+const LockName = engine.LockName
+
 // Lock keeps other processes out of a directory, or fails with ErrInUse. A writer creates the directory.
 func Lock(files vfs.FS, dir string, readOnly bool) (io.Closer, error) {
 	return engine.Lock(files, dir, readOnly)

@@ -53,7 +53,7 @@ func (s *Store) Save(changes []queue.Change) error {
 
 // Get implements queue.Store.
 func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
-	err = s.engine.Read(func(db *pebble.DB) error {
+	err = s.engine.Read(func(db pebble.Reader) error {
 		stored, closer, err := db.Get(key)
 		if errors.Is(err, pebble.ErrNotFound) {
 			return nil
@@ -68,8 +68,10 @@ func (s *Store) Get(key []byte) (value []byte, found bool, err error) {
 }
 
 // Scan implements queue.Store.
-func (s *Store) Scan(span queue.Span) (page queue.Page, err error) {
-	err = s.engine.Read(func(db *pebble.DB) error {
+func (s *Store) Scan(span queue.Span) (queue.Page, error) { return scan(s.engine.Read, span) }
+
+func scan(read func(func(pebble.Reader) error) error, span queue.Span) (page queue.Page, err error) {
+	err = read(func(db pebble.Reader) error {
 		iterator, err := db.NewIter(&pebble.IterOptions{LowerBound: span.From, UpperBound: span.To})
 		if err != nil {
 			return err

@@ -35,6 +35,11 @@ func Rebuild(store Store, exact bool) (damaged uint64, err error) {
 	return rebuild.Run(store, exact)
 }
 
+// PrepareRestored makes a store that was copied from another safe to go on from, although the original may have gone
+// further. Sequence numbers leap past any that the original can have used. Opaque records that are empty, such as those
+// of Write.Once, are deleted, so that no new write passes for a duplicate. No queue may have the store open.
+func PrepareRestored(store Store) error { return rebuild.Restored(store) }
+
 // RecordKind is a func(key []byte) (kind string, byValue bool). It sorts the caller's opaque records into the few
 // kinds whose losses are counted, and returns "" for a record of no kind. With byValue, a record that has gone back to
 // an earlier value counts as lost too.

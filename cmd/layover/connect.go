@@ -17,6 +17,7 @@ import (
 	"layover/gateway"
 	"layover/gateway/admin"
 	"layover/gateway/admin/api"
+	"layover/gateway/backup"
 	"layover/gateway/config"
 	"layover/gateway/logging"
 	"layover/gateway/office"
@@ -128,7 +129,9 @@ func (a *app) withStore(ctx context.Context, use storeUse, do func(*api.Client) 
 	if directory.Register, err = invite.Load(ctx, directory.Queue, log); err != nil {
 		return err
 	}
-	server, client := admin.InProcess(admin.Options{Queue: stopped.storage.Queue, Log: log, Gateway: stopped, Sites: directory})
+	server, client := admin.InProcess(admin.Options{
+		Queue: stopped.storage.Queue, Log: log, Gateway: stopped, Sites: directory, Backup: backup.Of(stopped.storage, currentVersion()).Write,
+	})
 	defer server.Close()
 	return do(client)
 }

@@ -3,11 +3,8 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -53,10 +50,8 @@ func (a *app) exportCommand() *cobra.Command {
 				return err
 			}
 			path := args[0]
-			if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-				return usagef("%s is not a plain file; name one, or redirect standard output", path)
-			} else if err == nil && !force {
-				return fmt.Errorf("%s exists, and may be the only copy of earlier messages; choose another name, or pass --force", path)
+			if err := checkOutputFile(path, force); err != nil {
+				return err
 			}
 			if remove {
 				return a.exportAndRemove(command.Context(), scope, path)
@@ -97,26 +92,12 @@ func (a *app) exportAndRemove(ctx context.Context, scope exportScope, path strin
 	})
 }
 
-// exportFile writes to a temporary name, and renames the file only when it is complete and synced, so that a USB stick
-// can be removed as soon as the command ends.
 func (a *app) exportFile(ctx context.Context, scope exportScope, path string) (count int, err error) {
-	file, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.partial")
-	if err != nil {
-		return 0, fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
-	}
-	defer os.Remove(file.Name())
-	count, err = a.export(ctx, scope, file)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return 0, err
-	}
-	if err := os.Rename(file.Name(), path); err != nil {
-		return 0, err
-	}
-	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = dir.Sync() // not every system can
-		dir.Close()
-	}
-	return count, nil
+	err = writeOutputFile(path, func(out io.Writer) error {
+		count, err = a.export(ctx, scope, out)
+		return err
+	})
+	return count, err
 }
 
 func (a *app) export(ctx context.Context, scope exportScope, out io.Writer) (count int, err error) {

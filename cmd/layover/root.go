@@ -56,6 +56,8 @@ func (a *app) rootCommand() *cobra.Command {
 		a.statusCommand(), a.pageCommand(), a.lanesCommand(), a.sessionsCommand())
 	addGroup(root, "Change the queue",
 		a.parkedCommand(), a.purgeCommand(), a.exportCommand(), a.importCommand())
+	addGroup(root, "Keep a copy",
+		a.backupCommand(), a.restoreCommand())
 	addGroup(root, "Control the link",
 		a.pauseCommand(), a.resumeCommand(), a.flushCommand())
 	addGroup(root, "Be an office",

@@ -12,6 +12,7 @@ package admin
 
 import (
 	"context"
+	"io"
 
 	"github.com/rs/zerolog"
 
@@ -55,4 +56,6 @@ type Options struct {
 	Log     zerolog.Logger
 	Gateway Gateway
 	Sites   Sites
+	// Backup writes a backup of the data directory.
+	Backup func(context.Context, io.Writer) error
 }

@@ -57,7 +57,7 @@ func (s *Server) openSocket() error {
 	if err := os.Chmod(path, 0o600); err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	s.serve(listener, trusted(s.routes))
+	s.serve(listener, s.socketRoutes())
 	s.workers.Go(func() {
 		<-s.running.Done()
 		_ = os.Remove(path) // a stale one does no harm
@@ -87,7 +87,7 @@ func Connect(ctx context.Context, dataDir string) (*api.Client, error) {
 func InProcess(options Options) (*Server, *api.Client) {
 	s := newServer(options)
 	pipes := &pipeListener{conns: make(chan net.Conn), closed: s.running.Done()}
-	s.serve(pipes, trusted(s.routes))
+	s.serve(pipes, s.socketRoutes())
 	return s, api.NewClient(pipes.dial)
 }
 

@@ -9,8 +9,8 @@ import (
 const (
 	defaultListener = "mqtt://127.0.0.1:1883"
 	maxListeners    = 64
-	// ownKeyName is the file in the data directory that all TLS listeners with no cert_file share.
-	ownKeyName = "listener.key"
+	// OwnKeyName is the file in the data directory that all TLS listeners with no cert_file share.
+	OwnKeyName = "listener.key"
 )
 
 func readListeners(root table, c *Config) []Listener {
@@ -62,7 +62,7 @@ func readListener(t table, c *Config) (Listener, listen.Endpoint) {
 	case !endpoint.TLS():
 		t.forbid("does nothing without TLS; start the url with "+endpoint.Scheme+"s://, or remove it", "cert_file", "key_file", "client_ca_file")
 	case l.CertFile == "" && l.KeyFile == "":
-		l.OwnKeyFile = filepath.Join(c.DataDir, ownKeyName)
+		l.OwnKeyFile = filepath.Join(c.DataDir, OwnKeyName)
 	case l.CertFile == "" || l.KeyFile == "":
 		t.fail("url", `a TLS listener needs both cert_file = "server.crt" and key_file = "server.key", or neither to have a key of its own; add what is missing`)
 	}

@@ -43,7 +43,7 @@ type Directory struct {
 func (d *Directory) List(ctx context.Context) ([]api.Site, error) {
 	byName := index{}
 	for _, invitation := range d.Register.List() {
-		byName.site(invitation.Name).Invitation = stateOf(invitation)
+		byName.site(invitation.Name).Invitation = StateOf(invitation)
 	}
 	err := errors.Join(d.addLinks(ctx, byName), d.addSessions(ctx, byName))
 	if err != nil {
@@ -79,7 +79,8 @@ func (x index) site(name string) *api.Site {
 	return x[name]
 }
 
-func stateOf(invitation invite.Invitation) api.InvitationState {
+// StateOf gives the API's word for an invitation.
+func StateOf(invitation invite.Invitation) api.InvitationState {
 	switch {
 	case invitation.Removed:
 		return api.InvitationRemoved

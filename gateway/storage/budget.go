@@ -128,3 +128,11 @@ func queuedBytes(status queue.Status) (bytes int64) {
 	}
 	return bytes
 }
+
+// removedMessages counts those that have ever left the queue.
+func removedMessages(status queue.Status) (removed uint64) {
+	for _, upstream := range status.Upstreams {
+		removed += upstream.Accepted - upstream.Pending - upstream.Parked
+	}
+	return removed
+}

@@ -19,20 +19,18 @@ type reclaimer struct {
 
 func (r *reclaimer) compactIfDue(s *Storage, p plan, u usage, a allowance) {
 	status := s.Queue.Status()
-	held, removed := queuedBytes(status), uint64(0)
-	for _, upstream := range status.Upstreams {
-		removed += upstream.Accepted - upstream.Pending - upstream.Parked
-	}
+	held, removed := queuedBytes(status), removedMessages(status)
 	r.peak, r.minUsed = max(r.peak, held), min(r.minUsed, u.used)
 	nearBudget := u.used > p.budget-a.headroom*2/3
 	// Poll only while a compaction is running, because any command makes the writer save at once what was waiting to
 	// share a sync.
+	var err error
 	if r.running {
-		var err error
 		s.onWriter(func(store *throttledStore) { r.running, err = store.pollCompaction(nearBudget) })
-		if err != nil { // so that it is asked for again
-			r.peak, r.removed = max(r.peak, u.tables), 0
-		}
+	}
+	// A compaction is asked for again if the last one failed, or had to keep what a snapshot was reading.
+	if snapshotEnded := s.snapshotEnded.Swap(false); snapshotEnded || err != nil {
+		r.peak, r.removed = max(r.peak, u.tables), 0
 	}
 	drained := held <= r.peak/4 && r.peak-held >= p.buffer/2 && held <= 4*p.buffer
 	shortOfRoom := (a.inHeadroom || a.noRoom) && removed != r.removed

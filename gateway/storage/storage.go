@@ -38,6 +38,8 @@ const (
 	ballastDir = "ballast"
 	damagedDir = "damaged"
 	spoolDir   = "spool"
+	// replacementDir is there only during a restore.
+	replacementDir = "restoring"
 )
 
 // verifiedAtStart is how much of the store is checked before it is used. The newest tables have what the
@@ -91,12 +93,15 @@ type Storage struct {
 	damaged       chan struct{}
 	noteDamage    func()
 	running       atomic.Bool
+	// snapshotEnded tells the watcher that there may be space to reclaim.
+	snapshotEnded atomic.Bool
 
 	mutex      sync.Mutex // never held while waiting for the disk
 	settings   Settings
 	usage      usage
 	policies   map[string]queue.Policy
 	diskFullAt time.Time
+	snapshots  map[*snapshot]bool
 }
 
 // Open opens the queue in a data directory. It creates both if need be, and repairs a damaged store.
@@ -122,7 +127,10 @@ func open(options Options) (*Storage, error) {
 	s := &Storage{
 		dir: options.Dir, readOnly: options.ReadOnly, log: options.Log, settings: options.Settings, lock: lock,
 		ballast: ballast{dir: filepath.Join(options.Dir, ballastDir)}, locationProblems: Inspect(options.Dir),
-		measureNow: make(chan struct{}, 1), closing: make(chan struct{}), damaged: make(chan struct{}),
+		measureNow: make(chan struct{}, 1), closing: make(chan struct{}), damaged: make(chan struct{}), snapshots: map[*snapshot]bool{},
+	}
+	if !s.readOnly {
+		_ = os.RemoveAll(filepath.Join(s.dir, replacementDir)) // left by a restore that was cut short
 	}
 	s.noteDamage = sync.OnceFunc(func() { close(s.damaged) })
 	s.usage = measure(s.dir)
@@ -206,6 +214,9 @@ func (s *Storage) RetainedRoom() int64 {
 	defer s.mutex.Unlock()
 	return planFor(s.settings.MaxSize, s.usage.total).fullRoom() / 8
 }
+
+// Dir is the data directory.
+func (s *Storage) Dir() string { return s.dir }
 
 // SpoolDir is where the broker may keep packets that are still arriving.
 func (s *Storage) SpoolDir() string { return filepath.Join(s.dir, spoolDir) }

@@ -71,7 +71,9 @@ func (s *Storage) watch(buffer int64, roomy bool) {
 		case <-s.measureNow:
 		}
 		p, u, a := s.refresh()
-		if now := p.roomy(u, roomy); p.buffer != buffer || now != roomy {
+		s.endSnapshotsThatNeedRoom()
+		// Resizing reopens the store, which would end its snapshots.
+		if now := p.roomy(u, roomy); (p.buffer != buffer || now != roomy) && len(s.openSnapshots()) == 0 {
 			buffer, roomy = p.buffer, now
 			s.onWriter(func(store *throttledStore) { store.Resize(buffer, roomy) })
 		}
@@ -134,7 +136,8 @@ func (s *Storage) noteWrite(bytes int, step int64) {
 }
 
 // mayCompact reports whether a compaction of input bytes is likely to fit. One that ran out of room would use up the
-// ballast for nothing. Its output is at most its input, and little more than the queue holds.
+// ballast for nothing. Its output is at most its input, and unless a snapshot keeps what has left the queue,
+// little more than the queue holds.
 func (s *Storage) mayCompact(input int64) bool {
 	total, free := space(s.dir)
 	// A repair needs all of the ballast for its copy.
@@ -142,9 +145,10 @@ func (s *Storage) mayCompact(input int64) bool {
 		return fits
 	}
 	s.mutex.Lock()
-	p, spare, recentlyFull := planFor(s.settings.MaxSize, total), free+s.usage.ballast, time.Since(s.diskFullAt) < cautionAfterFull
+	p, spare := planFor(s.settings.MaxSize, total), free+s.usage.ballast
+	cautious := time.Since(s.diskFullAt) < cautionAfterFull || len(s.snapshots) > 0
 	s.mutex.Unlock()
-	if !recentlyFull {
+	if !cautious {
 		input = min(input, s.held.Load()*3/2)
 	}
 	return input <= spare/2 || input <= p.buffer/2

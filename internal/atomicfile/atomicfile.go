@@ -23,9 +23,14 @@ func Write(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	err = os.Rename(temp.Name(), path)
+	return Rename(temp.Name(), path)
+}
+
+// Rename is os.Rename, but returns once the new name is on disk.
+func Rename(from, to string) error {
+	err := os.Rename(from, to)
 	if err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return syncDir(filepath.Dir(to))
 }

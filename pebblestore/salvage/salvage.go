@@ -75,12 +75,12 @@ type repair struct {
 	store      *pebblestore.Store
 }
 
-// salvageDirOf is where a store's files are while they are salvaged.
-func salvageDirOf(dir string) string { return dir + ".salvage" }
+// DirOf is where a store's files are while they are salvaged.
+func DirOf(dir string) string { return dir + ".salvage" }
 
 // MarkForRepair has the next Open repair a store, which must be closed.
 func MarkForRepair(files vfs.FS, dir string) error {
-	if err := files.Rename(dir, salvageDirOf(dir)); err != nil {
+	if err := files.Rename(dir, DirOf(dir)); err != nil {
 		return err
 	}
 	return raw.SyncDirectory(files, files.PathDir(dir))
@@ -89,7 +89,7 @@ func MarkForRepair(files vfs.FS, dir string) error {
 // Open opens the store in dir, after repairing it if need be. The caller must have locked dir's parent.
 // What is not damage, such as a lack of permission or a newer format, is an error and changes nothing.
 func Open(dir string, options Options) (*pebblestore.Store, error) {
-	r := &repair{Options: options, files: options.Store.FS, salvageDir: salvageDirOf(dir)}
+	r := &repair{Options: options, files: options.Store.FS, salvageDir: DirOf(dir)}
 	r.Time, r.Cause = time.Now(), "a table failed its checksums"
 	_, err := r.files.Stat(r.salvageDir)
 	underWay := err == nil

@@ -29,6 +29,8 @@ type database struct {
 	*pebble.DB
 	files    *failstop.FS
 	readOnly bool
+	// snapshots holds the state of each Snapshot that is open.
+	snapshots map[*Snapshot]*pebble.Snapshot
 
 	// A Reclaim runs until it is done or the database closes.
 	lifetime   context.Context
@@ -113,7 +115,7 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 	if mode == readWriteDelayingCompactions {
 		time.AfterFunc(compactionDelay, compactions.Done)
 	}
-	db := &database{DB: opened, files: files, readOnly: mode == readOnly}
+	db := &database{DB: opened, files: files, readOnly: mode == readOnly, snapshots: map[*Snapshot]*pebble.Snapshot{}}
 	db.lifetime, db.cancel = context.WithCancel(context.Background())
 	if files.Failure() != nil {
 		return nil, db.close()
@@ -125,6 +127,9 @@ func (db *database) close() error {
 	db.cancel()
 	db.files.StopCompactions()
 	db.reclaiming.Wait()
+	for _, snapshot := range db.snapshots {
+		_ = snapshot.Close() // it has no way to fail
+	}
 	err := db.Close()
 	return cmp.Or(db.files.Failure(), err)
 }

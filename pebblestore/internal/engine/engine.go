@@ -95,7 +95,7 @@ func (e *Engine) commit(fill func(*pebble.Batch)) error {
 }
 
 // Read runs a read, and marks its error as ErrDamaged if that is what it means. A blank store has nothing to read.
-func (e *Engine) Read(read func(*pebble.DB) error) error {
+func (e *Engine) Read(read func(pebble.Reader) error) error {
 	if e.blank {
 		return nil
 	}

@@ -11,10 +11,13 @@ import (
 	"layover/pebblestore/internal/raw"
 )
 
+// LockName is the file that Lock makes.
+const LockName = "LOCK"
+
 // Lock keeps other processes out of a directory, or fails with ErrInUse. It creates the directory, for its
 // owner alone. A reader creates nothing, and goes without the lock where it may not write.
 func Lock(files vfs.FS, dir string, readOnly bool) (io.Closer, error) {
-	path := files.PathJoin(dir, "LOCK")
+	path := files.PathJoin(dir, LockName)
 	if !readOnly {
 		if err := makeDirectory(files, dir); err != nil {
 			return nil, err

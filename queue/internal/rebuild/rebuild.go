@@ -69,10 +69,27 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 		r.view.Put(id.Key(), dest.Encode())
 		damaged += dest.Ledger.Dropped[ledger.DroppedDamaged]
 	}
+	return damaged, r.leap()
+}
+
+// Restored is queue.PrepareRestored.
+func Restored(store kv.Store) (err error) {
+	r := &rebuild{store: store, view: overlay.New(store)}
+	r.meta, err = turn.LoadMeta(r.view)
+	if err == nil {
+		err = r.each(format.SpaceOpaque, r.discardIfEmpty)
+	}
+	if err != nil {
+		return err
+	}
+	return r.leap()
+}
+
+func (r *rebuild) leap() error {
 	r.meta.NextSeq += numberLeap
 	r.meta.NextChunk += numberLeap
 	r.view.Put(format.MetaKey, r.meta.Encode())
-	return damaged, r.save()
+	return r.save()
 }
 
 type rebuild struct {

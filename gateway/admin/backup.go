@@ -1,0 +1,32 @@
+package admin
+
+import (
+	"net/http"
+
+	"layover/gateway/admin/api"
+)
+
+// socketRoutes adds the backup to the routes. It holds the listeners' key, so not even the token gets it over a network.
+func (s *Server) socketRoutes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/", s.routes)
+	mux.HandleFunc("GET "+api.Prefix+"/backup", s.backup)
+	return trusted(mux)
+}
+
+func (s *Server) backup(w http.ResponseWriter, r *http.Request) {
+	if err := queryOf(r).check(); err != nil {
+		writeError(w, err)
+		return
+	}
+	w.Header().Set("Content-Type", "application/gzip")
+	w.Header().Set("Trailer", api.ErrorTrailer)
+	w.WriteHeader(http.StatusOK)
+	err := s.options.Backup(r.Context(), w)
+	if err != nil {
+		w.Header().Set(api.ErrorTrailer, err.Error())
+		s.log.Warn().Err(err).Msg("a backup failed")
+		return
+	}
+	s.log.Info().Msg("made a backup")
+}

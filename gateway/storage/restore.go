@@ -1,0 +1,93 @@
+package storage
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"layover/internal/atomicfile"
+	"layover/pebblestore"
+	"layover/pebblestore/salvage"
+)
+
+// Replacement is a new store that is being filled in a data directory. The directory is locked meanwhile, and keeps its
+// own store until Commit.
+type Replacement struct {
+	Store *pebblestore.Store
+
+	dir    string
+	unlock func() error
+	// created is what the directory and its lock needed, the deepest first.
+	created []string
+}
+
+// HasStore reports whether a data directory holds a store, whole or damaged.
+func HasStore(dir string) bool {
+	store := filepath.Join(dir, storeDir)
+	return exists(store) || exists(salvage.DirOf(store))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// NewReplacement fails with pebblestore.ErrInUse if another process has the directory. maxSize is as in Settings.
+func NewReplacement(dir string, maxSize int64) (*Replacement, error) {
+	r := &Replacement{dir: dir}
+	for path := filepath.Join(dir, pebblestore.LockName); !exists(path); path = filepath.Dir(path) {
+		r.created = append(r.created, path)
+	}
+	lock, err := pebblestore.Lock(vfs.Default, dir, false)
+	if err != nil {
+		return nil, fmt.Errorf("opening the data directory %s: %w", dir, err)
+	}
+	r.unlock = lock.Close
+	total, _ := space(dir)
+	err = os.RemoveAll(r.path()) // one that was cut short
+	if err == nil {
+		r.Store, err = pebblestore.Open(r.path(storeDir), pebblestore.Options{Buffer: planFor(maxSize, total).buffer})
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	return r, nil
+}
+
+func (r *Replacement) path(names ...string) string {
+	return filepath.Join(r.dir, replacementDir, filepath.Join(names...))
+}
+
+// Commit puts the new store in place of any that the directory has, and returns once that is on disk.
+func (r *Replacement) Commit() error {
+	err := r.Store.Close()
+	r.Store = nil
+	if err != nil {
+		return err
+	}
+	store := filepath.Join(r.dir, storeDir)
+	for _, old := range []string{salvage.DirOf(store), store} {
+		err := os.Rename(old, r.path("old-"+filepath.Base(old)))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	r.created = nil
+	return atomicfile.Rename(r.path(storeDir), store)
+}
+
+// Close releases the directory. Without a Commit, it leaves that as it was found.
+func (r *Replacement) Close() error {
+	if r.Store != nil {
+		_ = r.Store.Close() // it is being thrown away
+	}
+	err := errors.Join(os.RemoveAll(r.path()), r.unlock())
+	for _, path := range r.created {
+		_ = os.Remove(path) // somebody else may have put something there
+	}
+	return err
+}

@@ -1,0 +1,119 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"layover/pebblestore"
+	"layover/queue"
+)
+
+// maxSnapshotPage bounds what a snapshot reads in one of the writer's turns, and so how long it delays a save.
+const maxSnapshotPage = mib
+
+// ErrSnapshotNeedsRoom ends a snapshot that would otherwise cost the queue messages.
+var ErrSnapshotNeedsRoom = errors.New("the queue needs the disk space that the backup takes up; " +
+	"write it to another disk, or to a faster one, or stop layover while it is made")
+
+// snapshot is one that is being read.
+type snapshot struct {
+	state  *pebblestore.Snapshot // belongs to the queue's writer
+	cancel context.CancelCauseFunc
+	// These are from when it was taken.
+	allowance allowance
+	removed   uint64
+}
+
+// ReadSnapshot calls visit with every record that the store holds now, a page at a time and in key order, while the
+// queue goes on. The records that leave meanwhile keep their space until it returns.
+func (s *Storage) ReadSnapshot(ctx context.Context, visit func([]queue.Record) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	p, _, a := s.refresh()
+	snap := &snapshot{cancel: cancel, allowance: a, removed: removedMessages(s.Queue.Status())}
+	err := s.Queue.Do(context.Background(), func() (err error) {
+		snap.state, err = s.store.Snapshot()
+		if err == nil {
+			s.mutex.Lock()
+			defer s.mutex.Unlock()
+			s.snapshots[snap] = true
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer s.endSnapshot(snap, nil)
+	for page := (queue.Page{More: true}); page.More; {
+		s.endSnapshotsThatNeedRoom()
+		err := s.Queue.Do(context.Background(), func() (err error) {
+			if err = context.Cause(ctx); err == nil {
+				page, err = snap.state.Next(int(min(p.buffer, maxSnapshotPage)))
+			}
+			return err
+		})
+		if errors.Is(err, pebblestore.ErrDamaged) {
+			s.onError(err)
+		}
+		if err == nil {
+			err = visit(page.Records)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// endSnapshot frees what a snapshot holds, even if its reader is stuck.
+func (s *Storage) endSnapshot(snap *snapshot, cause error) {
+	snap.cancel(cause)
+	s.onWriter(func(*throttledStore) { snap.state.Close() })
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	delete(s.snapshots, snap)
+	if snap.removed != removedMessages(s.Queue.Status()) {
+		s.snapshotEnded.Store(true)
+	}
+}
+
+func (s *Storage) openSnapshots() []*snapshot {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return slices.Collect(maps.Keys(s.snapshots))
+}
+
+// endSnapshotsThatNeedRoom lets the queue come first. A snapshot takes room in two ways: what has left the queue cannot
+// be compacted away, and the copy may be written to the same file system.
+func (s *Storage) endSnapshotsThatNeedRoom() {
+	if s.readOnly {
+		return
+	}
+	for _, snap := range s.openSnapshots() {
+		s.mutex.Lock()
+		u := s.usage
+		s.mutex.Unlock()
+		_, u.free = space(s.dir)
+		if snap.needsRoom(s.planOn(u.total), u, s.Queue.Status()) {
+			s.endSnapshot(snap, ErrSnapshotNeedsRoom)
+		}
+	}
+}
+
+// needsRoom reports whether the queue's room has shrunk since the snapshot was taken, or is about to, and the queue is
+// near enough to it to notice.
+func (snap *snapshot) needsRoom(p plan, u usage, status queue.Status) bool {
+	if removedMessages(status) != snap.removed {
+		// Leave time for the compaction that has to follow.
+		margin := snap.allowance.headroom/6 + p.buffer
+		u.used, u.free = u.used+margin, u.free-margin
+	}
+	held := queuedBytes(status)
+	now, before := p.allowanceFor(u, held), snap.allowance
+	if now.passThroughOnly && !before.passThroughOnly {
+		return true
+	}
+	return now.room < before.room-p.buffer && held > now.room*3/4
+}
