@@ -107,8 +107,8 @@ func (d *dropLog) logLedger(upstream, reason string, total uint64, now time.Time
 	}
 	level, message := zerolog.WarnLevel, "dropped messages"
 	switch reason {
-	case queue.DroppedSuperseded.String():
-		level = zerolog.InfoLevel // it is what keep = "latest" is for
+	case queue.DroppedSuperseded.String(), queue.DroppedThinned.String():
+		level = zerolog.InfoLevel // it is what keep = "latest" and thinning are for
 	case refusedReason:
 		message = "refused messages, which are lost unless their publishers send them again"
 	}

@@ -178,6 +178,7 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 	if err != nil {
 		return err
 	}
+	g.reviewThinning()
 	g.workers.Go(func() { g.reportPeriodically(ctx) })
 	g.workers.Go(func() { g.maintainRetained(ctx) })
 	return nil
@@ -238,6 +239,7 @@ func (g *Gateway) reload() error {
 	g.storage.Configure(s.storage())
 	// The new users and rules are in force before a new listener admits anybody.
 	g.broker.SetPolicy(g.policy(s))
+	g.reviewThinning()
 	serve()
 	return g.uplinks.apply(s.Config)
 }

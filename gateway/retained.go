@@ -46,8 +46,8 @@ func (g *Gateway) resendRetained(ctx context.Context) error {
 		if !upstream.ResendDue {
 			continue
 		}
-		queued, err := g.queue.ResendRetained(ctx, name, func(topic string) (queue.Message, bool) {
-			m, routed := g.routes().Resend(name, topic)
+		queued, err := g.queue.ResendRetained(ctx, name, func(topic, upstreamTopic string) (queue.Message, bool) {
+			m, routed := g.routes().Resend(name, topic, upstreamTopic)
 			value, retained := g.broker.Retained(topic)
 			m.Payload, m.Properties, m.Expiry = value.Payload, value.Properties, value.Expiry
 			return m, routed && retained

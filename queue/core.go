@@ -12,6 +12,7 @@ import (
 	"layover/queue/internal/lanes"
 	"layover/queue/internal/placement"
 	"layover/queue/internal/room"
+	"layover/queue/internal/thinning"
 	"layover/queue/internal/turn"
 )
 
@@ -27,6 +28,7 @@ type core struct {
 	placer     *placement.Placer
 	room       *room.Room
 	expiry     *expiry.Expiry
+	thinner    *thinning.Thinner
 	dispatcher *dispatcher
 	census     *census.Census // nil unless records are counted
 
@@ -71,6 +73,10 @@ func openCore(store Store, options Options) (c *core, err error) {
 		return nil, err
 	}
 	c.room, c.expiry = room.New(c.env, c.table), expiry.New(c.env, c.table)
+	c.thinner, err = thinning.Open(thinning.Parts{Env: c.env, Table: c.table, Placer: c.placer, Expiry: c.expiry, Room: c.room})
+	if err != nil {
+		return nil, err
+	}
 	c.dispatcher = &dispatcher{env: c.env, table: c.table, expiry: c.expiry}
 	c.setPolicies(options.Upstreams)
 	return c, nil
@@ -92,6 +98,10 @@ func (c *core) turn(commands []command, setStatus func(Status)) time.Duration {
 		for _, job := range [...]func(){c.expiry.Sweep, c.table.CollectGarbage, c.placer.Sweep} {
 			c.env.ResetReadBudget()
 			job()
+		}
+		if c.saveError == nil { // or what it releases would pile up in memory
+			c.env.ResetReadBudget()
+			c.thinner.Sweep()
 		}
 		c.dispatcher.serve(c.saveError == nil)
 	}
@@ -119,6 +129,7 @@ func (c *core) save() {
 		return
 	}
 	c.table.CountBlobReferences()
+	c.thinner.Flush()
 	changes := c.table.Snapshot(c.census.Follow(c.env.View.Drain(c.changes)))
 	if len(changes) == 0 {
 		return

@@ -13,6 +13,7 @@ import (
 	"layover/queue/internal/newest"
 	"layover/queue/internal/ownids"
 	"layover/queue/internal/placement"
+	"layover/queue/internal/thinning"
 )
 
 // maxSaveBytes bounds the memory of one save. Only a message for thousands of lanes comes near it.
@@ -21,9 +22,14 @@ const maxSaveBytes = 8 << 20
 // target is one copy of a write, with all that had to be read for it.
 type target struct {
 	placement.Choice
-	message   *Message
-	ownID     []byte // its key in the index of callers' own ids, if it goes there
+	thinned
+	message *Message
+	ownID   []byte // its key in the index of callers' own ids, if it goes there
+	// ordinal counts the write's earlier copies for the same upstream.
+	ordinal   uint64
 	duplicate bool
+	// taken says that its destination has it, or had it before, or needs no more than it has.
+	taken bool
 }
 
 // size is what a write adds to a save, and local is the part of that which goes to Local lanes.
@@ -111,10 +117,9 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 	defer clear(targets)
 
 	receipt := Receipt{ID: w.ID, Duplicate: duplicate, Outdated: outdated}
-	seq := c.env.Meta.NextSeq // all the copies share it
+	seq := c.env.Meta.NextSeq // the copies' id has it
 	var queuedIDs, missedIDs [][]byte
 	var full []*target // the upstreams' copies that there is no room for
-	stored := false    // whether any upstream has a copy that is not live
 	for i := range targets {
 		if !duplicate && !w.unsplit && c.table.Chunks.UnsavedBytes() > maxSaveBytes {
 			changeRecords(c.env.View, w.Records)
@@ -130,34 +135,45 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 		switch {
 		case duplicate || t.duplicate:
 			dest.Book.Duplicate()
-			stored = stored || !m.Live
+			t.taken = true
 		case m.Live && !dest.Carries(m.Priority):
 			dest.Book.AcceptAndDrop(DroppedOffline)
 		case !m.Live && w.gated() && slices.Contains(w.Gate.full, dest):
 			full = append(full, t)
-		case !w.Relayed && !c.room.Admit(t.Lane, m.Size(), m.Priority, w.Producer):
+		case t.verdict == thinning.Drop:
+			t.topic.DropRepeat()
+			t.taken = true
+		case !w.Relayed && !c.hasRoom(t, w.Producer):
 			if m.Live {
 				dest.Book.AcceptAndDrop(DroppedOverflow)
 			} else {
 				full = append(full, t)
 			}
 		default:
-			c.env.Meta.NextSeq = seq + 1
+			t.taken, c.env.Meta.NextSeq = true, max(c.env.Meta.NextSeq, seq+t.ordinal+1)
 			e := &backlog.Entry{Entry: m.entry()}
-			e.Seq, e.Received, e.FixedID, e.Indexed = seq, received, w.ID, t.ownID != nil
+			e.Seq, e.Received, e.FixedID, e.Indexed = seq+t.ordinal, received, w.ID, t.ownID != nil && t.verdict == thinning.Send
+			if t.ordinal > 0 && w.ID == "" {
+				e.FixedID = format.JoinID(c.nonce, seq) // an upstream's entries each need a number of their own
+			}
 			e.SetSerial(w.serial(c.nonce, seq))
-			c.enqueue(t.Choice, m, e, imported)
-			stored = stored || !dest.Local && !m.Live
+			c.place(t, e, imported)
 			if e.Indexed {
 				queuedIDs = append(queuedIDs, t.ownID)
 			}
+		}
+		if t.verdict != thinning.Send && t.taken && t.ownID != nil && !duplicate && !t.duplicate {
+			missedIDs = append(missedIDs, t.ownID)
 		}
 	}
 	if receipt.ID == "" && c.env.Meta.NextSeq > seq {
 		receipt.ID = format.JoinID(c.nonce, seq)
 	}
+	stored := len(full) > 0 && storedElsewhere(targets, full)
 	for _, t := range full {
-		receipt.Full = append(receipt.Full, t.Lane.Dest.Name)
+		if !slices.Contains(receipt.Full, t.Lane.Dest.Name) {
+			receipt.Full = append(receipt.Full, t.Lane.Dest.Name)
+		}
 		// This copy is counted as dropped. A repeat must not bring it back behind newer messages.
 		if stored && t.ownID != nil {
 			missedIDs = append(missedIDs, t.ownID)
@@ -174,6 +190,33 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 		c.env.View.Put(format.OpaqueKey(w.Once), nil)
 	}
 	return receipt, err
+}
+
+// hasRoom reports whether a copy fits. It first drops others if that is the upstream's policy.
+func (c *core) hasRoom(t *target, producer string) bool {
+	return t.replacesHeld() && !c.room.NoRoom(t.Lane.Dest) || c.room.Admit(t.Lane, t.message.Size(), t.message.Priority, producer)
+}
+
+// place queues or holds back a copy, whose entry is e.
+func (c *core) place(t *target, e *backlog.Entry, imported bool) {
+	if t.verdict != thinning.Send {
+		t.holdBack(&e.Entry)
+		return
+	}
+	c.enqueue(t.Choice, t.message, e, imported)
+	if t.topic != nil {
+		t.topic.NoteSent(&e.Entry, t.Lane.Name)
+	}
+}
+
+// storedElsewhere reports whether an upstream that had room for all its copies has one that makes up for those that are
+// missing. A live copy never does, and a thinned one does only for others that are thinned.
+func storedElsewhere(targets []target, missing []*target) bool {
+	return slices.ContainsFunc(targets, func(t target) bool {
+		return t.taken && !t.Lane.Dest.Local && !t.message.Live && !slices.ContainsFunc(missing, func(other *target) bool {
+			return other.Lane.Dest == t.Lane.Dest || t.topic != nil && other.topic == nil
+		})
+	})
 }
 
 // enqueue puts e, which is the entry of a new message m, in its chosen lane.
@@ -227,7 +270,13 @@ func (c *core) resolve(w *Write) (targets []target, duplicate bool, err error) {
 	for i := range w.Messages {
 		m := &w.Messages[i]
 		t, dest := target{message: m}, c.table.Destination(m.Upstream)
-		t.Choice, err = c.placer.Choose(dest, m.Lane, &m.Source)
+		if !dest.Local {
+			t.ordinal = nextOrdinal(targets, dest)
+			t.thinned, err = c.judgeThinning(dest, m)
+		}
+		if err == nil {
+			t.Choice, err = c.placer.Choose(dest, m.Lane, &m.Source, m.Topic)
+		}
 		if err != nil {
 			return nil, false, err
 		}
@@ -247,4 +296,14 @@ func (c *core) resolve(w *Write) (targets []target, duplicate bool, err error) {
 	c.targets = targets
 	// A caller that gives a fingerprint has asked FindRepeats, and has already acted on the answer.
 	return targets, duplicate || w.Fingerprint == nil && indexed > 0 && repeated == indexed, nil
+}
+
+// nextOrdinal counts the targets that are for a destination.
+func nextOrdinal(targets []target, dest *lanes.Destination) uint64 {
+	for i := len(targets) - 1; i >= 0; i-- {
+		if targets[i].Lane.Dest == dest {
+			return targets[i].ordinal + 1
+		}
+	}
+	return 0
 }

@@ -62,6 +62,8 @@ type Message struct {
 	LatestOnly bool
 	// Live drops the message unless the upstream is connected from now until it has acknowledged it.
 	Live bool
+	// Thinning, if set, may leave the message out or hold it back. It goes by Source.Topic and Topic, and is not for Local.
+	Thinning *Thinning
 }
 
 // unsavedError is a failed save, as told to a write that was taken whole.
@@ -76,8 +78,9 @@ func AwaitsSave(err error) bool { return errors.As(err, new(unsavedError)) }
 // Write is everything that one publish causes. It lands in one atomic save, unless its copies come to
 // more than 8 MiB: then Records go with the first of several saves, and Once with the last.
 type Write struct {
-	// Messages are the copies of one message, at most one for a lane. They share an id.
-	// A full upstream's copy is counted as DroppedOverflow if another upstream has stored one. If none has,
+	// Messages are the copies of one message: at most one for a Local lane, and for each Topic at an upstream. They share
+	// an id and a time. A copy that there is no room for is counted as DroppedOverflow if another upstream has stored the
+	// message. A live copy does not count for that, nor a thinned one in place of one that is not. If none has,
 	// the write fails with ErrFull, but its Local copies and Records are kept.
 	Messages []Message
 

@@ -76,24 +76,25 @@ func (q *Queue) Purge(ctx context.Context, selection Selection) (total Purged, e
 			for _, dest := range c.table.Destinations() {
 				dest.EndLookAheads() // otherwise the messages behind a Suspect one would be spared as in flight
 			}
+			count := func(m *Stored) bool {
+				step.Messages++
+				step.Bytes += uint64(m.Size())
+				if selection.Purged != nil {
+					selection.Purged(m)
+				}
+				return true
+			}
 			step.more, err = w.step(c, func(l *lanes.Lane, k *backlog.Chunk, picked []pickedEntry) {
 				selected := make(map[*backlog.Entry]*Stored, len(picked))
 				for i, p := range picked {
 					selected[p.entry] = &picked[i].Stored
 					l.ForgetFailure(p.entry.Seq)
 				}
-				l.Drop(k, DroppedPurged, func(e *backlog.Entry) bool {
-					if selected[e] == nil {
-						return false
-					}
-					step.Messages++
-					step.Bytes += uint64(e.Size())
-					if selection.Purged != nil {
-						selection.Purged(selected[e])
-					}
-					return true
-				})
+				l.Drop(k, DroppedPurged, func(e *backlog.Entry) bool { return selected[e] != nil && count(selected[e]) })
 			})
+			if err == nil && !step.more {
+				step.more, err = w.stepHeld(c, count)
+			}
 			return step, err
 		})
 		total.Messages += step.Messages

@@ -13,7 +13,7 @@ type (
 	Source = placement.Source
 	// LaneRules are rules that choose lanes. Text returns their stored form, and Parse reads the Text of any rules.
 	LaneRules = placement.LaneRules
-	// LaneFunc gives the lane of a publish at an upstream, or false if it does not go there.
+	// LaneFunc gives the lane of the copy of a publish that an upstream gets under a name, or false if it gets none.
 	LaneFunc = placement.LaneFunc
 	// RulePeriod is the Text of rules that placed messages until Status.Generation was Until. That is zero while no
 	// other rules have followed.

@@ -16,14 +16,14 @@ type laneRules string
 func (l laneRules) Text() string { return string(l) }
 
 func (laneRules) Parse(text string) queue.LaneFunc {
-	return func(_, client, topic string) (string, bool) {
+	return func(_, client, topic, _ string) (string, bool) {
 		return strings.Replace(strings.Replace(text, "{topic}", topic, 1), "{client}", client, 1), true
 	}
 }
 
 func routed(rules laneRules, client, topic, payload string) queue.Message {
 	m := message(topic, payload)
-	m.Lane, _ = rules.Parse(rules.Text())(m.Upstream, client, topic)
+	m.Lane, _ = rules.Parse(rules.Text())(m.Upstream, client, topic, topic)
 	m.Source = queue.Source{Rules: rules, Client: client, Topic: topic, PerClient: strings.Contains(rules.Text(), "{client}")}
 	return m
 }

@@ -24,13 +24,13 @@ func (q *Queue) NoteStateLost(upstream string) {
 }
 
 // ResendRetained queues again, under their first id and time, the retained messages that an upstream has lost.
-// current gives the present retained value of a Source.Topic as a message for the upstream, or false if there is
-// none to send. It runs on the caller's goroutine. A value is queued only if it is the very one that was last
+// current gives the present retained value of a Source.Topic as the message that the upstream knows by a name, or false if
+// there is none to send. It runs on the caller's goroutine. A value is queued only if it is the very one that was last
 // delivered, and is dropped if a newer one comes before it has gone.
 //
 // Resends take only the first half of the upstream's share. When that is used, the call returns with ResendDue
 // still set, and the next one carries on. Only one call for an upstream may run at a time.
-func (q *Queue) ResendRetained(ctx context.Context, upstream string, current func(topic string) (Message, bool)) (queued int, err error) {
+func (q *Queue) ResendRetained(ctx context.Context, upstream string, current func(topic, name string) (Message, bool)) (queued int, err error) {
 	for err == nil && q.Status().Upstreams[upstream].ResendDue {
 		var count int
 		count, err = q.resendPage(ctx, upstream, current)
@@ -42,7 +42,7 @@ func (q *Queue) ResendRetained(ctx context.Context, upstream string, current fun
 	return queued, err
 }
 
-func (q *Queue) resendPage(ctx context.Context, upstream string, current func(topic string) (Message, bool)) (int, error) {
+func (q *Queue) resendPage(ctx context.Context, upstream string, current func(topic, name string) (Message, bool)) (int, error) {
 	var losses uint64
 	page, err := runOnWriter(ctx, q, func(c *core) (newest.Page, error) {
 		index := c.table.Destination(upstream).Newest
@@ -59,7 +59,7 @@ func (q *Queue) resendPage(ctx context.Context, upstream string, current func(to
 			page.Next = t.Name
 			break
 		}
-		if m, ok := current(t.SourceName()); ok && m.Topic == t.Name {
+		if m, ok := current(t.SourceName(), t.Name); ok && m.Topic == t.Name {
 			messages, size = append(messages, m), size+m.Size()
 		}
 	}
@@ -102,7 +102,8 @@ func (c *core) resend(dest *lanes.Destination, m Message) (queued bool, err erro
 	if !c.room.AdmitResend(dest, m.Size()) {
 		return false, ErrFull
 	}
-	choice, err := c.placer.Choose(dest, m.Lane, &m.Source)
+	c.thinner.NoteRules(dest, m.Source.Rules)
+	choice, err := c.placer.Choose(dest, m.Lane, &m.Source, m.Topic)
 	if err != nil {
 		return false, err
 	}

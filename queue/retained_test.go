@@ -153,7 +153,9 @@ func (s site) current(topic string) (queue.Message, bool) {
 func (r *rig) resend(current func(string) (queue.Message, bool)) (queued int) {
 	r.t.Helper()
 	var err error
-	r.During(func() { queued, err = r.ResendRetained(r.t.Context(), "up", current) })
+	r.During(func() {
+		queued, err = r.ResendRetained(r.t.Context(), "up", func(topic, _ string) (queue.Message, bool) { return current(topic) })
+	})
 	equal(r.t, "error", err, nil)
 	return queued
 }

@@ -25,7 +25,7 @@ type Selection struct {
 	Purged func(*Stored)
 }
 
-// Messages visits the selected messages in order of arrival. Those that come meanwhile are left out.
+// Messages visits the selected messages in order of arrival, and then those that are held back. Those that come meanwhile are left out.
 func (q *Queue) Messages(ctx context.Context, selection Selection, visit func(Stored) error) error {
 	w := walk{Selection: selection}
 	return readPages(ctx, q, visit, func(c *core) (items []Stored, more bool, err error) {
@@ -34,6 +34,12 @@ func (q *Queue) Messages(ctx context.Context, selection Selection, visit func(St
 				items = append(items, p.Stored)
 			}
 		})
+		if err == nil && !more {
+			more, err = w.stepHeld(c, func(held *Stored) bool {
+				items = append(items, *held)
+				return false
+			})
+		}
 		return items, more, err
 	})
 }
@@ -48,6 +54,9 @@ type pickedEntry struct {
 type walk struct {
 	Selection
 	next, end uint64 // chunk numbers
+	// These are how far stepHeld has come: an index of the destinations, and a key of that one.
+	heldDest int
+	heldFrom []byte
 }
 
 type laneChunk struct {
@@ -59,6 +68,9 @@ type laneChunk struct {
 func (w *walk) step(c *core, each func(*lanes.Lane, *backlog.Chunk, []pickedEntry)) (more bool, err error) {
 	if w.end == 0 {
 		w.end = min(c.env.Meta.NextChunk, cmp.Or(w.Before, c.env.Meta.NextChunk))
+	}
+	if w.next > w.end {
+		return false, nil
 	}
 	// Decoded, a chunk takes several times its bytes, so a step also ends by its count of messages.
 	const maxEntries = 2048

@@ -30,6 +30,8 @@ const (
 	DroppedOffline = ledger.DroppedOffline
 	// DroppedEmpty: it held nothing that its upstream can store.
 	DroppedEmpty = ledger.DroppedEmpty
+	// DroppedThinned: its Thinning left it out.
+	DroppedThinned = ledger.DroppedThinned
 )
 
 // Ledger is a destination's counters: Accepted = Delivered + Pending + Parked + the sum of Dropped.

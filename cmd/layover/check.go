@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -154,7 +152,11 @@ func (c checkResult) draw(s *screen) {
 		s.row("Upstream", u.Name+" at "+strings.Join(u.Addresses, ", then "))
 	}
 	s.row()
-	s.row("Routes (the first that matches decides)")
+	if slices.ContainsFunc(c.Routes, func(r route.Description) bool { return r.Continue }) {
+		s.row("Routes (each that matches makes a copy, up to the first that does not continue)")
+	} else {
+		s.row("Routes (the first that matches decides)")
+	}
 	for _, r := range c.Routes {
 		topics := r.Topic
 		if r.Default {
@@ -181,62 +183,6 @@ func (c checkResult) draw(s *screen) {
 		s.linef("The configuration is valid, and the user %s can use its files.", c.ServiceUser)
 	default:
 		s.row("The configuration is valid.")
-	}
-}
-
-func describeRoute(r route.Description) string {
-	var parts []string
-	add := func(applies bool, format string, args ...any) {
-		if applies {
-			parts = append(parts, fmt.Sprintf(format, args...))
-		}
-	}
-	up := len(r.To) > 0
-	add(r.Direction == route.Local, "stays on the site")
-	add(r.Onward, "once it has come down")
-	add(up, "up to %s", strings.Join(r.To, " and "))
-	add(up && r.Rewrite != "", "named %s", r.Rewrite)
-	add(up, "lane %s", r.Lane)
-	add(r.Sparkplug, "a lane for each Sparkplug node")
-	add(r.Priority != 0, "priority %d", r.Priority)
-	add(r.LatestOnly, "latest only")
-	add(r.LiveUp, "sent only while connected")
-	add(r.Stamp != "", "stamped in %s", r.Stamp)
-	add(r.Measurement != "", "measurement %s", r.Measurement)
-	for _, name := range slices.Sorted(maps.Keys(r.Tags)) {
-		add(true, "tag %s = %s", name, r.Tags[name])
-	}
-	add(len(r.From) > 0, "down from %s at %s", strings.Join(r.From, " and "), r.Subscription)
-	add(r.LiveDown, "taken only while connected")
-	add(r.TTL > 0, "dropped after %v", r.TTL)
-	return strings.Join(parts, ", ")
-}
-
-func drawMessage(s *screen, m *diagnose.Message) {
-	takes := "no route"
-	if m.Route != nil && m.Route.Default {
-		takes = "the default route"
-	} else if m.Route != nil {
-		takes = "the route for " + m.Route.Topic
-	}
-	if len(m.Copies) == 0 {
-		takes += ", and stays on the site"
-	}
-	s.row()
-	s.linef("A message on %s takes %s.", m.Topic, takes)
-	for _, c := range m.Copies {
-		s.row()
-		switch {
-		case c.Dropped != "":
-			s.linef("To %s: dropped and counted as empty, because %s", c.Upstream, c.Dropped)
-		case c.Parked != "":
-			s.linef("To %s: parked, because %s", c.Upstream, c.Parked)
-		default:
-			s.linef("To %s, in lane %s, as %s", c.Upstream, c.Lane, c.Form)
-		}
-		for _, part := range c.Parts {
-			s.row("", part.Name, part.Value)
-		}
 	}
 }
 

@@ -120,6 +120,9 @@ func TestEveryKey(t *testing.T) {
 		Settings: &mqttuplink.Settings{Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true, Preset: preset.None},
 	}})
 	wantEqual(t, got.Routes.Describe(), []route.Description{{
+		Topic: "engine/#", Direction: route.Up, To: []string{"cloud"}, Lane: "{topic}", Continue: true,
+		Thinning: route.Thinning{Sample: 10 * time.Minute, OnChange: true, Deadbands: map[string]float64{"rpm": 50, "c": 0.5}},
+	}, {
 		Topic: "devices/+/#", Direction: route.Both, To: []string{"cloud", "archive"}, From: []string{"cloud"}, Lane: "{2}", Priority: -3,
 		LatestOnly: true, TTL: 30 * day, Stamp: "ts", Rewrite: "sites/north/{topic}", Subscription: "sites/north/devices/+/#",
 		Measurement: "{3}", Tags: map[string]string{"device": "{2}", "site": "north"},

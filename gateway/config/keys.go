@@ -24,7 +24,10 @@ var sections = []section{
 		"name", "url", "username", "password", "password_file", "ca_file", "cert_file", "key_file", "alpn", "proxy",
 		"concurrency", "max_attempts", "rate_limit", "data_cap", "billing_day", "interface", "dns", "standby_for", "dial_every",
 	}, keysOfKinds())},
-	{"route", true, []string{"topic", "direction", "upstream", "lane", "priority", "keep", "ttl", "rewrite", "stamp", "measurement", "tags"}},
+	{"route", true, []string{
+		"topic", "direction", "upstream", "lane", "priority", "keep", "ttl", "rewrite", "stamp", "measurement", "tags",
+		"continue", "sample", "on_change", "deadband",
+	}},
 	{"queue", false, []string{"max_size", "when_full", "max_ack_delay"}},
 	{"limits", false, limitKeys},
 	{"admin", false, []string{"listen"}},

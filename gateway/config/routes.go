@@ -51,6 +51,9 @@ func readRule(t table) route.Rule {
 
 		Measurement: parseOne(t, "measurement", t.doc.expand),
 		Tags:        readTags(t),
+
+		Continue: t.boolean("continue", false),
+		Thinning: readThinning(t),
 	}
 	readKeep(t, &rule)
 	for _, upstream := range t.items("upstream") {

@@ -68,10 +68,10 @@ func (c *checker) example(shape []string, chosen map[int]string) string {
 	return strings.Join(levels, "/")
 }
 
-// decides reports whether r is the route for a topic, from a device or on its way onward.
+// decides reports whether r is a route for a topic, from a device or on its way onward.
 func (c *checker) decides(r *route, name string) bool {
-	first := c.first(name)
-	return first == r || first != nil && firstMatch(first.onward, name) == r
+	var buffer [usualCopies]*route
+	return slices.Contains(c.appendReached(buffer[:0], name), r)
 }
 
 func (c *checker) reachable(r *route) bool {
@@ -86,19 +86,19 @@ func (c *checker) checkReachable() *Error {
 			continue
 		}
 		for _, earlier := range c.routes[:i] {
-			if earlier.Direction == Down && r.Direction == Up && covers(earlier.levels, r.levels) && leadsElsewhere(earlier.from, r.to) {
+			if earlier.Direction == Down && !earlier.Continue && r.Direction == Up && covers(earlier.levels, r.levels) && leadsElsewhere(earlier.from, r.to) {
 				earlier.onward, r.isOnward = append(earlier.onward, r), true
 			}
 		}
 		if c.reachable(r) {
 			continue
 		}
-		earlier := c.first(c.example(r.shapes(c.depth)[0], nil))
+		earlier := c.last(c.example(r.shapes(c.depth)[0], nil))
 		fix := "move it above that one"
 		switch {
 		case earlier.Topic != r.Topic:
 		case earlier.Direction.up() && r.Direction.up():
-			fix = "make them one route, which can list several upstreams"
+			fix = "make them one route, which can list several upstreams, or add continue = true to that one"
 		case earlier.Direction == Local || r.Direction == Local || earlier.Direction == r.Direction:
 			fix = "remove one of them"
 		case r.Direction != Down || !leadsElsewhere(r.from, earlier.to):
@@ -113,12 +113,17 @@ func leadsElsewhere(from, to []string) bool {
 	return len(from) > 0 && slices.ContainsFunc(to, func(name string) bool { return len(from) > 1 || from[0] != name })
 }
 
-// addDefault adds the route for topics that match no other, if there are any.
+// addDefault adds the route for topics that no other is the last for, if it would send any. With several upstreams there
+// can be none, and every topic must match some route.
 func (c *checker) addDefault() *Error {
 	r := &route{Rule: Rule{Topic: "#", Direction: Up}, index: -1, levels: []string{"#"}, to: upstreamNames(c.upstreams)}
 	c.routes = append(c.routes, r)
+	takes := func(shape []string) bool {
+		matches := c.Explain(Publish{Topic: c.example(shape, nil)})
+		return len(matches) > 0 && matches[len(matches)-1].Route.Default && (len(r.to) <= 1 || len(matches) == 1)
+	}
 	switch {
-	case !c.reachable(r):
+	case !slices.ContainsFunc(r.shapes(c.depth), takes):
 		c.routes = c.routes[:len(c.routes)-1]
 	case len(r.to) > 1:
 		return r.errorf("", `with several upstreams, every topic needs a route that says where it goes; end the file with a [[route]] `+
@@ -133,7 +138,7 @@ func (c *checker) checkLanes() *Error {
 	var named []*route
 	for _, r := range c.routes {
 		if r.lane == nil || r.lane.has(topicPart) {
-			continue // a topic has one route
+			continue // each topic has a lane of its own, and checkCopies sees to its copies
 		}
 		for _, earlier := range named {
 			if earlier.Priority == r.Priority || !slices.ContainsFunc(r.to, func(name string) bool { return slices.Contains(earlier.to, name) }) {

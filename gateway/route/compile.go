@@ -30,7 +30,7 @@ func New(rules []Rule, upstreams []Upstream) (*Table, error) {
 		t.routes = append(t.routes, r)
 	}
 	c := newChecker(t, upstreams)
-	for _, check := range []func() *Error{c.checkReachable, c.addDefault, c.checkSparkplug, c.checkLanes, c.planDownlink} {
+	for _, check := range []func() *Error{c.checkReachable, c.addDefault, c.separateLanes, c.checkSparkplug, c.checkLanes, c.checkCopies, c.planDownlink} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -46,7 +46,7 @@ func compile(index int, rule Rule, upstreams []Upstream) (*route, *Error) {
 	if rule.Stamp != "" {
 		r.stamp = slices.Clip([]byte(rule.Stamp))
 	}
-	if err := cmp.Or(r.checkValues(), r.parseLane(), r.parseRewrite(), r.checkDirection(), r.resolveUpstreams(upstreams), r.parseTags(upstreams)); err != nil {
+	if err := cmp.Or(r.checkValues(), r.parseLane(), r.parseRewrite(), r.checkDirection(), r.resolveUpstreams(upstreams), r.parseTags(upstreams), r.parseThinning()); err != nil {
 		return nil, err
 	}
 	if r.LatestOnly && !r.rewriteKeepsTopicsApart() {
@@ -126,6 +126,8 @@ func (r *route) checkDirection() *Error {
 		{"keep", r.LatestOnly || r.LiveUp, up},
 		{"keep", r.LiveDown, r.Direction.down()},
 		{"stamp", r.Stamp != "", up},
+		{r.Thinning.key(), r.Thins(), up},
+		{"continue", r.Continue, travels},
 		{"ttl", r.TTL != 0, travels},
 		{"rewrite", r.rewrite != nil, travels},
 		{"upstream", len(r.Upstreams) > 0, travels},

@@ -192,7 +192,7 @@ func (c *checker) findEcho(upstream string, all []outgoing, s subscription) (sen
 			continue
 		}
 		// What can only have come from this upstream is not sent back to it.
-		if !out.route.isOnward || leadsElsewhere(c.first(name).from, []string{upstream}) {
+		if !out.route.isOnward || leadsElsewhere(c.last(name).from, []string{upstream}) {
 			return sent, true
 		}
 	}

@@ -8,13 +8,19 @@ import (
 	"layover/queue"
 )
 
-// laneRule is the part of an up route that decides a message's lane. The queue stores a list of them as JSON, and reads
+// laneRule is the part of a route that decides a copy's lane. The queue stores a list of them as JSON, and reads
 // it back after the routes have changed. The list is not validated then, so it stays readable even if New becomes
 // stricter.
 type laneRule struct {
-	Topic string   `json:"topic"`
-	Lane  string   `json:"lane,omitempty"`
-	To    []string `json:"to"`
+	Topic      string     `json:"topic"`
+	Lane       string     `json:"lane,omitempty"`
+	To         []string   `json:"to"`
+	Rewrite    string     `json:"rewrite,omitempty"`
+	LaneByName bool       `json:"lane_by_name,omitempty"`
+	Continue   bool       `json:"continue,omitempty"`
+	Onward     []laneRule `json:"onward,omitempty"`
+	// Thinned is there only to change the text when a topic starts or stops being thinned, as the queue requires.
+	Thinned bool `json:"thinned,omitempty"`
 }
 
 // laneRules is such a list, as JSON.
@@ -22,18 +28,31 @@ type laneRules string
 
 func laneRulesOf(routes []*route) laneRules {
 	var rules []laneRule
-	for _, r := range routes {
-		if !r.isOnward {
-			for _, sender := range append(slices.Clip(r.onward), r) {
-				rules = append(rules, laneRule{sender.Topic, sender.Lane, sender.to})
-			}
-		}
-	}
-	if !slices.ContainsFunc(rules, func(rule laneRule) bool { return rule.Lane != "" }) {
-		rules = nil // every topic has its default lane, whatever else changes
+	// Otherwise every topic has its own name and its default lane, whatever else changes.
+	if slices.ContainsFunc(routes, func(r *route) bool { return r.Lane != "" || r.rewrite != nil || r.thinning != nil }) {
+		rules = storedRules(slices.DeleteFunc(slices.Clone(routes), func(r *route) bool { return r.isOnward }))
 	}
 	text, _ := json.Marshal(rules) // plain data, which always encodes
 	return laneRules(text)
+}
+
+func storedRules(routes []*route) (rules []laneRule) {
+	for _, r := range routes {
+		rules = append(rules, laneRule{r.Topic, r.Lane, r.to, r.Rewrite, r.laneByName, r.Continue, storedRules(r.onward), r.thinning != nil})
+	}
+	return rules
+}
+
+// restoredRoutes undoes storedRules.
+func restoredRoutes(rules []laneRule) (routes []*route) {
+	for _, rule := range rules {
+		r := &route{Rule: Rule{Topic: rule.Topic, Rewrite: rule.Rewrite, Continue: rule.Continue}, to: rule.To, laneByName: rule.LaneByName}
+		r.namesSparkplug, r.onward = namesSparkplug(strings.Split(rule.Topic, "/")), restoredRoutes(rule.Onward)
+		r.lane, _ = parseTemplate(rule.Lane)
+		r.rewrite, _ = parseTemplate(rule.Rewrite)
+		routes = append(routes, r)
+	}
+	return routes
 }
 
 func (l laneRules) Text() string { return string(l) }
@@ -41,23 +60,19 @@ func (l laneRules) Text() string { return string(l) }
 func (laneRules) Parse(text string) queue.LaneFunc {
 	var rules []laneRule
 	_ = json.Unmarshal([]byte(text), &rules) // with no rules, the default lanes are the best guess
-	var routes []*route
-	for _, rule := range rules {
-		r := &route{Rule: Rule{Topic: rule.Topic}, to: rule.To, namesSparkplug: namesSparkplug(strings.Split(rule.Topic, "/"))}
-		r.lane, _ = parseTemplate(rule.Lane)
-		routes = append(routes, r)
-	}
-	plain := &route{}
-	return func(upstream, client, topic string) (string, bool) {
+	table, plain := &Table{routes: restoredRoutes(rules)}, &route{}
+	return func(upstream, client, topic, name string) (string, bool) {
 		p := Publish{ClientID: client, Topic: topic}
-		if len(routes) == 0 {
-			return plain.message(p).Lane, true
+		if len(rules) == 0 {
+			return plain.message(p).Lane, name == topic
 		}
-		r := firstMatch(routes, topic)
-		if r == nil || !slices.Contains(r.to, upstream) {
-			return "", false
+		var buffer [usualCopies]*route
+		for _, r := range table.appendReached(buffer[:0], topic) {
+			if m := r.message(p); m.Topic == name && slices.Contains(r.to, upstream) {
+				return m.Lane, true
+			}
 		}
-		return r.message(p).Lane, true
+		return "", false
 	}
 }
 

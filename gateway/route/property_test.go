@@ -21,6 +21,7 @@ func randomRule(random *rand.Rand) Rule {
 		Direction: pick(random, Up, Up, Down, Down, Both),
 		Upstreams: pick(random, cloud, plc, []string{"cloud", "plc"}),
 		Rewrite:   pick(random, "", "", "", "a/{topic}", "b/{2..}", "{2..}", "{2}/{1}", "{topic}/a", "a"),
+		Continue:  random.IntN(3) == 0,
 	}
 }
 
@@ -50,17 +51,20 @@ func TestAcceptedTablesHoldForAllTopics(t *testing.T) {
 			}
 			for _, name := range topics {
 				for _, origin := range []string{"", "cloud", "plc"} {
-					for _, m := range table.Up(Publish{Topic: name, Origin: origin}) {
-						if m.Upstream == origin || topic.CheckName(m.Topic) != nil || m.Lane == "" {
+					copies := table.Up(Publish{Topic: name, Origin: origin})
+					for i, m := range copies {
+						if m.Upstream == origin || topic.CheckName(m.Topic) != nil || m.Lane == "" || hasCopy(copies[:i], m.Upstream, m.Topic) {
 							t.Fatalf("%+v: %s from %q became %+v", rules, name, origin, m)
 						}
-						if r := table.outbound(name, origin); m.Upstream == upstream && copiesOf(m.Topic) > 0 {
+						if m.Upstream == upstream && copiesOf(m.Topic) > 0 {
+							r, _ := table.copyNamed(upstream, name, m.Topic)
 							echoed, byDesign = true, byDesign || r.Topic != "#" || r.rewrite != nil
 						}
 					}
 				}
 				down, ok := table.Down(upstream, name)
-				if copies := copiesOf(name); copies > 1 || ok && (copies == 0 || table.first(down.Topic).rewrite.expand(Publish{Topic: down.Topic}) != name) {
+				undoes := func(r *route) bool { return r.rewrite.expand(Publish{Topic: down.Topic}) == name }
+				if copies := copiesOf(name); copies > 1 || ok && (copies == 0 || !slices.ContainsFunc(table.applying(nil, down.Topic, upstream), undoes)) {
 					t.Fatalf("%+v: %s from %s matches %d subscriptions, and became %+v", rules, name, upstream, copies, down)
 				}
 			}
@@ -90,7 +94,7 @@ func TestStoredLaneRulesGiveEachMessageItsLane(t *testing.T) {
 		for _, name := range topics {
 			for _, origin := range []string{"", "cloud", "plc"} {
 				for _, m := range table.Up(Publish{ClientID: "c", Topic: name, Origin: origin}) {
-					if lane, ok := laneOf(m.Upstream, m.Source.Client, m.Source.Topic); !ok || lane != m.Lane {
+					if lane, ok := laneOf(m.Upstream, m.Source.Client, m.Source.Topic, m.Topic); !ok || lane != m.Lane {
 						t.Fatalf("%+v: %s from %q has the lane %q, and by the stored rules %q", rules, name, origin, m.Lane, lane)
 					}
 				}
@@ -105,7 +109,7 @@ func TestOnlyAnUpRouteThatIsNotLiveResends(t *testing.T) {
 		Rule{Topic: "both/#", Upstreams: cloud, Direction: Both}, Rule{Topic: "line/#", Upstreams: plc, Direction: Down},
 		Rule{Topic: "line/#", Upstreams: cloud}, Rule{Topic: "other/#", Upstreams: plc}, Rule{Topic: "#", Direction: Local})
 	for name, want := range map[string]string{"up/a": "site/up/a", "line/a": "line/a", "live/a": "", "both/a": "", "other/a": "", "a": ""} {
-		if m, ok := table.Resend("cloud", name); ok != (want != "") || ok && m.Topic != want {
+		if m, ok := table.Resend("cloud", name, want); ok != (want != "") || ok && m.Topic != want {
 			t.Errorf("%s: got %q and %v, want %q", name, m.Topic, ok, want)
 		}
 	}

@@ -3,7 +3,9 @@
 //
 // Its promises:
 //
-//   - The first route whose filter matches decides. A topic that matches none goes up, unless it starts with $.
+//   - The first route whose filter matches decides. With Continue, later ones are tried too, and each match makes a
+//     copy. A topic that no route is the last for goes up, unless it starts with $.
+//   - An upstream never gets two copies of a message under one name.
 //   - A message never goes back to the upstream that it came from, and goes on to another only by a route that
 //     names it.
 //   - All that a Sparkplug edge node sends stays whole, in one lane.
@@ -54,6 +56,9 @@ type Rule struct {
 	// Measurement and the values of Tags are text with {topic}, {client}, levels and tails, for upstreams that take them.
 	Measurement string
 	Tags        map[string]string
+	// Continue has later routes tried too.
+	Continue bool
+	Thinning
 }
 
 // Upstream is what routing needs to know of an upstream.
@@ -92,6 +97,8 @@ type Description struct {
 	Default bool `json:"default,omitempty"`
 	// Onward marks a route that applies only to messages that came down by an earlier one.
 	Onward bool `json:"onward,omitempty"`
+	// Continue says that later routes are tried too.
+	Continue bool `json:"continue,omitempty"`
 
 	// To lists the upstreams that messages are queued for. The fields down to Sparkplug concern those copies.
 	To         []string `json:"to,omitempty"`
@@ -100,11 +107,12 @@ type Description struct {
 	LatestOnly bool     `json:"latest_only,omitempty"`
 	LiveUp     bool     `json:"live_up,omitempty"`
 	Stamp      string   `json:"stamp,omitempty"`
+	Thinning
 	// Measurement and Tags are as written.
 	Measurement string            `json:"measurement,omitempty"`
 	Tags        map[string]string `json:"tags,omitempty"`
 	// Sparkplug is set if edge nodes' topics come this way, and take a lane per node in place of Lane. They are
-	// exempt from TTL, LatestOnly, LiveUp and Stamp.
+	// exempt from TTL, LatestOnly, LiveUp, Stamp and Thinning.
 	Sparkplug bool `json:"sparkplug,omitempty"`
 
 	// From lists the upstreams that messages come down from, and Subscription is the filter there.

@@ -1,8 +1,11 @@
 package route
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"layover/queue"
 )
 
 // A Sparkplug topic is NAMESPACE/GROUP/TYPE/NODE, with /DEVICE for the types that start with D. One counter runs through
@@ -11,6 +14,8 @@ const (
 	sparkplugNamespace = "spBv1.0"
 	sparkplugState     = sparkplugNamespace + "/STATE/"
 )
+
+const leavesGaps = "would leave gaps in a Sparkplug edge node's sequence, and its host would discard what follows; remove it"
 
 var sparkplugTypes = []string{"NBIRTH", "NDATA", "NDEATH", "DBIRTH", "DDATA", "DDEATH", "NCMD", "DCMD"}
 
@@ -89,66 +94,95 @@ func nodeTopics(group, node string, devices []string) []string {
 	return topics
 }
 
-// checkNode checks that all of a node's topics from one origin get the same upstreams, lane and priority.
+// checkNode checks that all of a node's topics from one origin get the same upstreams, lanes and priorities.
 func checkNode(t *Table, topics []string, origin string) *Error {
 	var (
-		model      *route
+		model      []way
 		modelTopic string
 	)
 	for _, name := range topics {
-		r := t.first(name)
-		if origin != "" && !slices.Contains(r.from, origin) {
+		routes := t.applying(nil, name, origin)
+		if len(routes) == 0 {
 			continue
 		}
-		if onward := t.outbound(name, origin); onward != nil {
-			r = onward
-		}
+		ways := waysOf(routes, name)
 		// Commands come from the host and have no sequence number, so they need not go up with the node's other
 		// messages.
-		if command := strings.Split(name, "/")[2][1:] == "CMD"; command && (len(r.to) == 0 || model == nil || len(model.to) == 0) {
+		if command := strings.Split(name, "/")[2][1:] == "CMD"; command && (ways[0].upstream == "" || model == nil || model[0].upstream == "") {
 			continue
 		}
-		if err := r.markCarriesNodes(); err != nil {
-			return err
+		for _, r := range routes {
+			if err := r.markCarriesNodes(); err != nil {
+				return err
+			}
 		}
 		if model == nil {
-			model, modelTopic = r, name
+			model, modelTopic = ways, name
 		}
-		if !routedAlike(model, modelTopic, r, name) {
-			narrow, wide := model, r
-			if model.index < 0 || r.index >= 0 && covers(model.levels, r.levels) {
-				narrow, wide = r, model
-			}
-			return narrow.errorf("topic", "this route and %v would send %q and %q different ways, but a Sparkplug edge node's messages must "+
-				`stay together in one lane; route whole nodes, as "spBv1.0/GROUP/+/NODE/#" does, or put a route for "spBv1.0/#" first`, wide, modelTopic, name)
+		if !slices.EqualFunc(model, ways, way.same) {
+			return splitError(model, modelTopic, ways, name)
 		}
 	}
 	return nil
 }
 
-func routedAlike(a *route, topicA string, b *route, topicB string) bool {
-	if !slices.Equal(slices.Sorted(slices.Values(a.to)), slices.Sorted(slices.Values(b.to))) {
-		return false
+// way is where one copy goes. For a message that stays on the site, it has only the route.
+type way struct {
+	route          *route
+	upstream, lane string
+	priority       int
+}
+
+func (w way) same(other way) bool {
+	return w.upstream == other.upstream && w.lane == other.lane && w.priority == other.priority
+}
+
+// waysOf lists the ways of a topic by its routes, sorted. There is at least one.
+func waysOf(routes []*route, name string) (ways []way) {
+	var copies []queue.Message
+	for _, r := range routes {
+		earlier := len(copies)
+		copies = new(Table).appendCopies(copies, r, Publish{Topic: name})
+		for _, m := range copies[earlier:] {
+			ways = append(ways, way{r, m.Upstream, m.Lane, m.Priority})
+		}
 	}
-	return len(a.to) == 0 || a.Priority == b.Priority && a.message(Publish{Topic: topicA}).Lane == b.message(Publish{Topic: topicB}).Lane
+	if len(ways) == 0 {
+		return []way{{route: routes[len(routes)-1]}}
+	}
+	slices.SortFunc(ways, func(a, b way) int { return cmp.Or(cmp.Compare(a.upstream, b.upstream), cmp.Compare(a.lane, b.lane)) })
+	return ways
+}
+
+// splitError blames the narrower of two routes that send a node's topics different ways.
+func splitError(a []way, topicA string, b []way, topicB string) *Error {
+	differing := func(ways, others []way) *route {
+		at := slices.IndexFunc(ways, func(w way) bool { return !slices.ContainsFunc(others, w.same) })
+		return ways[max(at, 0)].route
+	}
+	narrow, wide := differing(a, b), differing(b, a)
+	if narrow.index < 0 || wide.index >= 0 && covers(narrow.levels, wide.levels) {
+		narrow, wide = wide, narrow
+	}
+	return narrow.errorf("topic", "this route and %v would send %q and %q different ways, but a Sparkplug edge node's messages must "+
+		`stay together in one lane; route whole nodes, as "spBv1.0/GROUP/+/NODE/#" does, or put a route for "spBv1.0/#" first`, wide, topicA, topicB)
 }
 
 // markCarriesNodes records that edge nodes go up by r. If r was written for Sparkplug, it refuses settings that would break a
 // node's sequence or payloads.
 func (r *route) markCarriesNodes() *Error {
 	r.carriesNodes = len(r.to) > 0
-	const gaps = "would leave gaps in a Sparkplug edge node's sequence, and its host would discard what follows; remove it"
 	switch {
 	case !r.namesSparkplug || !r.carriesNodes:
 	case r.Lane == "{topic}" || r.lane.has(topicPart) || r.lane.has(clientPart) || r.lane.usesLevel(3) || r.lane.deepest() > 4:
 		return r.errorf("lane", "this lane would split a Sparkplug edge node's messages, which must stay in order; "+
 			"remove it to get a lane for each node, or build it from the group {2} and the node {4}")
 	case r.LatestOnly:
-		return r.errorf("keep", `keep = "latest" %s`, gaps)
+		return r.errorf("keep", `keep = "latest" %s`, leavesGaps)
 	case r.LiveUp:
-		return r.errorf("keep", `keep = "live" on the way up %s`, gaps)
+		return r.errorf("keep", `keep = "live" on the way up %s`, leavesGaps)
 	case r.TTL > 0:
-		return r.errorf("ttl", "ttl %s", gaps)
+		return r.errorf("ttl", "ttl %s", leavesGaps)
 	case r.Stamp != "":
 		return r.errorf("stamp", "stamp would spoil Sparkplug's binary payloads, which carry their own time; remove it")
 	}

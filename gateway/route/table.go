@@ -27,6 +27,7 @@ type route struct {
 	lane     template // nil for the topic itself
 	rewrite  template
 	stamp    []byte
+	thinning *queue.Thinning
 	remote   []string // for a route that comes down: its filter at the upstream, as marked levels
 
 	measurement template
@@ -36,6 +37,8 @@ type route struct {
 	// onward lists the later routes that pass this one's downlink on. Those have isOnward set.
 	onward   []*route
 	isOnward bool
+	// laneByName makes the default lane the upstream's name for the topic, and not the site's.
+	laneByName bool
 	// namesSparkplug is set if the filter was written for Sparkplug, and carriesNodes if edge nodes go up by it.
 	namesSparkplug, carriesNodes bool
 }
@@ -59,37 +62,19 @@ type Downlink struct {
 }
 
 // Up gives a message's copies for the upstreams, without payload, retain flag, properties and expiry.
-func (t *Table) Up(p Publish) []queue.Message {
-	r := t.outbound(p.Topic, p.Origin)
-	if r == nil || len(r.to) == 0 {
-		return nil
-	}
-	message := r.message(p)
-	message.Source.Rules = t.laneRules
-	stamp := message.Note
-	copies := make([]queue.Message, 0, len(r.to))
-	for _, upstream := range r.to {
-		if upstream != p.Origin {
-			message.Upstream, message.Note = upstream, r.noteFor(upstream, p, stamp)
-			copies = append(copies, message)
-		}
+func (t *Table) Up(p Publish) (copies []queue.Message) {
+	var buffer [usualCopies]*route
+	for _, r := range t.applying(buffer[:0], p.Topic, p.Origin) {
+		copies = t.appendCopies(copies, r, p)
 	}
 	return copies
 }
 
-// Resend gives the message that takes a topic's retained value to an upstream that has lost it. Only an up route
-// that is not live has one: on a both route, the upstream may since have been given a newer value.
-func (t *Table) Resend(upstream, name string) (queue.Message, bool) {
-	r := t.first(name)
-	if r != nil && r.Direction == Down {
-		r = firstMatch(r.onward, name)
-	}
-	if r == nil || r.Direction != Up || !slices.Contains(r.to, upstream) {
-		return queue.Message{}, false
-	}
-	m := r.message(Publish{Topic: name})
-	m.Upstream, m.Source.Rules, m.Note = upstream, t.laneRules, r.noteFor(upstream, Publish{Topic: name}, m.Note)
-	return m, !m.Live
+// Resend gives the message that takes a topic's retained value to an upstream that has lost it under a name. Only an up
+// route that is not live has one: on a both route, the upstream may since have been given a newer value.
+func (t *Table) Resend(upstream, topic, name string) (queue.Message, bool) {
+	r, m := t.copyNamed(upstream, topic, name)
+	return m, r != nil && r.Direction == Up && !m.Live
 }
 
 // Down maps a topic that an upstream delivered to the site's. It reports false if no route lets the message in.
@@ -101,7 +86,7 @@ func (t *Table) Down(upstream, remoteTopic string) (Downlink, bool) {
 		if !slices.Contains(r.from, upstream) {
 			continue
 		}
-		if local, ok := r.localTopic(remoteTopic); ok && t.first(local) == r {
+		if local, ok := r.localTopic(remoteTopic); ok && slices.Contains(t.applying(nil, local, upstream), r) {
 			return Downlink{Topic: local, TTL: r.TTL, Live: r.LiveDown, GoesUp: r.Direction == Both}, true
 		}
 	}
@@ -121,67 +106,71 @@ func (t *Table) CanEcho(upstream string) bool { return t.echoes[upstream] }
 func (t *Table) Describe() []Description {
 	var all []Description
 	for _, r := range t.routes {
-		d := Description{
-			Topic: r.Topic, Direction: r.Direction, Default: r.index < 0, Onward: r.isOnward,
-			To: slices.Clone(r.to), Priority: r.Priority, LatestOnly: r.LatestOnly, Stamp: r.Stamp,
-			Measurement: r.Measurement, Tags: maps.Clone(r.Tags),
-			From: slices.Clone(r.from), Rewrite: r.Rewrite, TTL: r.TTL, LiveUp: r.LiveUp, LiveDown: r.LiveDown,
-		}
-		if len(r.to) > 0 {
-			d.Lane, d.Sparkplug = cmp.Or(r.Lane, "{topic}"), r.carriesNodes && !r.setsNodeLane()
-		}
-		if len(r.from) > 0 {
-			d.Subscription = r.subscription()
-		}
-		if len(r.to)+len(r.from) == 0 {
-			d.Direction = Local
-		}
-		all = append(all, d)
+		all = append(all, r.describe())
 	}
 	return all
 }
 
-// DescribeFirst describes the route that decides for a topic. It is nil if there is none.
-func (t *Table) DescribeFirst(name string) *Description {
-	at := slices.Index(t.routes, t.first(name))
-	if at < 0 {
-		return nil
+func (r *route) describe() Description {
+	d := Description{
+		Topic: r.Topic, Direction: r.Direction, Default: r.index < 0, Onward: r.isOnward, Continue: r.Continue,
+		To: slices.Clone(r.to), Priority: r.Priority, LatestOnly: r.LatestOnly, Stamp: r.Stamp, Thinning: r.Thinning,
+		Measurement: r.Measurement, Tags: maps.Clone(r.Tags),
+		From: slices.Clone(r.from), Rewrite: r.Rewrite, TTL: r.TTL, LiveUp: r.LiveUp, LiveDown: r.LiveDown,
 	}
-	return &t.Describe()[at]
+	if len(r.to) > 0 {
+		d.Lane, d.Sparkplug = cmp.Or(r.Lane, "{topic}"), r.carriesNodes && !r.setsNodeLane()
+	}
+	if r.laneByName {
+		d.Lane = r.Rewrite
+	}
+	if len(r.from) > 0 {
+		d.Subscription = r.subscription()
+	}
+	if len(r.to)+len(r.from) == 0 {
+		d.Direction = Local
+	}
+	return d
 }
 
-func (t *Table) first(name string) *route { return firstMatch(t.routes, name) }
+// Match is a route that applies to a message, with the copies that it makes.
+type Match struct {
+	Route  Description
+	Copies []queue.Message
+}
 
-func firstMatch(routes []*route, name string) *route {
-	for _, r := range routes {
-		if topic.Match(r.Topic, name) {
-			return r
+// Explain is Up, route by route.
+func (t *Table) Explain(p Publish) (matches []Match) {
+	var copies []queue.Message
+	for _, r := range t.applying(nil, p.Topic, p.Origin) {
+		earlier := len(copies)
+		copies = t.appendCopies(copies, r, p)
+		if r.index >= 0 || len(matches) == 0 || len(copies) > earlier {
+			matches = append(matches, Match{r.describe(), slices.Clip(copies[earlier:])})
 		}
 	}
-	return nil
+	return matches
 }
 
-// outbound is the route that says where a message goes up, if any does.
-func (t *Table) outbound(name, origin string) *route {
-	r := t.first(name)
-	switch {
-	case origin == "" || r == nil:
-		return r
-	case !slices.Contains(r.from, origin):
+// last is the route at which the search for a topic ends, or else the last that matches it.
+func (t *Table) last(name string) *route {
+	matches := appendMatches(nil, t.routes, name)
+	if len(matches) == 0 {
 		return nil
-	case r.Direction == Down:
-		return firstMatch(r.onward, name)
 	}
-	return r
+	return matches[len(matches)-1]
 }
 
 func (r *route) message(p Publish) queue.Message {
 	m := queue.Message{Topic: r.rewrite.expand(p), Priority: r.Priority, Source: queue.Source{Client: p.ClientID, Topic: p.Topic}}
-	if strings.HasPrefix(p.Topic, sparkplugNamespace+"/") {
+	inNamespace := strings.HasPrefix(p.Topic, sparkplugNamespace+"/")
+	if inNamespace {
 		if group, node, ok := edgeNode(p.Topic); ok {
 			m.Lane = sparkplugNamespace + "/" + group + "/" + node
 			if r.setsNodeLane() {
 				m.Lane = r.lane.expand(p)
+			} else if r.laneByName {
+				m.Lane = r.Rewrite + " " + m.Lane
 			}
 			return m
 		}
@@ -189,9 +178,14 @@ func (r *route) message(p Publish) queue.Message {
 			m.Lane = p.Topic
 		}
 	}
-	if m.Lane == "" {
+	if r.laneByName {
+		m.Lane = m.Topic
+	} else if m.Lane == "" {
 		m.Lane, m.Source.PerClient = r.lane.expand(p), r.lane.has(clientPart)
 	}
 	m.TTL, m.LatestOnly, m.Live, m.Note = r.TTL, r.LatestOnly, r.LiveUp, r.stamp
+	if !inNamespace {
+		m.Thinning = r.thinning
+	}
 	return m
 }

@@ -81,9 +81,10 @@ type Judge struct {
 	extraStrikesAt time.Time
 }
 
-type key struct{ lane, id string }
+// key names a message. Its copies share an id, and may share a lane.
+type key struct{ lane, id, topic string }
 
-func keyOf(m *queue.Delivery) key { return key{m.Lane, m.ID} }
+func keyOf(m *queue.Delivery) key { return key{m.Lane, m.ID, m.Topic} }
 
 // lane is what is known of a lane beyond its suspects.
 type lane struct {
@@ -343,7 +344,7 @@ func (j *Judge) suspect(m *queue.Delivery, cause Cause, now time.Time) (s *suspe
 	isNew = s == nil
 	if isNew {
 		s = &suspect{firstAt: now, firstCause: cause, strikes: max(m.Attempts-1, 0)}
-		j.suspects[key{strings.Clone(m.Lane), strings.Clone(m.ID)}] = s
+		j.suspects[key{strings.Clone(m.Lane), strings.Clone(m.ID), strings.Clone(m.Topic)}] = s
 	}
 	if j.lanes[m.Lane] == nil {
 		j.lanes[strings.Clone(m.Lane)] = &lane{}

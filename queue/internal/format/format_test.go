@@ -31,8 +31,14 @@ var (
 	}
 	destination = format.Destination{Name: "up", Pause: format.Paused, Acks: 1, SharedBytes: 2, Ledger: ledger.Ledger{
 		Accepted: 3, Delivered: 4, Pending: 5, Parked: 6, Refused: 7, Duplicates: 8, Unheard: 9,
-		PendingBytes: 10, ParkedBytes: 11, Lanes: 12, WaitingLanes: 13, Dropped: [10]uint64{14, 8: 15},
+		PendingBytes: 10, ParkedBytes: 11, Lanes: 12, WaitingLanes: 13, Dropped: [len(ledger.Ledger{}.Dropped)]uint64{14, 8: 15}, HeldBack: 1,
 	}}
+	thinned = format.Thinned{
+		Topic: "t", Name: "other", Timer: 1, Sample: 2, Recall: format.RecallPayload, Changed: true,
+		Sent: format.Sent{At: format.Moment{Boot: 3, Run: 4}, Seq: 5, Lane: "l", Retain: true, Losses: 6, Digest: []byte("d"), Payload: []byte("p")},
+		Held: []format.Held{{Entry: entries[1], Lane: "a", EarlierLane: "b", Priority: -7, Client: "c", Generation: 8}, {Entry: entries[0]}},
+	}
+	thinning = format.Thinning{Rules: format.HashRules("rules"), Since: 1, HeldBefore: 2, IdleBytes: 3}
 	parked   = format.Parked{Entry: entries[1], Lane: "lane", Priority: 1, Reason: format.ParkedRejected, LastError: "e"}
 	meta     = format.Meta{NextSeq: 1, NextChunk: 2, OwnIDs: 3, Boot: 4, BootID: "b", Offset: -5, Run: 6, TimeFloor: 7, LeastEpoch: 8}
 	retained = format.Retained{
@@ -75,6 +81,8 @@ func TestRecordsKeepEveryField(t *testing.T) {
 	decodesTo(t, lane, format.DecodeLane, lane.Encode())
 	decodesTo(t, destination, format.DecodeDestination, destination.Encode())
 	decodesTo(t, &parked, format.DecodeParked, parked.Encode())
+	decodesTo(t, thinned, format.DecodeThinned, thinned.Encode())
+	decodesTo(t, thinning, format.DecodeThinning, thinning.Encode())
 	decodesTo(t, meta, format.DecodeMeta, meta.Encode())
 	decodesTo(t, retained, format.DecodeRetained, retained.Encode())
 	decodesTo(t, entries, func(value []byte) ([]format.Entry, error) {
@@ -97,7 +105,7 @@ func TestStoredBytesDoNotChange(t *testing.T) {
 	}{
 		{"chunk", encodeChunk(header, entries), "0201098827046c616e6502010a8080808080808080800103024da30100fe3fa202056f746865720170016e8080c58bc6d10180a8d6b907036f776e04882703776879060200ff"},
 		{"lane", lane.Encode(), "020301030407080a0b0c0f101112130000050609280165010d0e"},
-		{"destination", destination.Encode(), "020275700201030405060708090a0b0c0d0a0e000000000000000f0004"},
+		{"destination", destination.Encode(), "020275700201030405060708090a0b0c0d090e000000000000000f0401"},
 		{"parked", parked.Encode(), "02046c616e65020872656a65637465640165ff3fac028080808080808080800103024da301056f746865720170016e8080c58bc6d10180a8d6b907036f776e04882703776879060200ff"},
 		{"meta", meta.Encode(), "020102030406090e016210"},
 		{"retained", retained.Encode(), "020102016c016901730103040506010e"},
@@ -115,13 +123,15 @@ func TestStoredBytesDoNotChange(t *testing.T) {
 // FuzzRecords checks that no stored value can crash a decoder, and that a chunk which decodes means the same
 // when it is written again.
 func FuzzRecords(f *testing.F) {
-	for _, value := range [][]byte{encodeChunk(header, entries), lane.Encode(), destination.Encode(), parked.Encode(), retained.Encode()} {
+	for _, value := range [][]byte{encodeChunk(header, entries), lane.Encode(), destination.Encode(), parked.Encode(), retained.Encode(), thinned.Encode()} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
 		_, _ = format.DecodeLane(value)
 		_, _ = format.DecodeDestination(value)
 		_, _ = format.DecodeParked(value)
+		_, _ = format.DecodeThinned(value)
+		_, _ = format.DecodeThinning(value)
 		_, _ = format.DecodeMeta(value)
 		_, _ = format.DecodeRetained(value)
 		_, _ = format.DecodeRetainedState(value)

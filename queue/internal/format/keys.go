@@ -16,16 +16,19 @@ const (
 	SpaceGarbage     = 'g'
 	SpaceBlobCount   = 'h'
 	SpaceLaneIndex   = 'i'
+	SpaceThinned     = 'j'
 	SpaceBoot        = 'k'
 	SpaceLane        = 'l'
 	SpaceMeta        = 'm'
 	SpacePin         = 'n'
 	SpaceOwnIDOrder  = 'o'
 	SpaceParked      = 'p'
+	SpaceTimer       = 'q'
 	SpaceReady       = 'r'
 	SpaceRetained    = 's'
 	SpaceNewest      = 't'
 	SpaceDestination = 'u'
+	SpaceThinning    = 'v'
 	SpaceWaiting     = 'w'
 	SpaceOpaque      = 'x'
 )
@@ -143,7 +146,8 @@ func (d DestID) NewestKey(topic string, retained bool) []byte {
 
 const hashBytes = 16
 
-// PinKey is the key of a Pin. The names are a topic, and then a client if the topic has an order for each client.
+// PinKey is the key of a Pin. The names are the publisher's and the upstream's for a topic, and then a client if the
+// topic has an order for each client.
 func (d DestID) PinKey(names ...string) []byte {
 	hash := sha256.Sum256(joinForHash(names...))
 	return append(d.key(SpacePin, hashBytes), hash[:hashBytes]...)

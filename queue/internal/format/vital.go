@@ -84,9 +84,17 @@ func (d *Destination) Encode() []byte {
 	for _, counter := range d.counters() {
 		value.uint(*counter)
 	}
-	value.uint(uint64(len(d.Ledger.Dropped)))
-	value.uint(d.Ledger.Dropped[:]...)
+	// Zeros at the end are left out, so that a new reason changes no record.
+	dropped := d.Ledger.Dropped[:]
+	for len(dropped) > 0 && dropped[len(dropped)-1] == 0 {
+		dropped = dropped[:len(dropped)-1]
+	}
+	value.uint(uint64(len(dropped)))
+	value.uint(dropped...)
 	value.int(d.SharedBytes)
+	if d.Ledger.HeldBack > 0 {
+		value.uint(d.Ledger.HeldBack)
+	}
 	return value
 }
 
@@ -100,6 +108,9 @@ func DecodeDestination(value []byte) (dest Destination, err error) {
 	}
 	if len(d.rest) > 0 { // format 1 ends here
 		dest.SharedBytes = d.int()
+	}
+	if len(d.rest) > 0 {
+		dest.Ledger.HeldBack = d.uint()
 	}
 	return dest, d.err
 }

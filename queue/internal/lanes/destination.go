@@ -25,6 +25,8 @@ type Destination struct {
 	Book        ledger.Book
 	// Newest is not used for Local.
 	Newest *newest.Index
+	// HoldsFromOtherRules says that thinning holds back a message whose lane rules were not those of the latest one.
+	HoldsFromOtherRules bool
 
 	// These are stored, with the name and the ledger. See format.Destination.
 	pause       format.Pause

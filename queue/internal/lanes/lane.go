@@ -66,6 +66,12 @@ func (l *Lane) Accept(e *backlog.Entry, placing Placing) {
 	l.enqueue(e, placing)
 }
 
+// Release puts a message that thinning has held back at the lane's tail.
+func (l *Lane) Release(e *backlog.Entry, placing Placing) {
+	l.Dest.Book.Release()
+	l.enqueue(e, placing)
+}
+
 // enqueue is for a message that the ledger already counts as pending.
 func (l *Lane) enqueue(e *backlog.Entry, placing Placing) {
 	dest := l.Dest

@@ -23,7 +23,7 @@ func TestAnOutcomeWaitsForThoseBeforeIt(t *testing.T) {
 	first, second, third := r.Send(h, l), r.Send(h, l), r.Send(h, l)
 	settle(h, l, third, attempt.Done)
 	settle(h, l, second, attempt.Unsent)
-	turntest.Equal(t, "pending before the first outcome", r.Up.Book.Pending(), 3)
+	turntest.Equal(t, "pending before the first outcome", r.Up.Book.InLanes(), 3)
 	settle(h, l, first, attempt.Rejected)
 	r.Save()
 	turntest.Equal(t, "parked", r.Up.Book.Totals().Parked, 1)

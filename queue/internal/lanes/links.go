@@ -65,13 +65,15 @@ func (d *Destination) noteOutage() {
 
 // MetOutage reports whether one of the lane's messages is live and has met an outage, so that it must not be sent.
 func (l *Lane) MetOutage(e *format.Entry) bool {
-	if !e.Live {
-		return false
+	return e.Live && l.Dest.HadOutage(e.Seq, l.Record.Priority)
+}
+
+// HadOutage reports whether there has been an outage for a priority since a sequence number was given out.
+func (d *Destination) HadOutage(seq uint64, priority int) bool {
+	if priority > 0 {
+		return seq < d.links.raisedFrom
 	}
-	if l.Record.Priority > 0 {
-		return e.Seq < l.Dest.links.raisedFrom
-	}
-	return e.Seq < l.Dest.links.bulkFrom
+	return seq < d.links.bulkFrom
 }
 
 // AddConsumer counts a link to this Local lane, and keeps the lane in memory until RemoveConsumer.

@@ -12,8 +12,11 @@ func Open(stored Ledger) Book { return Book{totals: stored} }
 // Totals returns a copy of the counters.
 func (b *Book) Totals() Ledger { return b.totals }
 
-// Pending is Totals().Pending, without the copy.
-func (b *Book) Pending() uint64 { return b.totals.Pending }
+// InLanes is Totals().InLanes(), without the copy.
+func (b *Book) InLanes() uint64 { return b.totals.Pending - b.totals.HeldBack }
+
+// HeldBack is Totals().HeldBack, without the copy.
+func (b *Book) HeldBack() uint64 { return b.totals.HeldBack }
 
 // Lanes is Totals().Lanes, without the copy.
 func (b *Book) Lanes() uint64 { return b.totals.Lanes }
@@ -56,6 +59,21 @@ func (b *Book) AcceptAndDrop(reason DropReason) {
 	l := b.edit()
 	l.Accepted++
 	l.Dropped[reason]++
+}
+
+// HoldBack makes a new message pending, outside any lane.
+func (b *Book) HoldBack(size int) {
+	b.Accept(size)
+	b.totals.HeldBack++
+}
+
+// Release counts a message that was held back as being in a lane.
+func (b *Book) Release() { b.edit().HeldBack-- }
+
+// DropHeldBack moves a message that is held back from pending to dropped.
+func (b *Book) DropHeldBack(reason DropReason, size int) {
+	b.Release()
+	b.Drop(reason, 1, uint64(size))
 }
 
 // Deliver moves a message from pending to delivered. unheard says that it had no subscriber.
@@ -111,7 +129,7 @@ func (b *Book) EndBackoff() { b.edit().WaitingLanes-- }
 
 // Found is what a rebuild found in the store.
 type Found struct {
-	Lanes, Pending, PendingBytes, Parked, ParkedBytes uint64
+	Lanes, Pending, PendingBytes, HeldBack, Parked, ParkedBytes uint64
 }
 
 // Reconcile makes the ledger agree with what a rebuild found. Messages that are missing count as DroppedDamaged.
@@ -127,7 +145,7 @@ func (b *Book) Reconcile(found Found) {
 		l.Unheard = min(l.Unheard, l.Delivered)
 		l.Accepted += present - expected - repeats
 	}
-	l.Pending, l.PendingBytes = found.Pending, found.PendingBytes
+	l.Pending, l.PendingBytes, l.HeldBack = found.Pending, found.PendingBytes, found.HeldBack
 	l.Parked, l.ParkedBytes = found.Parked, found.ParkedBytes
 	l.Lanes, l.WaitingLanes = found.Lanes, 0
 }

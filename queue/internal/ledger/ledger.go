@@ -21,11 +21,12 @@ const (
 	DroppedPurged
 	DroppedOffline
 	DroppedEmpty
+	DroppedThinned
 	dropReasons
 )
 
 func (r DropReason) String() string {
-	return [dropReasons]string{"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned", "purged", "offline", "empty"}[r]
+	return [dropReasons]string{"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned", "purged", "offline", "empty", "thinned"}[r]
 }
 
 // Ledger is a destination's counters: Accepted = Delivered + Pending + Parked + the sum of Dropped.
@@ -36,6 +37,8 @@ type Ledger struct {
 	Pending uint64
 	Parked  uint64
 	Dropped [dropReasons]uint64
+	// HeldBack is the part of Pending that thinning keeps out of the lanes for now.
+	HeldBack uint64
 
 	// Refused and Duplicates were never accepted. Unheard is the part of Delivered that had no subscriber.
 	Refused    uint64
@@ -48,6 +51,9 @@ type Ledger struct {
 	Lanes        uint64
 	WaitingLanes uint64
 }
+
+// InLanes is how many pending messages could be sent now.
+func (l Ledger) InLanes() uint64 { return l.Pending - l.HeldBack }
 
 // Balanced reports whether the counters add up.
 func (l Ledger) Balanced() bool {

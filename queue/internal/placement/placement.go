@@ -8,6 +8,8 @@
 //     from its topic to its lane, unless the stored rules already lead there. Pins of messages that have left are
 //     swept away (TestPinsAreSweptOnceTheBacklogIsGone).
 //
+// Each name under which an upstream gets a topic has an order of its own.
+//
 // The cost is the same after any number of changes. And since a message brings its rules along, it does not
 // matter when they changed, or whether a message of the old rules arrives after one of the new.
 package placement
@@ -34,8 +36,8 @@ type LaneRules interface {
 	Parse(text string) LaneFunc
 }
 
-// LaneFunc gives the lane of a publish at an upstream, or false if it does not go there.
-type LaneFunc func(upstream, client, topic string) (lane string, ok bool)
+// LaneFunc gives the lane of the copy of a publish that an upstream gets under a name, or false if it gets none.
+type LaneFunc func(upstream, client, topic, name string) (lane string, ok bool)
 
 // Source is the publish that a message was made from, with the rules that chose its lane.
 type Source struct {
@@ -93,14 +95,34 @@ type Choice struct {
 	pinKey []byte // nil if the message needs no pin
 }
 
-// Choose finds the lane for a message whose own rules give it the lane with that name.
-func (p *Placer) Choose(dest *lanes.Destination, name string, source *Source) (choice Choice, err error) {
+// Choose finds the lane for a message whose own rules give it a lane, and a name at the upstream.
+func (p *Placer) Choose(dest *lanes.Destination, lane string, source *Source, name string) (choice Choice, err error) {
 	if source.Rules != nil && p.noteRules(dest, source.Rules.Text()) {
-		choice, err = p.findEarlierLane(dest, source)
+		choice, err = p.findEarlierLane(dest, source, name)
 	}
 	if choice.Lane == nil && err == nil {
-		choice.Lane, err = dest.Lane(name)
+		choice.Lane, err = dest.Lane(lane)
 	}
+	return choice, err
+}
+
+// Rejoin is Choose for a message that has been held back, and whose Rules are no longer at hand. earlier is what Choose gave
+// when it came, if that was not its own lane. No later message of its topic may have joined a lane.
+func (p *Placer) Rejoin(dest *lanes.Destination, lane, earlier string, source *Source, name string) (choice Choice, err error) {
+	periods := p.history(dest).periods
+	if len(periods) > 0 && periods[0].Until != 0 {
+		choice.pinKey = dest.ID.PinKey(source.Topic, name)
+		if source.PerClient {
+			choice.pinKey = dest.ID.PinKey(source.Topic, name, source.Client)
+		}
+	}
+	if choice.pinKey != nil && earlier != "" {
+		choice.Lane, err = dest.Lane(earlier)
+		if err != nil || choice.Lane.Record.Count > 0 {
+			return choice, err
+		}
+	}
+	choice.Lane, err = dest.Lane(lane)
 	return choice, err
 }
 
@@ -113,7 +135,7 @@ func (p *Placer) noteRules(dest *lanes.Destination, text string) (mixed bool) {
 		h.periods[0] = only
 	case len(h.periods) == 0:
 		p.setPeriods(dest, []format.RulePeriod{only})
-	case dest.Book.Pending() == 0:
+	case dest.Book.InLanes() == 0 && !dest.HoldsFromOtherRules:
 		p.setPeriods(dest, []format.RulePeriod{only})
 		h.startSweep(dest)
 	default:
@@ -127,22 +149,22 @@ func (p *Placer) noteRules(dest *lanes.Destination, text string) (mixed bool) {
 }
 
 // findEarlierLane chooses the message's pin, and the lane in which its topic's earlier messages may wait, if any.
-func (p *Placer) findEarlierLane(dest *lanes.Destination, source *Source) (Choice, error) {
+func (p *Placer) findEarlierLane(dest *lanes.Destination, source *Source, name string) (Choice, error) {
 	h := p.history(dest)
 	for i, period := range h.periods {
 		if i == len(h.parsed) {
 			h.parsed = append(h.parsed, source.Rules.Parse(period.Text))
 		}
-		name, ok := h.parsed[i](dest.Name, source.Client, source.Topic)
+		lane, ok := h.parsed[i](dest.Name, source.Client, source.Topic, name)
 		if !ok {
 			continue
 		}
-		l, err := dest.Lane(name)
+		l, err := dest.Lane(lane)
 		if err != nil || l.Record.Count > 0 && l.Record.ID < period.Until {
 			return Choice{Lane: l}, err
 		}
 	}
-	byClient, byTopic := dest.ID.PinKey(source.Topic, source.Client), dest.ID.PinKey(source.Topic)
+	byClient, byTopic := dest.ID.PinKey(source.Topic, name, source.Client), dest.ID.PinKey(source.Topic, name)
 	for _, key := range [...][]byte{byClient, byTopic} {
 		value, found, err := p.env.View.Get(key)
 		var l *lanes.Lane

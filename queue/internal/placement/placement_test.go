@@ -16,7 +16,7 @@ type prefixRules string
 func (p prefixRules) Text() string { return string(p) }
 
 func (prefixRules) Parse(text string) placement.LaneFunc {
-	return func(_, _, topic string) (string, bool) { return text + topic, true }
+	return func(_, _, topic, _ string) (string, bool) { return text + topic, true }
 }
 
 type rig struct {
@@ -30,7 +30,7 @@ func (r *rig) publish(rules prefixRules, topic string) (lane string) {
 	var err error
 	r.placer, err = placement.Open(r.Env, r.Table)
 	turntest.Check(r.t, err)
-	choice, err := r.placer.Choose(r.Up, string(rules)+topic, &placement.Source{Rules: rules, Topic: topic})
+	choice, err := r.placer.Choose(r.Up, string(rules)+topic, &placement.Source{Rules: rules, Topic: topic}, topic)
 	turntest.Check(r.t, err)
 	e := r.Entry(format.Entry{Topic: topic})
 	choice.Lane.Accept(e, lanes.Placing{})

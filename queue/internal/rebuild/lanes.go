@@ -186,8 +186,8 @@ func (r *rebuild) finishLane(record kv.Record) error {
 		return err
 	}
 	dest := l.dest
-	noneMissing := r.exact && (dest.confirmed.Lanes == dest.Ledger.Lanes || dest.confirmed.Pending == dest.Ledger.Pending)
-	if l.Count == 0 || !l.confirmed() && noneMissing || r.exact && dest.Ledger.Pending == 0 {
+	noneMissing := r.exact && (dest.confirmed.Lanes == dest.Ledger.Lanes || dest.confirmed.Pending == dest.Ledger.InLanes())
+	if l.Count == 0 || !l.confirmed() && noneMissing || r.exact && dest.Ledger.InLanes() == 0 {
 		r.abandon(l)
 		r.view.Delete(record.Key)
 		return nil

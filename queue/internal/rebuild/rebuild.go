@@ -44,6 +44,8 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 		{format.SpaceReady, r.discard},
 		{format.SpaceWaiting, r.discard},
 		{format.SpaceExpiry, r.discard},
+		{format.SpaceTimer, r.discard},
+		{format.SpaceThinning, r.discard},
 		{format.SpaceBlobCount, r.discard},
 		{format.SpaceOwnID, r.discardQueuedID},
 		{format.SpaceOpaque, r.discardIfEmpty},
@@ -56,6 +58,7 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 		{format.SpaceLane, r.countConfirmedLane},
 		{format.SpaceLane, r.finishLane},
 		{format.SpaceParked, r.countParked},
+		{format.SpaceThinned, r.countHeldBack},
 	} {
 		if err := r.each(pass.space, pass.visit); err != nil {
 			return 0, err
@@ -63,6 +66,10 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.destinations)) {
 		dest := r.destinations[id]
+		if held := dest.found.HeldBack; held > 0 {
+			// The rules of what is held back are no longer known.
+			r.view.Put(id.ThinningKey(), (&format.Thinning{Since: r.meta.NextSeq, HeldBefore: held}).Encode())
+		}
 		book := ledger.Open(dest.Ledger)
 		book.Reconcile(dest.found)
 		dest.Ledger = book.Totals()
@@ -219,5 +226,30 @@ func (r *rebuild) countParked(record kv.Record) error {
 	found := &r.destination(format.DestOf(record.Key)).found
 	found.Parked++
 	found.ParkedBytes += uint64(parked.Size())
+	return nil
+}
+
+// countHeldBack keeps a thinned topic only if it holds something back, and has the queue look at it at once. What it last sent
+// may be lost, so nothing is compared with that.
+func (r *rebuild) countHeldBack(record kv.Record) error {
+	topic, err := format.DecodeThinned(record.Value)
+	if err != nil {
+		return err
+	}
+	dest := r.destination(format.DestOf(record.Key))
+	if len(topic.Held) == 0 || r.exact && dest.Ledger.HeldBack == 0 {
+		return r.discard(record)
+	}
+	for i := range topic.Held {
+		held := &topic.Held[i]
+		r.meta.NextSeq, r.meta.NextChunk = max(r.meta.NextSeq, held.Seq+1), max(r.meta.NextChunk, held.Generation+1)
+		r.advanceTime(held.Received.At)
+		dest.found.Pending++
+		dest.found.HeldBack++
+		dest.found.PendingBytes += uint64(held.Size())
+	}
+	topic.Timer, topic.Sent.Digest, topic.Sent.Payload = 1, nil, nil
+	r.view.Put(record.Key, topic.Encode())
+	r.view.Put(dest.id.TimerKey(topic.Timer, format.TopicHashOf(record.Key)), format.TimerValue)
 	return nil
 }

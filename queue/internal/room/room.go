@@ -144,5 +144,5 @@ func (s *share) admit(l *lanes.Lane, needed int64, producer string) bool {
 // share, so that they push out no new message. One always fits in an upstream that has nothing pending.
 func (r *Room) AdmitResend(dest *lanes.Destination, size int) bool {
 	s := r.share(dest)
-	return !s.NoRoom && (s.MaxBytes <= 0 || dest.Book.Pending() == 0 || dest.DiskUse()+int64(size+format.Overhead) <= s.MaxBytes/2)
+	return !s.NoRoom && (s.MaxBytes <= 0 || dest.Book.InLanes() == 0 || dest.DiskUse()+int64(size+format.Overhead) <= s.MaxBytes/2)
 }

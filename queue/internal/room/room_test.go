@@ -44,7 +44,7 @@ func TestTheLastTenthIsForSmallLanes(t *testing.T) {
 	turntest.Equal(t, "admitted of a flood", r.offer("big", 0, 200), 90)
 	turntest.Equal(t, "full", r.room.Full(r.Up), true)
 	turntest.Equal(t, "admitted from one other producer", r.offer("small", 0, 20), 5)
-	turntest.Equal(t, "pending", r.Up.Book.Pending(), 95)
+	turntest.Equal(t, "pending", r.Up.Book.InLanes(), 95)
 	r.Drain("big")
 	turntest.Equal(t, "full after a drain", r.room.Full(r.Up), false)
 }
