@@ -23,11 +23,13 @@ type Config struct {
 	Site
 	// TrustClock trusts the system's clock even if the kernel does not report it as synchronised.
 	TrustClock bool
-	Listeners  []Listener
-	Office     Office
-	Upstreams  []Upstream
-	Routes     *route.Table
-	Limits     broker.Limits
+	// SysInterval is how often the totals under $SYS/broker are published. Zero turns that tree off.
+	SysInterval time.Duration
+	Listeners   []Listener
+	Office      Office
+	Upstreams   []Upstream
+	Routes      *route.Table
+	Limits      broker.Limits
 }
 
 // Site is the part of the configuration that commands need in order to find a gateway's files, store and admin port.

@@ -79,6 +79,7 @@ func TestEveryKey(t *testing.T) {
 		Queue: Queue{MaxSize: 1_500_000_000, DropOldest: true, MaxAckDelay: 50 * time.Millisecond}, UpstreamNames: []string{"cloud", "archive", "db", "stream", "plc"},
 	})
 	wantEqual(t, got.TrustClock, true)
+	wantEqual(t, got.SysInterval, time.Minute)
 	wantEqual(t, got.Limits, broker.Limits{
 		MaxMessageSize: 64 << 10, MaxConnections: 50, MaxSubscriptions: 60, MaxSessions: 70,
 		MaxRetainedBytes: 1 << 20, MaxSessionBytes: 2 << 20, MaxMemory: 3 << 20, ConnectTimeout: 30 * time.Second,
@@ -117,7 +118,10 @@ func TestEveryKey(t *testing.T) {
 		Settings: &kafka.Settings{Topic: testrig.Value(kafka.ParseTopic("north.{2}")), SASL: "plain", Compression: "zstd"},
 	}, {
 		Name: "plc", URLs: []*url.URL{{Scheme: "mqtt", Host: "plc.example"}}, PasswordFile: beside("plc-password"), StandbyFor: "cloud", Concurrency: 4, MaxAttempts: 20,
-		Settings: &mqttuplink.Settings{Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true, Preset: preset.None},
+		Settings: &mqttuplink.Settings{
+			Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true, Preset: preset.None,
+			NotificationTopic: "plc/state", NotificationsLocalOnly: true, TryPrivate: true, AcceptEchoes: true,
+		},
 	}})
 	wantEqual(t, got.Routes.Describe(), []route.Description{{
 		Topic: "engine/#", Direction: route.Up, To: []string{"cloud"}, Lane: "{topic}", Continue: true,

@@ -68,6 +68,11 @@ var faults = []struct{ file, want string }{
 	{"\n»queue.max_siz = 1", `did you mean "max_size"?`},
 
 	// Values
+	{"»sys_interval = '10ms'", "at least"},
+	{"[[upstream]]\nurl = 'mqtt://a'\nstatus_topic = 'a'\n»notification_topic = 'b'", "one will"},
+	{"[[upstream]]\nurl = 'mqtt://a'\n»notification_topic = 'b/#'", "must be a topic"},
+	{"[[upstream]]\nurl = 'mqtt://a'\n»notifications_local_only = true", "no effect"},
+	{"[[upstream]]\nurl = 'mqtt://a'\nprotocol = '5'\n»try_private = true", "only for MQTT 3"},
 	{"»trust_clock = 'yes'", "true or false"},
 	{"»data_dir = ''", "empty"},
 	{"»data_dir = '~/data'", "write the path out"},

@@ -16,7 +16,7 @@ type section struct {
 
 // sections lists every key. The first is the top of the file.
 var sections = []section{
-	{"", false, []string{"data_dir", "trust_clock"}},
+	{"", false, []string{"data_dir", "trust_clock", "sys_interval"}},
 	{"listener", true, []string{"url", "allow_anonymous", "cert_file", "key_file", "client_ca_file", "allowed_origins"}},
 	{"auth", false, []string{"password_file", "acl_file"}},
 	{"office", false, []string{"prefix"}},

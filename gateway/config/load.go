@@ -127,10 +127,11 @@ func decode[T Config | Site](o Options, path string, text []byte, read func(root
 
 func readConfig(root table) *Config {
 	c := &Config{
-		Site:       *readSite(root),
-		TrustClock: root.boolean("trust_clock", false),
-		Limits:     readLimits(root.table("limits")),
-		Upstreams:  readUpstreams(root),
+		Site:        *readSite(root),
+		TrustClock:  root.boolean("trust_clock", false),
+		SysInterval: readSysInterval(root),
+		Limits:      readLimits(root.table("limits")),
+		Upstreams:   readUpstreams(root),
 	}
 	c.Office = readOffice(root, c.Auth)
 	c.Listeners = readListeners(root, c)

@@ -117,7 +117,7 @@ func (c *checker) planDownlink() *Error {
 			sent, found := c.findEcho(upstream.Name, sending, down)
 			if found && upstream.Echoes {
 				return down.route.errorf("topic", "upstream %q is set to MQTT 3, where what layover sends to %q would come back through this "+
-					`route's subscription to %q; set its protocol to "5", or use different topics for up and down`, upstream.Name, sent, down.text)
+					`route's subscription to %q; set its protocol to "5", set try_private if it is a Mosquitto, or use different topics for up and down`, upstream.Name, sent, down.text)
 			}
 			c.echoes[upstream.Name] = c.echoes[upstream.Name] || found
 		}

@@ -83,6 +83,8 @@ type Traits struct {
 	// are the names that it writes itself, which no tag may have.
 	Tags, Measurement bool
 	ReservedTags      []string
+	// NotificationTopic, if set, is a topic on the site that says whether it is connected.
+	NotificationTopic string
 	// BatchDelay is how long a message may wait for others.
 	BatchDelay time.Duration
 	// Warnings are for "layover check", about settings that are valid but probably wrong.

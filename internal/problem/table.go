@@ -240,13 +240,13 @@ var table = map[Code]Definition{
 		NextStep: "Send smaller messages, or wait for a better link.",
 	},
 	StatusTopicRefused: {
-		Meaning:  "The heartbeat does not get through.",
-		NextStep: "Allow that topic at the upstream, or change status_topic.",
+		Meaning:  "The heartbeat, or the notification that the site is connected, does not get through.",
+		NextStep: "Allow that topic at the upstream, or change status_topic or notification_topic.",
 	},
 	WillRefused: {
 		Meaning: "The upstream refuses a connection that has a will, so layover connects without one. Messages flow, but the " +
 			"status topic will not show when the site goes offline.",
-		NextStep: "Allow a retained will there, or change status_topic.",
+		NextStep: "Allow a retained will there, or change status_topic or notification_topic.",
 	},
 	UpstreamSessionLost: {
 		Meaning: "The upstream no longer had layover's session, so what was published for the site during the outage is lost.",
@@ -259,7 +259,7 @@ var table = map[Code]Definition{
 	},
 	SubscriptionWouldEcho: {
 		Meaning:  "Over MQTT 3, what layover sends would come back through its own subscriptions, so nothing is brought down.",
-		NextStep: "Use different topics for up and down, or an upstream with MQTT 5.",
+		NextStep: "Use different topics for up and down, or an upstream with MQTT 5. Or set try_private or accept_echoes.",
 	},
 	DownlinkDropping: {
 		Meaning:  "A message from the upstream could not be taken, and was dropped.",

@@ -35,6 +35,7 @@ type Broker struct {
 	office    Office
 	admitting atomic.Int64 // bytes in all admission queues
 	counters  counters
+	traffic   traffic
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
 	// writeAtOnce is the function of that name, unless a test needs a socket that takes less.
@@ -81,6 +82,7 @@ type Broker struct {
 	received      uint64
 	sent          uint64
 	dropped       uint64
+	expired       int // sessions
 }
 
 // New recovers sessions, wills and retained messages from the queue. It reads none of the backlog.
@@ -172,6 +174,7 @@ func (b *Broker) adopt(socket net.Conn, listener net.Listener) bool {
 		b.awaitingLogin.Remove(oldest).(*conn).abort(wire.Errorf(wire.QuotaExceeded, "too many sockets are open, and this one has yet to log in"))
 	}
 	b.conns[c] = struct{}{}
+	b.traffic.sockets.Add(1)
 	c.loginEntry = b.awaitingLogin.PushBack(c)
 	b.workers.Go(func() {
 		c.serve()

@@ -22,8 +22,6 @@ type publication struct {
 	id          string
 	fingerprint *queue.Fingerprint
 	write       queue.Write
-	// volatile keeps the retained value off the disk.
-	volatile bool
 	// repeat marks a duplicate that has already been delivered on the site. An upstream may still lack it.
 	repeat bool
 	// storeOnly marks a repeat whose first copy was delivered, but never stored.
@@ -68,7 +66,10 @@ func (m *message) storedExpiry() time.Duration {
 // distribute gives a message to the retained store and to connected subscribers, and adds what must be
 // stored to its write. It reports whether the message has anywhere to go.
 func (b *Broker) distribute(p *publication) (heard bool) {
-	b.received++
+	if !p.system {
+		b.received++
+		b.traffic.payloadReceived.Add(uint64(len(p.payload)))
+	}
 	b.noteOwnID(p)
 	if p.repeat {
 		return true

@@ -109,23 +109,6 @@ func (b *Broker) inject(p *publication, marker []byte, done func(error)) error {
 	return nil
 }
 
-// PublishSystem sets the retained value of a topic under $SYS, if it has changed. An empty payload clears
-// it. It goes out at QoS 0, and touches the disk only if a route forwards the topic.
-func (b *Broker) PublishSystem(name string, payload []byte) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed || b.retained.holds(name, payload) {
-		return
-	}
-	p := publication{message: message{topic: name, payload: payload, retain: true}, volatile: true}
-	p.route(b.policy.Load())
-	p.write.Patient = true
-	b.distribute(&p)
-	if len(p.write.Messages) > 0 {
-		b.queue.Submit(p.write, nil)
-	}
-}
-
 // Retain stores retained messages from elsewhere, and returns once they are on disk. None is forwarded or
 // sent to present subscribers. A topic that has a retained message keeps it, unless a site's is newer. $SYS is passed over.
 // After an error, the messages before the one at fault are stored.

@@ -15,6 +15,7 @@ type message struct {
 	properties []byte
 	qos        byte
 	retain     bool
+	system     bool      // it is a SystemMessage
 	expires    time.Time // on the monotonic clock; zero is never
 	// site names the one that published it, if any did.
 	site string
@@ -38,6 +39,21 @@ const messageOverhead = 256
 
 func (m *message) cost() int {
 	return messageOverhead + len(m.topic) + len(m.payload) + len(m.properties)
+}
+
+// retainedCost is what it takes of max_retained_bytes. The gateway's own values take nothing from devices.
+func (m *message) retainedCost() int {
+	if m.system {
+		return 0
+	}
+	return m.cost()
+}
+
+func (m *message) payloadSize() int {
+	if m.blob.Size > 0 {
+		return m.blob.Size - m.joinedProperties
+	}
+	return len(m.payload)
 }
 
 // largeProperties is the size from which properties are not copied for each subscriber.

@@ -276,6 +276,8 @@ func (b *Broker) encode(c *conn, entry outgoing, into *batch) {
 		c.out.inFlight = append(c.out.inFlight, inFlightMessage{seq: entry.seq, id: packet.ID, awaits: ackFor(packet.QoS), stored: entry.stored})
 	}
 	b.sent++
+	b.traffic.packetsSent.Add(1)
+	b.traffic.payloadSent.Add(uint64(entry.payloadSize()))
 	if rest != nil || entry.blob.Size > 0 {
 		into.bytes, c.out.writing = packet.AppendHead(into.bytes, c.version), new(entry)
 		into.payload, into.blob, into.readAhead, into.seq = rest, entry.blob, b.allowance(), entry.seq

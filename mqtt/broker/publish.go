@@ -3,7 +3,6 @@ package broker
 import (
 	"bytes"
 	"errors"
-	"strings"
 
 	"layover/mqtt/wire"
 	"layover/queue"
@@ -14,17 +13,8 @@ const aliasOverhead = 64
 
 var errRetainedFull = wire.Errorf(wire.QuotaExceeded, "retained messages have reached max_retained_bytes, or a site's share of it")
 
-// reserved reports whether a topic is one that no client may publish to.
-func reserved(name string) bool {
-	if !strings.HasPrefix(name, "$") {
-		return false
-	}
-	first, _, _ := strings.Cut(name, "/")
-	return first == "$SYS" || first == "$share"
-}
-
 func (i *identity) mayPublish(policy *Policy, name string) bool {
-	return !reserved(name) && i.rights(policy).MayPublish(name)
+	return (!reserved(name) || name == BridgeStateTopic(i.clientID)) && i.rights(policy).MayPublish(name)
 }
 
 func (c *conn) handlePublish(packet *wire.Publish) error {

@@ -30,6 +30,7 @@ func (c *conn) read(into []byte) (int, error) {
 		return 0, errReadAbandoned
 	}
 	c.bytesRead.Add(int64(n))
+	c.broker.traffic.bytesReceived.Add(uint64(n))
 	if n > 0 {
 		return n, nil // an error that came with bytes will come again
 	}
@@ -50,6 +51,9 @@ func (c *conn) nextPacket(maxSize int) (header wire.Header, body []byte, err err
 		body, err = c.assemble(body, header.Length)
 	case err != nil && c.input.Buffered() > 0:
 		err = fmt.Errorf("in the middle of a packet: %w", err)
+	}
+	if err == nil {
+		c.broker.traffic.packetsReceived.Add(1)
 	}
 	return header, body, err
 }

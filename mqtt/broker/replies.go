@@ -112,12 +112,14 @@ func (c *conn) ackAtOnce(r *reply) {
 	if written == 0 {
 		return
 	}
+	c.broker.traffic.bytesSent.Add(uint64(max(written, 0)))
 	c.lastAck = c.broker.uptime()
 	if written < len(ack) {
 		*r = reply{packet: new(ack[written:])}
 		c.replyBytes += len(*r.packet)
 		return
 	}
+	c.broker.traffic.packetsSent.Add(1)
 	c.replies = c.replies[:0]
 	c.changed.Broadcast()
 }

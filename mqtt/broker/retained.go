@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"bytes"
 	"maps"
 	"strings"
 	"time"
@@ -47,17 +46,17 @@ func (r *retainedStore) get(name string) *message {
 	return m
 }
 
-func (r *retainedStore) holds(name string, payload []byte) bool {
+func (r *retainedStore) holds(name, payload string) bool {
 	if m := r.get(name); m != nil {
-		return bytes.Equal(m.payload, payload)
+		return string(m.payload) == payload
 	}
 	return len(payload) == 0
 }
 
 func (r *retainedStore) hasRoom(m *message, limits *Limits) bool {
-	growth := m.cost()
+	growth := m.retainedCost()
 	if old := r.get(m.topic); old != nil {
-		growth -= old.cost()
+		growth -= old.retainedCost()
 	}
 	return len(m.payload) == 0 || growth <= 0 || r.shares.allows(m.site, growth, limits.MaxRetainedBytes-r.bytes)
 }
@@ -65,8 +64,8 @@ func (r *retainedStore) hasRoom(m *message, limits *Limits) bool {
 func (r *retainedStore) add(m *message) {
 	m.retained = true
 	r.messages.ReplaceOrInsert(m)
-	r.bytes += m.cost()
-	r.shares.add(m.site, m.cost())
+	r.bytes += m.retainedCost()
+	r.shares.add(m.site, m.retainedCost())
 	if !m.expires.IsZero() {
 		r.expiring[m] = struct{}{}
 	}
@@ -102,8 +101,8 @@ func (r *retainedStore) live(m *message) bool {
 func (b *Broker) unretain(m *message) {
 	r := &b.retained
 	r.messages.Delete(m)
-	r.bytes -= m.cost()
-	r.shares.add(m.site, -m.cost())
+	r.bytes -= m.retainedCost()
+	r.shares.add(m.site, -m.retainedCost())
 	delete(r.expiring, m)
 	delete(r.undated, m)
 	m.retained = false
@@ -111,7 +110,7 @@ func (b *Broker) unretain(m *message) {
 
 // retain replaces a topic's retained message. One that does not fit still removes the stale one.
 func (b *Broker) retain(m *message, p *publication) {
-	fits := p.volatile || b.retained.hasRoom(m, b.limits())
+	fits := p.system || b.retained.hasRoom(m, b.limits())
 	if !fits {
 		b.noteRetainedFull(p)
 	}
@@ -125,7 +124,7 @@ func (b *Broker) retain(m *message, p *publication) {
 		b.retained.add(m)
 	}
 	switch {
-	case p.volatile:
+	case p.system:
 	case keep:
 		p.write.Records = append(p.write.Records, retainedRecord(m, b.queue.Now()))
 	default:

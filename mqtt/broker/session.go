@@ -70,6 +70,7 @@ func (b *Broker) chargeClient(clientID string, bytes int) {
 
 func (b *Broker) countConnection(clientID string, change int) {
 	b.clients += change
+	b.traffic.logins.Add(uint64(max(change, 0)))
 	b.shares.connections.add(siteOf(clientID), change)
 }
 
@@ -267,6 +268,7 @@ func (b *Broker) expireSession(s *session) {
 		return
 	}
 	b.log.Info().Str("client", s.clientID).Stringer("expiry", seconds(expiry)).Msg("a session has expired, and what waited for it is dropped")
+	b.expired++
 	b.endSession(s)
 }
 

@@ -17,10 +17,13 @@ type Stats struct {
 	Connections int
 	Clients     int
 	// Sessions counts the persistent ones, connected or not.
-	Sessions      int
-	Subscriptions int
-	Retained      int
-	RetainedBytes int
+	Sessions int
+	// SessionsAway counts those of them that have no connection, and SessionsExpired those that stayed away too long.
+	SessionsAway, SessionsExpired int
+	// Subscriptions includes SharedSubscriptions.
+	Subscriptions, SharedSubscriptions int
+	Retained                           int
+	RetainedBytes                      int
 	// PendingWills belong to clients that are away, and wait for a delay or the grace after a restart.
 	PendingWills int
 	// BufferedBytes is what waits in memory for subscribers.
@@ -33,6 +36,7 @@ type Stats struct {
 	// slow, to a clean session that ended, or because they had expired or were too large for the subscriber. What is
 	// lost from a lane is in the ledger of queue.Local instead.
 	Dropped uint64
+	Traffic Traffic
 	Room    SessionRoom
 	// Refusals counts connections, publishes and subscriptions by why they were refused.
 	Refusals map[Refusal]uint64
@@ -136,6 +140,7 @@ func (b *Broker) Stats() Stats {
 		Connections: len(b.conns), Clients: b.clients, Sessions: b.persistent, Subscriptions: b.tree.subscriptions,
 		Retained: b.retained.messages.Len(), RetainedBytes: b.retained.bytes, PendingWills: len(b.wills),
 		BufferedBytes: b.buffered, Received: b.received, Sent: b.sent, Dropped: b.dropped, Room: b.roomReport(),
+		SessionsAway: max(len(b.sessions)-b.clients, 0), SessionsExpired: b.expired, SharedSubscriptions: b.tree.shared, Traffic: b.traffic.snapshot(),
 	}
 	b.mu.Unlock()
 

@@ -28,6 +28,7 @@ type tree struct {
 	root          node
 	nodes         int
 	subscriptions int
+	shared        int // of the subscriptions
 }
 
 type node struct {
@@ -67,6 +68,7 @@ func (t *tree) add(sub *subscription) {
 			among = &members{}
 			at.groups[sub.group] = among
 		}
+		t.shared++
 	}
 	sub.node, sub.index = at, len(among.list)
 	among.list = append(among.list, sub)
@@ -79,6 +81,7 @@ func (t *tree) remove(sub *subscription) {
 	among := &at.plain
 	if sub.group != "" {
 		among = at.groups[sub.group]
+		t.shared--
 	}
 	last := len(among.list) - 1
 	among.list[sub.index] = among.list[last]

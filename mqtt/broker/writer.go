@@ -100,11 +100,12 @@ func (c *conn) takeReplies(out *batch) (next turn, ok bool) {
 		c.flushing = false
 		return next, false
 	}
-	acked := false
+	acked, packets := false, c.pings
 	for i := range c.replies[:c.ready] {
 		switch r := &c.replies[i]; {
 		case r.packet != nil:
 			out.bytes = append(out.bytes, *r.packet...)
+			packets++
 			c.replyBytes -= len(*r.packet)
 			if r.endsHold {
 				next.holdsEnded++
@@ -113,11 +114,13 @@ func (c *conn) takeReplies(out *batch) (next turn, ok bool) {
 			next.withheldIDs = append(next.withheldIDs, r.ack.ID)
 		case r.ack.Type != 0:
 			out.bytes, acked = r.ack.Append(out.bytes, c.version), true
+			packets++
 			if r.ack.Type == wire.PUBREC && r.ack.Reason == wire.QuotaExceeded && !c.broken {
 				next.refusedIDs = append(next.refusedIDs, r.ack.ID)
 			}
 		}
 	}
+	c.broker.traffic.packetsSent.Add(uint64(packets))
 	if acked {
 		c.lastAck = c.broker.uptime()
 	}
@@ -170,6 +173,7 @@ func (c *conn) write(data []byte, progress bool) error {
 		if _, err := c.socket.Write(chunk); err != nil {
 			return err
 		}
+		c.broker.traffic.bytesSent.Add(uint64(len(chunk)))
 		if progress {
 			c.session.noteProgress(c.broker.uptime())
 		}

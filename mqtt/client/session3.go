@@ -50,8 +50,12 @@ func newSession3(out *outbox, fail func(error)) *session3 {
 }
 
 func (s *session3) start(connect *wire.Connect, readConnack func() error) error {
+	level := uint(connect.Version)
+	if connect.Bridge {
+		level |= wire.LevelBridge
+	}
 	options := paho.NewClientOptions().
-		SetProtocolVersion(uint(connect.Version)).SetClientID(connect.ClientID).SetPassword(string(connect.Password)).
+		SetProtocolVersion(level).SetClientID(connect.ClientID).SetPassword(string(connect.Password)).
 		SetCleanSession(connect.CleanStart).SetKeepAlive(time.Duration(connect.KeepAlive) * time.Second).
 		SetPingTimeout(math.MaxInt64).SetAutoReconnect(false).SetStore(noStore{}).
 		SetLogger(slog.New(slog.DiscardHandler)). // the default formats each line before it discards it

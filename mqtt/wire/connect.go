@@ -14,7 +14,7 @@ const (
 	flagWillRetain = 0x20
 	flagPassword   = 0x40
 	flagUsername   = 0x80
-	levelBridge    = 0x80
+	LevelBridge    = 0x80
 )
 
 // The user properties by which two layovers agree to speak their own link in place of MQTT.
@@ -66,7 +66,7 @@ func (v Version) protocolName() string {
 
 func (c *Connect) decode(d *decoder) {
 	name, level := string(d.binary()), d.byte()
-	version := Version(level &^ levelBridge)
+	version := Version(level &^ LevelBridge)
 	switch {
 	case name != V31.protocolName() && name != V311.protocolName():
 		d.fail(MalformedPacket, "it does not name the MQTT protocol")
@@ -75,7 +75,7 @@ func (c *Connect) decode(d *decoder) {
 		d.fail(UnsupportedVersion, "it asks for "+name+" "+version.String()+", and the versions are 3.1, 3.1.1 and 5")
 		return
 	}
-	c.Version, c.Bridge, d.version = version, level&levelBridge != 0, version
+	c.Version, c.Bridge, d.version = version, level&LevelBridge != 0, version
 
 	flags := d.byte()
 	switch {
@@ -158,7 +158,7 @@ func (c *Connect) Append(dst []byte, version Version) []byte {
 	if c.Will != nil {
 		flags |= flagWill | c.Will.QoS<<3 | bit(c.Will.Retain, flagWillRetain)
 	}
-	body := append(appendField(nil, version.protocolName()), byte(version)|bit(c.Bridge, levelBridge), flags)
+	body := append(appendField(nil, version.protocolName()), byte(version)|bit(c.Bridge, LevelBridge), flags)
 	block := propertyBlock(nil).uint32(idSessionExpiry, c.SessionExpiry).uint16(idReceiveMaximum, c.ReceiveMaximum).
 		uint32(idMaximumPacketSize, c.MaximumPacketSize).uint16(idTopicAliasMaximum, c.TopicAliasMaximum).
 		user(linkProperty, c.Link).user(siteProperty, c.Site)

@@ -28,7 +28,7 @@ func (e *engine) acknowledged(c *connection, answer acknowledgement) {
 		f.alias.known = true
 	}
 	if f.delivery == nil {
-		e.heartbeatAnswered(answer.reason)
+		e.heartbeatAnswered(c, answer.reason)
 		return
 	}
 	e.silences, e.slowAcks = 0, 0

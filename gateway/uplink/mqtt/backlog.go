@@ -23,7 +23,7 @@ const unpacedRate = 200
 type backlog struct {
 	queue    *queue.Queue
 	client   *client.Pipeline
-	version  wire.Version
+	dialect  dialect
 	interval time.Duration
 	// pace is the rate, in messages a second, at which the upstream sends a backlog, if it is known to limit that.
 	pace int
@@ -117,7 +117,7 @@ func (b *backlog) received(m *wire.Publish) (published queue.Moment, waited bool
 	if c == nil || !c.resumed && !m.Retain {
 		return b.queue.Now(), false
 	}
-	fromSubscription := m.Retain && b.version != wire.V5 // MQTT 3 sets the flag on nothing else
+	fromSubscription := m.Retain && !b.dialect.suitsBridges() // plain MQTT 3 sets the flag on nothing else
 	return c.since, c.outage && c.resumed && !fromSubscription
 }
 

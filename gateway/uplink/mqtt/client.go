@@ -47,6 +47,7 @@ func (l listener) options(abort func(), maxPacket int) client.Options {
 type hello struct {
 	preset.Login
 	keepalive time.Duration
+	bridge    bool
 	// persistent asks for a session that outlives the connection, for as long as the upstream allows.
 	persistent bool
 	will       *wire.Publish
@@ -54,6 +55,7 @@ type hello struct {
 
 func (h hello) packet(maxPacket int) wire.Connect {
 	connect := wire.Connect{ClientID: h.ClientID, CleanStart: !h.persistent, KeepAlive: uint16(h.keepalive / time.Second), ReceiveMaximum: receiveMaximum}
+	connect.Bridge = h.bridge
 	client.Login(&connect, h.Username, h.Password)
 	if h.persistent {
 		connect.SessionExpiry, connect.MaximumPacketSize = wire.NeverExpires, uint32(maxPacket)

@@ -51,7 +51,7 @@ type connector struct {
 
 // open makes one attempt at a further connection.
 func (k *connector) open(ctx context.Context, target *url.URL, version wire.Version, slot int) (*connection, error) {
-	return k.attempt(ctx, target, offer{version: version}, slot)
+	return k.attempt(ctx, target, offer{dialect: dialect{version: version}}, slot)
 }
 
 // attempt connects once. Slot 0 is the first connection, which alone has the session and the will.
@@ -67,7 +67,7 @@ func (k *connector) attempt(ctx context.Context, target *url.URL, how offer, slo
 	if err != nil {
 		return nil, err
 	}
-	c := newConnection(ctx, target, how.version, greeting)
+	c := newConnection(ctx, target, how.dialect, greeting)
 	ctx, cancel := context.WithTimeoutCause(ctx, k.timing.connect, fmt.Errorf("no answer to CONNECT within %v", k.timing.connect))
 	defer cancel()
 	stream, err := client.Stream(ctx, raw, target, k.preset.WebSocketPath)
@@ -82,7 +82,7 @@ func (k *connector) attempt(ctx context.Context, target *url.URL, how offer, slo
 	c.progress, c.listener = raw.Progress, k.listen(c)
 	c.client = client.NewPipeline(stream, c.version, c.listener.options(raw.Abort, k.maxIncoming()))
 	c.ctx, c.cancel = context.WithCancel(c.client.Context())
-	c.backlog = &backlog{queue: k.Queue, client: c.client, version: c.version, interval: k.timing.catchUpPing, pace: k.preset.BacklogRate}
+	c.backlog = &backlog{queue: k.Queue, client: c.client, dialect: c.dialect, interval: k.timing.catchUpPing, pace: k.preset.BacklogRate}
 	start := time.Now()
 	connack, err := c.client.Connect(ctx, greeting.packet(k.maxIncoming()))
 	k.mutex.Lock()
@@ -158,6 +158,7 @@ func (k *connector) hello(target *url.URL, how offer, slot int) (h hello, err er
 		h.ClientID += "-" + strconv.Itoa(slot+1)
 		return h, nil
 	}
+	h.bridge = how.bridge
 	h.persistent = k.persistent(how.version) && !how.clean
 	if k.Status.Topic != "" && !how.noWill {
 		// A status that the service would refuse must not keep the backlog waiting. The heartbeat reports it.

@@ -10,7 +10,6 @@ import (
 	"layover/gateway/uplink"
 	"layover/gateway/uplink/dial"
 	"layover/mqtt/client"
-	"layover/mqtt/wire"
 	"layover/queue"
 )
 
@@ -23,10 +22,10 @@ type connection struct {
 	client   *client.Pipeline
 	listener listener
 	target   *url.URL
-	version  wire.Version
-	hello    hello
-	terms    terms
-	since    time.Time
+	dialect
+	hello hello
+	terms terms
+	since time.Time
 	// roundTrip is how long the CONNACK took.
 	roundTrip time.Duration
 	// running ends when the uplink is to stop. closed is closed when hangUp is done.
@@ -117,8 +116,8 @@ const (
 	abandon                    // the link is dead, and what is unsent must never arrive
 )
 
-func newConnection(running context.Context, target *url.URL, version wire.Version, greeting hello) *connection {
-	c := &connection{running: running, closed: make(chan struct{}), target: target, version: version, hello: greeting, ending: make(chan uplink.Ending, 1)}
+func newConnection(running context.Context, target *url.URL, spoken dialect, greeting hello) *connection {
+	c := &connection{running: running, closed: make(chan struct{}), target: target, dialect: spoken, hello: greeting, ending: make(chan uplink.Ending, 1)}
 	c.byID, c.aliases = map[uint16]*flight{}, map[string]*alias{}
 	return c
 }

@@ -19,8 +19,6 @@ import (
 
 const useOwnID = "stop whatever uses it, and pass --own-client-id."
 
-var versionsToTry = map[string][]wire.Version{"auto": {wire.V5, wire.V311}, "5": {wire.V5}, "3.1.1": {wire.V311}, "3.1": {wire.V31}}
-
 type trial struct {
 	*uplink.Trial
 	settings *Settings
@@ -34,7 +32,8 @@ func (t *trial) try(ctx context.Context) {
 	given, loginErr := t.settings.login(t.Config, t.Target.Hostname(), t.Clock)
 	connect := t.greeting(given)
 	var err error
-	for _, connect.Version = range versionsToTry[t.settings.Protocol] {
+	for _, spoken := range dialects(versions[t.settings.Protocol], t.settings.TryPrivate && len(t.Filters) > 0) {
+		connect.Version, connect.Bridge = spoken.version, spoken.bridge
 		stream := t.open(ctx, service)
 		if stream == nil {
 			return
@@ -49,7 +48,7 @@ func (t *trial) try(ctx context.Context) {
 		var c *client.Client
 		if c, err = client.Connect(ctx, stream, connect, t.Timeout); err == nil {
 			t.Pass(uplink.StepLogin, fmt.Sprintf("MQTT %v, with the client id %s", connect.Version, connect.ClientID))
-			t.subscribe(c)
+			t.subscribe(c, spoken)
 			c.Close()
 			t.tryWill(ctx, connect)
 			if c.Connack.Link != "" {
@@ -66,12 +65,13 @@ func (t *trial) try(ctx context.Context) {
 
 // tryWill logs in again with the uplink's will, which the DISCONNECT then discards.
 func (t *trial) tryWill(ctx context.Context, connect wire.Connect) {
-	service, name := t.settings.service(), t.settings.StatusTopic
+	status := t.settings.status(func(bool) []byte { return []byte(`{"online":false}`) })
+	service, name := t.settings.service(), status.Topic
 	if name == "" || t.Steps[len(t.Steps)-1].Outcome == uplink.Failed || dial.Sleep(ctx, service.ConnectInterval) != nil {
 		return
 	}
-	const fix = "Allow a retained will on that topic at the upstream, or change status_topic. Until then layover connects without a will."
-	will := &wire.Will{QoS: 1, Payload: []byte(`{"online":false}`)}
+	const fix = "Allow a retained will on that topic at the upstream, or change status_topic or notification_topic. Until then layover connects without a will."
+	will := &wire.Will{QoS: 1, Payload: status.Payload(false)}
 	var err error
 	will.Topic, will.Retain, err = service.Prepare(connect.ClientID, preset.Publish{Topic: name, Payload: will.Payload, Retain: t.settings.Retain})
 	if err != nil {
@@ -171,13 +171,13 @@ func (t *trial) failLogin(err error) {
 	}
 }
 
-func (t *trial) subscribe(c *client.Client) {
+func (t *trial) subscribe(c *client.Client, spoken dialect) {
 	if len(t.Filters) == 0 {
 		return
 	}
-	if t.CanEcho && c.Version != wire.V5 {
+	if t.CanEcho && !spoken.suitsBridges() && !t.settings.AcceptEchoes {
 		t.Fail(uplink.StepSubscribe, "the upstream lacks MQTT 5, so what layover sends would come back through its own subscriptions, and it makes none",
-			"Use different topics for up and down, or an upstream with MQTT 5.")
+			"Use different topics for up and down, or see try_private and accept_echoes.")
 		return
 	}
 	for i, filter := range t.Filters {

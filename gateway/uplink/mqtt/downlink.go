@@ -81,7 +81,7 @@ func (d *downlink) offer(c *connection, m *wire.Publish, fault error) {
 	if errors.Is(fault, client.ErrTooLarge) || len(m.Payload) > d.Downlink.MaxPayload || len(m.Topic)+len(m.Properties) > maxHeading {
 		a.fault = fmt.Errorf("it is larger than %d bytes", d.Downlink.MaxPayload)
 	}
-	a.unwanted = len(d.Downlink.Filters) == 0 || d.withholdsFilters(c.version) || a.fault == nil && (m.Topic == d.Status.Topic || d.sessions.isEcho(c, m))
+	a.unwanted = len(d.Downlink.Filters) == 0 || d.withholdsFilters(c.dialect) || a.fault == nil && (m.Topic == d.Status.Topic || d.sessions.isEcho(c, m))
 	if !a.unwanted && a.fault == nil {
 		a.Payload, a.Properties = m.Payload, m.Properties
 	}
@@ -188,7 +188,7 @@ func (d *downlink) store(ctx context.Context, batch []*arrival) (failure error) 
 
 // pass gives the receiver a message as it stands now, unless that has expired.
 func (d *downlink) pass(ctx context.Context, a *arrival, ages *ages, done func(error)) {
-	d.retained.restoreFlag(&a.Incoming, a.from.version)
+	d.retained.restoreFlag(&a.Incoming, a.from.dialect)
 	message, fresh := ages.withAge(ctx, a)
 	switch {
 	case ctx.Err() != nil:

@@ -42,12 +42,16 @@ func (h *startupTask) lost() {
 // endsConnections is true once a connection has outlived the wait, and then died during the task.
 func (h *startupTask) endsConnections() bool { return h.failures > freeFailures }
 
-type heartbeat struct{ startupTask }
+type heartbeat struct {
+	startupTask
+	// lastOn is the connection that the last one was finished on.
+	lastOn *connection
+}
 
 // sendHeartbeat sends the heartbeat when it is due, whatever room the window has.
 func (e *engine) sendHeartbeat(c *connection) {
 	h := &e.heartbeat
-	if e.Status.Topic == "" || h.pending {
+	if e.Status.Topic == "" || h.pending || e.Status.Once && h.lastOn == c {
 		return
 	}
 	if h.endsConnections() && !h.started {
@@ -63,14 +67,19 @@ func (e *engine) sendHeartbeat(c *connection) {
 	}
 	if err != nil {
 		e.statusRefused(err.Error())
-		h.finish(e.now.Add(e.Status.Interval))
+		e.finishHeartbeat(c)
 	} else if e.publish(c, m) != nil {
 		h.start()
 	}
 }
 
-func (e *engine) heartbeatAnswered(answer reason) {
+func (e *engine) finishHeartbeat(c *connection) {
 	e.heartbeat.finish(e.now.Add(e.Status.Interval))
+	e.heartbeat.lastOn = c
+}
+
+func (e *engine) heartbeatAnswered(c *connection, answer reason) {
+	e.finishHeartbeat(c)
 	if answer.code.Failed() {
 		e.statusRefused(answer.String())
 	} else {

@@ -18,9 +18,29 @@ const (
 	hangUpsForFallback = 3
 )
 
+// dialect is a version of MQTT, and for version 3 whether it has Mosquitto's extension for bridges.
+type dialect struct {
+	version wire.Version
+	bridge  bool
+}
+
+// suitsBridges reports whether subscriptions in it leave out the client's own messages, and keep retain flags.
+func (d dialect) suitsBridges() bool { return d.version == wire.V5 || d.bridge }
+
+// dialects lists those to try, best first. The version zero is auto.
+func dialects(version wire.Version, tryPrivate bool) (all []dialect) {
+	if version == 0 {
+		all, version = []dialect{{version: wire.V5}}, wire.V311
+	}
+	if tryPrivate && version != wire.V5 {
+		all = append(all, dialect{version: version, bridge: true})
+	}
+	return append(all, dialect{version: version})
+}
+
 // offer is one way to connect.
 type offer struct {
-	version wire.Version
+	dialect
 	// noWill leaves out the will, and clean discards the session.
 	noWill, clean bool
 }
@@ -34,14 +54,10 @@ type fallback struct {
 
 // offers lists the ways to open the first connection, best first.
 func (s *settings) offers() (offers []offer) {
-	versions := []wire.Version{s.version}
-	if s.version == 0 {
-		versions = []wire.Version{wire.V5, wire.V311}
-	}
-	for _, version := range versions {
-		offers = append(offers, offer{version: version})
+	for _, d := range dialects(s.version, s.TryPrivate && len(s.Downlink.Filters) > 0) {
+		offers = append(offers, offer{dialect: d})
 		if s.Status.Topic != "" {
-			offers = append(offers, offer{version: version, noWill: true})
+			offers = append(offers, offer{dialect: d, noWill: true})
 		}
 	}
 	return offers
@@ -60,7 +76,7 @@ func (k *connector) negotiate(ctx context.Context, target *url.URL) (*connection
 	if err == nil && k.sessions.foreign(target) {
 		// MQTT 3 cannot discard one session and begin another with a single CONNECT.
 		c.hangUp(keepWill)
-		if c, err = k.attempt(ctx, target, offer{version: taken.version, noWill: true, clean: true}, 0); err == nil {
+		if c, err = k.attempt(ctx, target, offer{dialect: taken.dialect, noWill: true, clean: true}, 0); err == nil {
 			c.hangUp(keepWill)
 			c, err = k.attempt(ctx, target, taken, 0)
 		}
@@ -104,9 +120,9 @@ func (k *connector) choose(ctx context.Context, target *url.URL, known *fallback
 // descend tries the offers in order, while the failure is one that the next could cure. It also says how many
 // such rounds would make the result certain: none if the best was taken.
 func (k *connector) descend(ctx context.Context, target *url.URL, known *fallback) (c *connection, taken offer, rounds int, err error) {
-	var unsupported wire.Version
+	var unsupported dialect
 	for i, next := range k.offers() {
-		if next.version == unsupported {
+		if next.dialect == unsupported {
 			continue
 		}
 		if c, err = k.attempt(ctx, target, next, 0); err == nil {
@@ -116,7 +132,7 @@ func (k *connector) descend(ctx context.Context, target *url.URL, known *fallbac
 		_, hungUp := errors.AsType[unanswered](err)
 		switch {
 		case stated && refused.code == wire.UnsupportedVersion:
-			unsupported, rounds = next.version, max(rounds, 1)
+			unsupported, rounds = next.dialect, max(rounds, 1)
 		case stated && k.Status.Topic != "" && !next.noWill && refused.code.MayConcernWill():
 			rounds = max(rounds, 2)
 		case hungUp && i == 0 && known.hangUps+1 < hangUpsForFallback:

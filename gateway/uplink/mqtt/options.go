@@ -43,6 +43,11 @@ type Options struct {
 	LaneWindow int
 	// OmitMetadata leaves out layover-id and layover-time, and StripRetain clears the retain flag.
 	OmitMetadata, StripRetain bool
+	// TryPrivate offers to connect over MQTT 3 as a bridge, which is an extension of Mosquitto's. An upstream that accepts
+	// it keeps retain flags as they were published, and returns no message to its sender.
+	TryPrivate bool
+	// AcceptEchoes subscribes over MQTT 3 even where the site's own messages will come back.
+	AcceptEchoes bool
 
 	Status   Status
 	Downlink uplink.Downlink
@@ -61,6 +66,8 @@ type Status struct {
 	Payload func(online bool) []byte
 	// Interval is the time between heartbeats on one connection: five minutes.
 	Interval time.Duration
+	// Once sends one heartbeat on each connection, for a payload that does not change.
+	Once bool
 }
 
 // settings are checked Options with their defaults. They never change.
@@ -103,6 +110,8 @@ var defaultTiming = timing{
 	catchUpPing: time.Second, clockWait: time.Minute, saveForTTL: time.Minute,
 }
 
+var versions = map[string]wire.Version{"auto": 0, "5": wire.V5, "3.1.1": wire.V311, "3.1": wire.V31}
+
 func newSettings(options Options) (*settings, error) {
 	if err := options.check(); err != nil {
 		return nil, err
@@ -115,7 +124,6 @@ func newSettings(options Options) (*settings, error) {
 	if s.Protocol == "" || s.Protocol == "auto" {
 		s.Protocol = cmp.Or(service.Protocol, "auto")
 	}
-	versions := map[string]wire.Version{"auto": 0, "5": wire.V5, "3.1.1": wire.V311, "3.1": wire.V31}
 	var known bool
 	s.version, known = versions[s.Protocol]
 	if !known {

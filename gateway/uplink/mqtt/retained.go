@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"layover/gateway/uplink"
-	"layover/mqtt/wire"
 	"layover/queue"
 )
 
@@ -36,8 +35,8 @@ func (r *retainedTopics) add(topic string) {
 
 // restoreFlag marks a message on a retained topic as retained. The queue saves in order, so what is learnt
 // here is on disk by the time that the message is.
-func (r *retainedTopics) restoreFlag(message *uplink.Incoming, version wire.Version) {
-	if version == wire.V5 {
+func (r *retainedTopics) restoreFlag(message *uplink.Incoming, spoken dialect) {
+	if spoken.suitsBridges() {
 		return
 	}
 	_, known := r.topics[message.Topic]

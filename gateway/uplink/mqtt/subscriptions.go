@@ -45,11 +45,15 @@ type heldSession struct {
 }
 
 func (c *connection) place() string {
-	return uplink.Address(c.target) + " " + c.version.String() + " " + c.hello.ClientID
+	place := uplink.Address(c.target) + " " + c.version.String() + " " + c.hello.ClientID
+	if c.bridge {
+		place += " bridge"
+	}
+	return place
 }
 
-func (s *settings) withholdsFilters(version wire.Version) bool {
-	return s.Downlink.CanEcho && version != wire.V5
+func (s *settings) withholdsFilters(spoken dialect) bool {
+	return s.Downlink.CanEcho && !spoken.suitsBridges() && !s.AcceptEchoes
 }
 
 func (e *engine) loadSubscriptions() {
@@ -82,7 +86,7 @@ func (e *engine) resumeSubscriptions(c *connection) {
 	if !c.terms.sessionPresent && (c.version != wire.V31 || !c.hello.persistent) { // 3.1 does not say
 		e.saveSession(heldSession{})
 	}
-	if e.withholdsFilters(c.version) && len(e.Downlink.Filters) > 0 {
+	if e.withholdsFilters(c.dialect) && len(e.Downlink.Filters) > 0 {
 		e.health.Raise(problem.New(problem.SubscriptionWouldEcho,
 			"it speaks MQTT %v, where what layover sends would come back through its own subscriptions, so "+
 				"nothing is brought down.", c.version))
@@ -100,7 +104,7 @@ func (e *engine) subscribe(c *connection) {
 		return
 	}
 	wanted := e.Downlink.Filters
-	if e.withholdsFilters(c.version) {
+	if e.withholdsFilters(c.dialect) {
 		wanted = nil
 	}
 	surplus, missing := without(s.session.Filters, wanted), wanted
