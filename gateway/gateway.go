@@ -19,10 +19,12 @@ import (
 	"layover/gateway/backup"
 	"layover/gateway/config"
 	"layover/gateway/office"
+	"layover/gateway/office/commandlog"
 	"layover/gateway/office/invite"
 	"layover/gateway/sites"
 	"layover/gateway/storage"
 	"layover/gateway/uplink/dial"
+	"layover/internal/link/call"
 	"layover/mqtt/auth"
 	"layover/mqtt/broker"
 	"layover/pebblestore"
@@ -60,6 +62,10 @@ type Gateway struct {
 	invitations *invite.Register
 	sites       *sites.Directory
 	office      *office.Office
+	commands    *commandlog.Log
+	// officeCalls answers this gateway's own offices, once adminStarted is closed.
+	officeCalls  *call.Answerer
+	adminStarted chan struct{}
 
 	linkChanged chan struct{}
 	stop        context.CancelFunc
@@ -123,6 +129,7 @@ func startOnce(options Options) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{options: options, log: options.Log, started: time.Now(), clock: options.Clock, linkChanged: make(chan struct{}, 1)}
+	g.commands, g.officeCalls, g.adminStarted = commandlog.New(), call.NewAnswerer(g.answerOffice), make(chan struct{})
 	if g.clock == nil {
 		g.clock = queue.SystemClock(s.TrustClock)
 	}
@@ -137,7 +144,7 @@ func startOnce(options Options) (*Gateway, error) {
 }
 
 func (g *Gateway) start(ctx context.Context, s settings) (err error) {
-	g.storage, err = storage.Open(storage.Options{Dir: s.DataDir, Clock: g.clock, Log: g.log, Settings: s.storage()})
+	g.storage, err = storage.Open(storage.Options{Dir: s.DataDir, Clock: g.clock, Log: g.log, Settings: s.storage(), OnLocalDrop: g.commands.Dropped})
 	if err != nil {
 		return err
 	}
@@ -170,7 +177,7 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 	if err := g.uplinks.apply(s.Config); err != nil {
 		return err
 	}
-	g.sites = &sites.Directory{Gateway: g, Queue: g.queue, Register: g.invitations}
+	g.sites = &sites.Directory{Gateway: g, Queue: g.queue, Register: g.invitations, Commands: g.commands}
 	g.admin, err = admin.Start(admin.Options{
 		DataDir: s.DataDir, Listen: s.Admin.Listen, Queue: g.queue, Log: g.log, Gateway: g, Sites: g.sites,
 		Backup: backup.Of(g.storage, g.options.Version).Write,
@@ -179,6 +186,9 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	g.reviewThinning()
+	close(g.adminStarted)
+	g.workers.Go(func() { g.office.Run(ctx) })
+	g.workers.Go(func() { g.commands.Run(ctx) })
 	g.workers.Go(func() { g.reportPeriodically(ctx) })
 	g.workers.Go(func() { g.maintainRetained(ctx) })
 	return nil
@@ -267,6 +277,7 @@ func (g *Gateway) Close() error {
 	}
 	g.stop()
 	g.workers.Wait()
+	g.officeCalls.Close()
 	if g.admin != nil {
 		g.admin.Close()
 	}
@@ -286,6 +297,8 @@ func (g *Gateway) Close() error {
 		if err := g.broker.Close(ctx); ctx.Err() == nil {
 			errs = append(errs, err)
 		}
+		g.office.Save()
+		g.commands.Save()
 		if g.drops != nil {
 			g.drops.close(ctx, g.broker.Stats())
 		}

@@ -11,7 +11,11 @@ func (g *Gateway) openOffice(ctx context.Context) (*office.Office, error) {
 	if err != nil {
 		return nil, err
 	}
-	return office.Open(ctx, office.Options{Queue: g.queue, Log: g.log, ID: id.officeID(), Upstreams: g.upstreamNames})
+	err = g.commands.Open(ctx, g.queue)
+	if err != nil {
+		return nil, err
+	}
+	return office.Open(ctx, office.Options{Queue: g.queue, Log: g.log, ID: id.officeID(), Upstreams: g.upstreamNames, Commands: g.commands})
 }
 
 func (g *Gateway) upstreamNames() (names []string) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"layover/gateway/uplink"
+	protocol "layover/internal/link"
 	"layover/mqtt/broker"
 	"layover/queue"
 )
@@ -29,6 +30,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 		ClientID:  u.identity.clientID(plan.Name),
 		Status:    func(online bool) []byte { return g.heartbeat(plan.Name, online) },
 		StateLost: func() { g.queue.NoteStateLost(plan.Name) },
+		Operator:  uplink.Operator{Status: g.reportedStatus, Calls: g.officeCalls},
 		Downlink: uplink.Downlink{
 			Filters: plan.filters, CanEcho: plan.canEcho, MaxPayload: plan.maxPayload, Turn: u.downlinkTurn,
 			Receive: func(ctx context.Context, message uplink.Incoming, done func(error)) {
@@ -60,6 +62,10 @@ func (g *Gateway) heartbeat(upstream string, online bool) []byte {
 	return payload
 }
 
+var reachOf = map[broker.Reach]protocol.Reach{
+	broker.ReachedNobody: protocol.ReachNobody, broker.ReachedStore: protocol.ReachHeld, broker.ReachedSubscriber: protocol.ReachSubscriber,
+}
+
 // receive publishes on the site what came down from an upstream.
 func (g *Gateway) receive(ctx context.Context, upstream string, message uplink.Incoming, done func(error)) {
 	downlink, wanted := g.routes().Down(upstream, message.Topic)
@@ -69,20 +75,28 @@ func (g *Gateway) receive(ctx context.Context, upstream string, message uplink.I
 	}
 	// A retained message is its topic's present state, however long it has waited.
 	if downlink.Live && message.Waited && !message.Retain {
-		done(uplink.Drop(queue.DroppedOffline.String()))
+		done(uplink.DropOffline)
 		return
 	}
 	if downlink.GoesUp && message.Retain && message.Age != uplink.UnknownAge {
 		g.queue.NoteRetained(queue.Message{Upstream: upstream, Topic: message.Topic, Source: queue.Source{Topic: downlink.Topic}})
 	}
+	reach := protocol.ReachUnknown
 	err := g.broker.Inject(ctx, broker.Message{
 		Origin: upstream, Topic: downlink.Topic, Payload: message.Payload, QoS: message.QoS, Properties: message.Properties,
 		Retain: message.Retain, Expiry: message.Expiry, Age: message.Age, Marker: message.Marker,
+		Reached: func(r broker.Reach) { reach = reachOf[r] },
 	}, func(err error) {
 		// Local subscribers have the message, and the other upstream's refusal is counted. Receiving it again would
 		// repeat a command.
 		if errors.Is(err, queue.ErrFull) {
 			err = nil
+		}
+		if message.Reached != nil {
+			message.Reached(reach)
+		}
+		if err == nil && reach == protocol.ReachNobody {
+			err = uplink.DropUnheard
 		}
 		done(err)
 	})

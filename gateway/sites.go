@@ -2,28 +2,33 @@ package gateway
 
 import (
 	"context"
+	"time"
 
 	"layover/gateway/admin/api"
 	"layover/gateway/config"
 	"layover/gateway/office"
 	"layover/gateway/sites"
+	protocol "layover/internal/link"
+	"layover/internal/link/call"
 )
 
 // Sites invites, lists and removes the layovers that connect to this one.
 func (g *Gateway) Sites() *sites.Directory { return g.sites }
 
 func (g *Gateway) siteCounts() (counts api.SiteCounts) {
-	for _, site := range g.office.Sites() {
-		counts.Total++
-		if site.Connected {
-			counts.Connected++
-		}
-	}
+	counts.Total, counts.Connected = g.office.Count()
 	return counts
 }
 
 // Links implements sites.Gateway.
-func (g *Gateway) Links(context.Context) ([]office.Site, error) { return g.office.Sites(), nil }
+func (g *Gateway) Links(_ context.Context, only string) ([]office.Site, error) {
+	return g.office.Sites(only), nil
+}
+
+// CallSite implements sites.Gateway.
+func (g *Gateway) CallSite(ctx context.Context, name string, request protocol.Call, wait time.Duration) (*call.Response, error) {
+	return g.office.Call(ctx, name, request, wait)
+}
 
 // Config implements sites.Gateway.
 func (g *Gateway) Config() (*config.Config, error) {

@@ -46,10 +46,27 @@ groups:
           summary: "Messages for {{ $labels.upstream }} have waited over six hours."
 
       - alert: LayoverProblem
-        # Every named problem but a plain outage, and those that have a rule above.
-        expr: layover_problems{code!~"upstream-unreachable|store-failing|store-hung|queue-full|messages-dropped"} > 0
+        # Every named problem but a plain outage, and those that have a rule of their own.
+        expr: layover_problems{code!~"upstream-unreachable|store-failing|store-hung|queue-full|messages-dropped|site-silent"} > 0
         for: 15m
         labels:
           severity: "{{ $labels.level }}"
         annotations:
           summary: "layover reports {{ $labels.code }}. 'layover status' gives the next step."
+
+      # These are for an office, and need no scrape of its sites.
+      - alert: LayoverSiteSilent
+        expr: layover_site_silent == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.site }} has been away for much longer than is usual for it."
+
+      - alert: LayoverSiteProblem
+        # A full office has its own alert, and one link of several may be down by design.
+        expr: layover_site_problems{code!~"upstream-unreachable|office-full|office-not-taking"} > 0
+        for: 15m
+        labels:
+          severity: "{{ $labels.level }}"
+        annotations:
+          summary: "{{ $labels.site }} reports {{ $labels.code }}. 'layover sites {{ $labels.site }}' gives the next step."

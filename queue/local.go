@@ -4,11 +4,16 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"layover/queue/internal/lanes"
 )
 
 // Local lanes may use their own share of the disk, and all that the upstreams are not using of theirs. The queue
 // works out that limit, but refuses and drops nothing for it: only the lanes' owner knows which consumers are
 // alive. It reads LocalRoom before it writes, and calls Trim.
+
+// LocalDrop names a message that has left a Local lane undelivered: its Lane, ID and Topic, and the Reason.
+type LocalDrop = lanes.LocalDrop
 
 // LocalRoom is how many bytes the Local lanes take, writes that are still on their way included, and how many
 // they may take. A limit of zero is none. It never waits for the disk.

@@ -31,6 +31,9 @@ type Options struct {
 	RecordKind RecordKind
 	// OnError hears of failed reads and saves. It is called on the writer's goroutine.
 	OnError func(error)
+	// OnLocalDrop hears of each message that leaves a Local lane undelivered, unless the whole lane is dropped or is lost to
+	// damage. It is called on the writer's goroutine, before the save.
+	OnLocalDrop func(LocalDrop)
 }
 
 // Policy is what differs between upstreams.

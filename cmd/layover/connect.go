@@ -21,11 +21,14 @@ import (
 	"layover/gateway/config"
 	"layover/gateway/logging"
 	"layover/gateway/office"
+	"layover/gateway/office/commandlog"
 	"layover/gateway/office/invite"
 	"layover/gateway/service"
 	"layover/gateway/sites"
 	"layover/gateway/storage"
 	"layover/gateway/uplink"
+	"layover/internal/link"
+	"layover/internal/link/call"
 	"layover/mqtt/broker"
 	"layover/pebblestore"
 	"layover/queue"
@@ -46,9 +49,9 @@ const (
 // that is starting or stopping and so has no socket.
 const storeLockTimeout = 10 * time.Second
 
-// withClient calls do with a client of the admin API: on the running gateway's socket or, if the gateway is stopped,
+// withOwnClient calls do with a client of the admin API: on the running gateway's socket or, if the gateway is stopped,
 // served in this process from its store.
-func (a *app) withClient(ctx context.Context, use storeUse, do func(*api.Client) error) error {
+func (a *app) withOwnClient(ctx context.Context, use storeUse, do func(*api.Client) error) error {
 	dataDir, err := config.LoadDataDir(a.config)
 	if err != nil {
 		return err
@@ -110,8 +113,9 @@ func (a *app) withStore(ctx context.Context, use storeUse, do func(*api.Client) 
 
 	log, flush := logging.New(a.errOut, zerolog.ErrorLevel)
 	defer flush()
+	commands := commandlog.New()
 	stopped.storage, err = storage.Open(storage.Options{
-		Dir: site.DataDir, ReadOnly: use == readStore, Clock: clock, Log: log, Settings: stopped.settings(site),
+		Dir: site.DataDir, ReadOnly: use == readStore, Clock: clock, Log: log, Settings: stopped.settings(site), OnLocalDrop: commands.Dropped,
 	})
 	if err != nil {
 		return err
@@ -125,7 +129,14 @@ func (a *app) withStore(ctx context.Context, use storeUse, do func(*api.Client) 
 			return err
 		}
 	}
-	directory := &sites.Directory{Gateway: stopped, Queue: stopped.storage.Queue}
+	err = commands.Open(ctx, stopped.storage.Queue)
+	if err != nil {
+		return err
+	}
+	if use != readStore {
+		defer commands.Save()
+	}
+	directory := &sites.Directory{Gateway: stopped, Queue: stopped.storage.Queue, Commands: commands}
 	if directory.Register, err = invite.Load(ctx, directory.Queue, log); err != nil {
 		return err
 	}
@@ -207,8 +218,12 @@ func (g *stoppedGateway) DropSite(ctx context.Context, name string) error {
 	return office.ForgetStored(ctx, g.storage.Queue, name)
 }
 
-func (g *stoppedGateway) Links(ctx context.Context) ([]office.Site, error) {
-	return office.StoredSites(ctx, g.storage.Queue)
+func (g *stoppedGateway) Links(ctx context.Context, only string) ([]office.Site, error) {
+	return office.StoredSites(ctx, g.storage.Queue, only)
+}
+
+func (*stoppedGateway) CallSite(context.Context, string, link.Call, time.Duration) (*call.Response, error) {
+	return nil, admin.ErrNotRunning
 }
 
 // withBroker changes the store through a broker with no listener. The broker is closed long before its grace period for

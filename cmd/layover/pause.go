@@ -46,6 +46,9 @@ func (a *app) linkCommand(name, short string, control *api.Control, call func(*a
 				for _, result := range results {
 					s.linef("%s: %s", result.Upstream, controlResultText(result))
 				}
+				if a.site != "" && name == "pause" && !control.Bulk {
+					s.linef("The site's link to this office is only ever paused for bulk, so that 'layover --site %s resume' can reach it.", a.site)
+				}
 			})
 		},
 	})

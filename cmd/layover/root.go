@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +28,9 @@ type app struct {
 	// config holds --config and --data-dir, and the overrides of run.
 	config config.Options
 	json   bool
+	// site and siteWait are --site and --wait.
+	site     string
+	siteWait time.Duration
 }
 
 // addGroup adds commands under one heading of the help.
@@ -63,6 +67,7 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Be an office",
 		a.inviteCommand(), a.sitesCommand())
 	root.AddCommand(a.benchCommand(), a.versionCommand())
+	a.siteFlags(root)
 	return root
 }
 

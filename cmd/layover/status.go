@@ -27,6 +27,9 @@ func (a *app) statusCommand() *cobra.Command {
 			"  layover status --check --json",
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if a.site != "" {
+				return a.siteStatus(command.Context(), watch, check)
+			}
 			if watch {
 				return a.watchStatus(command.Context())
 			}

@@ -18,11 +18,14 @@ var (
 	pageFiles = []string{"GET /"}
 	openCalls = []string{
 		"GET /metrics", "GET /api/v1/status", "GET /api/v1/history", "GET /api/v1/devices", "GET /api/v1/lanes", "GET /api/v1/parked",
+		"GET /api/v1/sites",
 	}
 	guardedCalls = []string{
 		"GET /api/v1/lanes?fresh=true", "GET /api/v1/lane?name=waiting", "GET /api/v1/parked?payloads=true",
 		"GET /api/v1/parked/message?lane=p1", "GET /api/v1/export", "GET /api/v1/page",
-		"GET /api/v1/sites", `POST /api/v1/sites/invite {"name":"boat","address":"office:8883"}`, `POST /api/v1/sites/remove {"name":"boat"}`,
+		`POST /api/v1/sites/invite {"name":"boat","address":"office:8883"}`, `POST /api/v1/sites/remove {"name":"boat"}`,
+		"GET /api/v1/sites/commands?name=boat", `POST /api/v1/sites/cancel {"name":"boat","all":true}`,
+		"GET /api/v1/site/boat/status", "POST /api/v1/site/boat/flush",
 		"GET /api/v1/sessions", "GET /api/v1/session?client_id=panel", `POST /api/v1/purge {"session":"panel"}`,
 		`POST /api/v1/parked/amend {"lane":"p1","payload":"x"}`, `POST /api/v1/parked/retry {"lane":"p2"}`,
 		`POST /api/v1/parked/discard {"all":true}`, `POST /api/v1/purge {"all":true}`, "POST /api/v1/pause", "POST /api/v1/flush",

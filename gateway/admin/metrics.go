@@ -49,6 +49,9 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		e.with("upstream", up.Name).upstream(up)
 	}
 	e.broker(status)
+	if status.Sites.Total > 0 {
+		e.sites(c.server)
+	}
 }
 
 func (e emitter) upstream(up api.Upstream) {

@@ -9,11 +9,12 @@ import (
 )
 
 func (s *Server) pause(r *http.Request, control api.Control) ([]api.ControlResult, error) {
-	pause := queue.Paused
-	if control.Bulk {
-		pause = queue.BulkPaused
-	}
 	return s.applyControl(r, control.Upstream, "paused an upstream", func(upstream string) (int, error) {
+		pause := queue.Paused
+		// The link by which an office asks stays connected, or the office could never resume it.
+		if request := officeCallOf(r); control.Bulk || request != nil && request.Upstream == upstream {
+			pause = queue.BulkPaused
+		}
 		return 0, s.queue.SetPause(r.Context(), upstream, pause)
 	})
 }

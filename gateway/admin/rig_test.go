@@ -61,18 +61,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) options(listen string) admin.Options {
-	return admin.Options{DataDir: r.dir, Listen: listen, Queue: r.queue, Log: zerolog.New(r), Gateway: r, Sites: oneSite{}}
-}
-
-// oneSite is an office with the site "boat".
-type oneSite struct{}
-
-func (oneSite) List(context.Context) ([]api.Site, error) { return []api.Site{{Name: "boat"}}, nil }
-func (oneSite) Prefix(string) (string, error)            { return "sites/boat/", nil }
-func (oneSite) Remove(context.Context, api.Site) error   { return nil }
-
-func (oneSite) Invite(context.Context, api.Invite) (api.Invitation, error) {
-	return api.Invitation{URL: secret}, nil
+	return admin.Options{DataDir: r.dir, Listen: listen, Queue: r.queue, Log: zerolog.New(r), Gateway: r, Sites: someSites{}}
 }
 
 func (r *rig) start(listen string) *rig {

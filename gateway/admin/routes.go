@@ -42,10 +42,13 @@ func (s *Server) newRoutes() http.Handler {
 	open("/devices", withQuery(s.devices))
 	open("/lanes", withQuery(s.lanes))
 	open("/parked", withQuery(s.parkedList))
+	open("/sites", withQuery(s.sites))
 	guarded("GET", "/lane", withQuery(s.lane))
 	guarded("GET", "/sessions", withQuery(s.sessions))
 	guarded("GET", "/session", withQuery(s.session))
-	guarded("GET", "/sites", withQuery(s.sites))
+	guarded("GET", "/sites/commands", withQuery(s.commands))
+	guarded("GET", "/site/{name}/{call...}", http.HandlerFunc(s.callSite))
+	guarded("POST", "/site/{name}/{call...}", http.HandlerFunc(s.callSite))
 	guarded("GET", "/parked/message", withQuery(s.parkedMessage))
 	guarded("GET", "/export", http.HandlerFunc(s.export))
 	guarded("GET", "/page", withQuery(s.pageLink))
@@ -59,6 +62,7 @@ func (s *Server) newRoutes() http.Handler {
 	guarded("POST", "/import", withQuery(s.importBacklog))
 	guarded("POST", "/retain", withBody(s, s.retain))
 	guarded("POST", "/sites/invite", withBody(s, s.invite))
+	guarded("POST", "/sites/cancel", withBody(s, s.cancelCommands))
 	guarded("POST", "/sites/remove", withBody(s, s.removeSite))
 	guarded("POST", "/reload", withBody(s, s.reload))
 	return mux
@@ -76,11 +80,18 @@ func (s *Server) health(w http.ResponseWriter, _ *http.Request) {
 // auditEvent starts the log line for an operator's change, which is logged even if the change failed part way. The line
 // has no level, so that it is never filtered out or collapsed.
 func (s *Server) auditEvent(r *http.Request, err error) *zerolog.Event {
-	by := "command"
-	if strings.Contains(r.RemoteAddr, ":") {
-		by = r.RemoteAddr
+	return s.log.Log().Str("by", callerOf(r)).Err(err)
+}
+
+// callerOf says who made a request: a command, an address, or one of those at an office.
+func callerOf(r *http.Request) string {
+	switch request := officeCallOf(r); {
+	case request != nil:
+		return fmt.Sprintf("%s, at the office behind upstream %s", excerpt(request.By), request.Upstream)
+	case strings.Contains(r.RemoteAddr, ":"):
+		return r.RemoteAddr
 	}
-	return s.log.Log().Str("by", by).Err(err)
+	return "command"
 }
 
 // upstreams returns the named upstream. With no name it returns all of them, including removed ones that still have a

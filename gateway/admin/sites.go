@@ -1,49 +1,102 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
+	"time"
 
 	"layover/gateway/admin/api"
 	"layover/gateway/admin/backlog"
+	"layover/internal/link"
+	"layover/internal/link/call"
 )
 
 // Sites manages the layovers that connect to this one. A refusal is an *api.Error.
 type Sites interface {
-	// List includes the sites that have been removed.
-	List(context.Context) ([]api.Site, error)
+	// List gives all sites by name, or only the one that is named. It includes those that have been removed.
+	List(ctx context.Context, only string) ([]api.Site, error)
+	// FinishedCommands are newest first.
+	FinishedCommands(ctx context.Context, name string) ([]api.Command, error)
+	// Call is office.Office's.
+	Call(ctx context.Context, name string, request link.Call, wait time.Duration) (*call.Response, error)
 	// Prefix is what a site's topics are put under.
 	Prefix(name string) (string, error)
 	Invite(context.Context, api.Invite) (api.Invitation, error)
 	Remove(context.Context, api.Site) error
 }
 
+var siteOrders = orders[*api.Site]{
+	"trouble": func(a, b *api.Site) int {
+		return cmp.Or(cmp.Compare(b.Verdict.Level.Rank(), a.Verdict.Level.Rank()), cmp.Compare(boolValue(b.Silent), boolValue(a.Silent)))
+	},
+	"name":      func(a, b *api.Site) int { return cmp.Compare(a.Name, b.Name) },
+	"pending":   func(a, b *api.Site) int { return cmp.Compare(b.Pending, a.Pending) },
+	"last_seen": func(a, b *api.Site) int { return lastSeen(a).Compare(lastSeen(b)) },
+}
+
+func lastSeen(site *api.Site) time.Time { return *cmp.Or(site.LastSeen, &time.Time{}) }
+
+// searchedTexts leave out the verdict's figures and the problems' advice, in which nearly any number or word would be found.
+func searchedTexts(site *api.Site) []string {
+	texts := []string{site.Name, string(site.Verdict.Level), string(site.Waiting), string(site.State)}
+	if site.Report != nil {
+		texts = append(texts, site.Report.Version)
+		for _, p := range site.Report.Problems {
+			texts = append(texts, string(p.Code))
+		}
+	}
+	return texts
+}
+
 func (s *Server) sites(r *http.Request, q *query) (api.Sites, error) {
-	name := q.optional("name")
+	name, limited := q.optional("name"), q.values.Has("limit")
+	list := listingOf(q, siteOrders, "trouble")
 	err := q.check()
 	if err != nil {
 		return api.Sites{}, err
 	}
-	if name != nil {
-		site, err := s.findSite(r.Context(), *name)
-		return api.Sites{Sites: []api.Site{site}}, err
+	var all []api.Site
+	if name == nil {
+		all, err = s.presentSites(r.Context())
+	} else {
+		all = make([]api.Site, 1)
+		all[0], err = s.findSite(r.Context(), *name)
 	}
-	all, err := s.options.Sites.List(r.Context())
-	all = slices.DeleteFunc(all, func(site api.Site) bool { return site.Invitation == api.InvitationRemoved })
-	return api.Sites{Sites: append([]api.Site{}, all...)}, err
+	result := api.Sites{Time: time.Now(), Levels: map[api.Level]int{api.OK: 0, api.Notice: 0, api.Warning: 0, api.Critical: 0}, Sites: []api.Site{}}
+	var found []*api.Site
+	for i := range all {
+		if list.search.finds(searchedTexts(&all[i])...) {
+			found = append(found, &all[i])
+			result.Levels[all[i].Verdict.Level]++
+		}
+	}
+	result.Total = len(found)
+	if !limited {
+		list.limit = len(found)
+	}
+	for _, site := range list.page(found) {
+		result.Sites = append(result.Sites, *site)
+	}
+	return result, err
+}
+
+// presentSites leaves out those that have been removed.
+func (s *Server) presentSites(ctx context.Context) ([]api.Site, error) {
+	all, err := s.options.Sites.List(ctx, "")
+	return slices.DeleteFunc(all, func(site api.Site) bool { return site.Invitation == api.InvitationRemoved }), err
 }
 
 func (s *Server) findSite(ctx context.Context, name string) (api.Site, error) {
-	all, err := s.options.Sites.List(ctx)
+	found, err := s.options.Sites.List(ctx, name)
 	if err != nil {
 		return api.Site{}, err
 	}
-	at := slices.IndexFunc(all, func(site api.Site) bool { return site.Name == name })
-	if at < 0 {
+	if name == "" || len(found) == 0 {
 		return api.Site{}, refuse(http.StatusNotFound, "there is no site named %.100q; 'layover sites' lists them", name)
 	}
-	return all[at], nil
+	return found[0], nil
 }
 
 func (s *Server) invite(r *http.Request, invite api.Invite) (api.Invitation, error) {

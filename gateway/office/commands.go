@@ -24,6 +24,19 @@ type commands struct {
 	taken chan []queue.Delivery
 	// resumeAt ends a pause. restAt is zero while there is no encoder.
 	resumeAt, restAt time.Time
+	// reached is what the site has said of the commands that it is about to acknowledge, by sequence number.
+	reached map[uint64]link.Reach
+}
+
+func (cm *commands) noteReached(frame *link.Reached) {
+	if cm.reached == nil {
+		cm.reached = map[uint64]link.Reach{}
+	}
+	for _, command := range frame.Commands {
+		if len(cm.reached) < link.MaxInFlight {
+			cm.reached[command.Seq] = command.Reach
+		}
+	}
 }
 
 // command is what it takes to settle one. The lane may have been closed since.
@@ -126,6 +139,7 @@ func (c *connection) acknowledgeCommands(ack *link.Ack) error {
 		c.peer.NoteProgress()
 		c.settleCommands(settled)
 	}
+	c.commands.reached = nil
 	return err
 }
 
@@ -135,6 +149,8 @@ func (c *connection) settleCommands(settled []link.Settled[command]) {
 		switch s.Verdict {
 		case link.Accepted:
 			verdict = queue.Done
+			d := s.Tag.delivery
+			c.office.Commands.Arrived(c.peer.Name, d.Seq, d.ID, c.peer.Prefix()+d.Topic, c.commands.reached[d.Seq])
 		case link.Rejected:
 			verdict = queue.Rejected
 		case link.Expired:

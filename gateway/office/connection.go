@@ -53,11 +53,15 @@ type connection struct {
 	// left is closed once it submits nothing more, and neither do the link's older connections.
 	left        chan struct{}
 	roleChanged chan struct{}
+	// called says that there are callFrames, and hasCalls remembers that until the next write.
+	called   chan struct{}
+	hasCalls bool
 
 	// These are under the office's mutex.
-	hello *link.Hello
-	ready bool // its hello has been acted on
-	shown hold
+	hello      *link.Hello
+	ready      bool // its hello has been acted on
+	shown      hold
+	callFrames []unsentCall
 
 	socket *socket
 	frames *link.Conn
@@ -65,6 +69,8 @@ type connection struct {
 	writing chan struct{}
 	pongs   int
 	savedAt time.Time
+	// reported is the status from which the site's next report starts.
+	reported link.Status
 
 	role     role
 	intake   intake
@@ -75,7 +81,7 @@ type connection struct {
 func newConnection(ctx context.Context, o *Office, peer *broker.SiteConn) *connection {
 	c := &connection{
 		office: o, peer: peer, linkID: linkOf(peer.ClientID), address: peer.Socket.RemoteAddr().String(),
-		left: make(chan struct{}), roleChanged: make(chan struct{}, 1), savedAt: time.Now(),
+		left: make(chan struct{}), roleChanged: make(chan struct{}, 1), called: make(chan struct{}, 1), savedAt: time.Now(),
 		socket: &socket{Conn: peer.Socket, input: peer.Input, patience: patienceFor(peer.KeepAlive)},
 	}
 	c.version, _ = agreeVersion(peer.Version) // the broker has asked Accepts
@@ -147,7 +153,9 @@ func (c *connection) welcome() error {
 
 	connack := (&wire.Connack{Link: strconv.Itoa(c.version)}).Append(nil, wire.V5)
 	c.frames = link.NewConn(c.socket, &prefixedWriter{connack, c.socket}, !listen.Encrypted(c.peer.Socket))
-	c.write(&link.Welcome{Office: c.office.ID, Account: c.intake.account, Intake: c.intake.receiver.Intake()}, c.changedCredit())
+	c.write(&link.Welcome{
+		Office: c.office.ID, Account: c.intake.account, Intake: c.intake.receiver.Intake(), Reported: c.reported.Digest(),
+	}, c.changedCredit())
 	return nil
 }
 
@@ -227,6 +235,8 @@ func (c *connection) run() (err error) {
 			c.writing = nil
 		case <-c.roleChanged:
 			c.takeRole()
+		case <-c.called:
+			c.hasCalls = true
 		case <-timer.C:
 		case <-c.ctx.Done():
 			err = context.Cause(c.ctx)
@@ -249,7 +259,7 @@ func (c *connection) act(now time.Time) (next time.Time) {
 		return next
 	}
 
-	var frames []link.Frame
+	frames := c.takeCallFrames()
 	// Credit goes ahead of an acknowledgement that defers messages, or the site would send them again at once.
 	if credit := c.changedCredit(); credit != nil {
 		frames = append(frames, credit)
@@ -286,6 +296,12 @@ func (c *connection) handle(frame link.Frame) error {
 		c.pongs++
 	case *link.Backlog:
 		c.office.locked(func() { c.site.Backlog = Backlog(*f) })
+	case *link.Report:
+		return c.takeReport(f)
+	case *link.Answer:
+		c.takeAnswer(f)
+	case *link.Reached:
+		c.commands.noteReached(f)
 	case *link.Credit:
 		c.settleCommands(c.commands.sender.SetLevel(f.Level))
 	case *link.Ack:
@@ -309,7 +325,7 @@ func (c *connection) greet(hello *link.Hello) {
 		_ = c.peer.Subscribe(nil, false) // only a filter can be refused
 	}
 	c.takeRole()
-	c.office.locked(func() { c.ready = true })
+	c.office.locked(func() { c.office.noteReady(c) })
 	c.log.Info().Msg("a site has connected")
 }
 

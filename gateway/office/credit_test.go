@@ -96,7 +96,7 @@ func TestOneSiteCannotStarveTheOthers(t *testing.T) {
 	quiet.send("alarm", "fire")
 	quiet.awaitDrained()
 	if flooder.pending() < 200 || o.site("flooder").Waiting != problem.OfficeFull || o.site("quiet").Waiting != "" {
-		t.Errorf("the flooder has %d pending, and the sites are %+v", flooder.pending(), o.office.Sites())
+		t.Errorf("the flooder has %d pending, and the sites are %+v", flooder.pending(), o.office.Sites(""))
 	}
 }
 

@@ -10,6 +10,8 @@
 //   - One site cannot take the last of the room from the others (TestOneSiteCannotStarveTheOthers).
 //   - Bytes that break the protocol end their own connection, with the reason, and lose nothing (TestBadBytesAreRefused).
 //   - What a site can make it keep, in memory or on disk, is bounded (TestASiteCannotGrowItsRecords).
+//   - A site's last report and its history of contact survive a restart, and cost the disk little
+//     (TestAReportSurvivesACrash, TestReportsSpareTheDisk).
 //
-// The caller closes the broker before the queue, and lets nothing else use the records whose keys start with "g/office/".
+// The caller closes the broker, calls Save, and then closes the queue, and lets nothing else use the records whose keys start with "g/office/".
 package office

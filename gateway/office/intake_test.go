@@ -175,9 +175,9 @@ func TestSitesAreListedAndForgotten(t *testing.T) {
 	defer thaw()
 	testrig.Must(t, o.broker.EndSiteSessions(t.Context(), "boat"))
 	testrig.Must(t, o.office.Forget(t.Context(), "boat"))
-	stored, err := office.StoredSites(t.Context(), o.queue)
+	stored, err := office.StoredSites(t.Context(), o.queue, "")
 	testrig.Must(t, err)
-	if listed, sessions := o.office.Sites(), o.broker.Sessions(); len(listed) != 1 || len(stored) != 1 || stored[0].Name != "barge" || len(sessions) != 1 {
+	if listed, sessions := o.office.Sites(""), o.broker.Sessions(); len(listed) != 1 || len(stored) != 1 || stored[0].Name != "barge" || len(sessions) != 1 {
 		t.Errorf("the sites are %+v, on disk %+v, and the sessions %+v", listed, stored, sessions)
 	}
 

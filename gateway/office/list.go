@@ -3,6 +3,7 @@ package office
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,6 +25,16 @@ type Site struct {
 	Backlog
 	// Waiting is the problem for which its readings wait at the site, if any.
 	Waiting problem.Code
+
+	// Report is nil until it has sent one, and must not be changed.
+	Report *Report
+	// Silent says that it has been away for longer than SilentAfter, while the office ran.
+	Silent      bool
+	SilentAfter time.Duration
+	// Hours has the percentage of each of the last 24 in which it was connected.
+	Hours [24]int
+	// Contacts are oldest first, and are given only for a site that is asked for by name.
+	Contacts []Contact
 }
 
 // Backlog is what a site last said that it holds for this office. What has been stored since is taken off Pending.
@@ -44,33 +55,57 @@ type Counts struct {
 	BytesOut uint64 `json:"bytes_out"`
 }
 
-// Sites lists the sites by name. It never waits for the disk.
-func (o *Office) Sites() []Site {
+// Sites lists the sites by name, or only the one that is named. It never waits for the disk.
+func (o *Office) Sites(only string) []Site {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
-	return describe(o.sites)
+	return describe(o.sites, only, o.uptime())
+}
+
+// Count gives how many sites there are, and how many of them are connected.
+func (o *Office) Count() (total, connected int) {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	for _, s := range o.sites {
+		if s.connected() {
+			connected++
+		}
+	}
+	return len(o.sites), connected
 }
 
 // StoredSites is Sites for a queue that no office is using, and changes nothing.
-func StoredSites(ctx context.Context, q *queue.Queue) ([]Site, error) {
-	sites, err := loadSites(ctx, q)
-	return describe(sites), err
+func StoredSites(ctx context.Context, q *queue.Queue, only string) ([]Site, error) {
+	sites, uptime, err := loadSites(ctx, q)
+	return describe(sites, only, uptime), err
 }
 
-func describe(sites map[string]*site) []Site {
-	all := make([]Site, 0, len(sites))
-	for _, s := range sites {
-		described := Site{Name: s.name, Address: s.Address, Version: s.Version}
-		for _, c := range s.connections {
-			c.addCounts()
-			described.Connected = described.Connected || c.ready
-			described.Waiting = cmp.Or(c.shown.code(), described.Waiting)
-		}
-		described.LastSeen, described.Counts, described.Backlog = s.LastSeen, s.Counts, s.Backlog
-		all = append(all, described)
+func describe(sites map[string]*site, only string, uptime time.Duration) (all []Site) {
+	now := time.Now()
+	if s := sites[only]; s != nil {
+		described := s.describe(now, uptime)
+		described.Contacts = s.presence.contacts(s.connected())
+		return []Site{described}
 	}
-	slices.SortFunc(all, func(a, b Site) int { return cmp.Compare(a.Name, b.Name) })
+	if only == "" {
+		for _, name := range slices.Sorted(maps.Keys(sites)) {
+			all = append(all, sites[name].describe(now, uptime))
+		}
+	}
 	return all
+}
+
+func (s *site) describe(now time.Time, uptime time.Duration) Site {
+	s.addCounts()
+	described := Site{
+		Name: s.name, Connected: s.connected(), Address: s.Address, Version: s.Version, LastSeen: s.LastSeen, Counts: s.Counts, Backlog: s.Backlog,
+		Report: s.report, Silent: s.silent(now, uptime), SilentAfter: s.presence.silentAfter(now, s.dialEvery()),
+		Hours: s.presence.percentages(now, s.connected()),
+	}
+	for _, c := range s.connections {
+		described.Waiting = cmp.Or(c.shown.code(), described.Waiting)
+	}
+	return described
 }
 
 // Forget disconnects a site, takes it off the list, and drops its half-received messages. It returns once that is on disk.
@@ -111,6 +146,7 @@ func ForgetStored(ctx context.Context, q *queue.Queue, name string) error {
 	if err != nil {
 		return err
 	}
-	_, err = q.Commit(ctx, queue.Write{Records: append(changes, queue.Change{Key: []byte(sitePrefix + name), Delete: true})})
+	changes = append(changes, queue.Change{Key: []byte(sitePrefix + name), Delete: true}, queue.Change{Key: []byte(historyPrefix + name), Delete: true})
+	_, err = q.Commit(ctx, queue.Write{Records: changes})
 	return err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"layover/gateway/office/commandlog"
 	"layover/internal/link"
 	"layover/mqtt/broker"
 	"layover/queue"
@@ -27,6 +28,8 @@ type Options struct {
 	ID uint64
 	// Upstreams names those that are configured now. It must not block or call the broker.
 	Upstreams func() []string
+	// Commands is told of each command that a site acknowledges.
+	Commands *commandlog.Log
 	// RestAfter is how long a connection keeps its encoder after the last command: 10 seconds.
 	RestAfter time.Duration
 }
@@ -36,6 +39,9 @@ type Office struct {
 	Options
 	room      room
 	unpacking chan struct{}
+	// ranBefore is the uptime at opened.
+	opened    time.Time
+	ranBefore time.Duration
 
 	// mutex guards the sites. It is never held during I/O or a call to the broker.
 	mutex sync.Mutex
@@ -44,13 +50,13 @@ type Office struct {
 
 // Open reads what is known of the sites. It changes nothing in the store.
 func Open(ctx context.Context, options Options) (*Office, error) {
-	sites, err := loadSites(ctx, options.Queue)
+	sites, uptime, err := loadSites(ctx, options.Queue)
 	if err != nil {
 		return nil, fmt.Errorf("reading the office's sites: %w", err)
 	}
 	options.RestAfter = cmp.Or(options.RestAfter, 10*time.Second)
 	return &Office{
-		Options: options, sites: sites, unpacking: make(chan struct{}, unpackers),
+		Options: options, sites: sites, opened: time.Now(), ranBefore: uptime, unpacking: make(chan struct{}, unpackers),
 		room: room{queue: options.Queue, unsaved: shares{}, taken: map[string]shares{}},
 	}, nil
 }

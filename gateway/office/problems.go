@@ -25,6 +25,7 @@ const (
 func (o *Office) Problems(sessions broker.SessionRoom) []problem.Problem {
 	var found findings
 	o.locked(func() {
+		found.now, found.uptime = time.Now(), o.uptime()
 		for _, name := range slices.Sorted(maps.Keys(o.sites)) {
 			found.add(o.sites[name])
 		}
@@ -42,16 +43,22 @@ func (o *Office) Problems(sessions broker.SessionRoom) []problem.Problem {
 		problems = append(problems, problem.New(problem.OfficeRestored, "This store lacks %s of the messages that it acknowledged to %s, as after a restore.",
 			humanize.Comma(int64(found.missing)), nameSites(found.restored)))
 	}
+	if len(found.silent) > 0 {
+		problems = append(problems, problem.New(problem.SiteSilent, "Nothing has come from %s for much longer than is usual.", nameSites(found.silent)))
+	}
 	return problems
 }
 
 // findings are the names of the sites that have each problem, with the details.
 type findings struct {
-	full, untaken, restored []string
-	holders                 []string
-	untakenExample          string
-	missing                 uint64
-	clashes                 []problem.Problem
+	now    time.Time
+	uptime time.Duration
+
+	full, untaken, restored, silent []string
+	holders                         []string
+	untakenExample                  string
+	missing                         uint64
+	clashes                         []problem.Problem
 }
 
 func (f *findings) add(s *site) {
@@ -66,6 +73,9 @@ func (f *findings) add(s *site) {
 		case h.unwanted != "":
 			f.untaken, f.untakenExample = append(f.untaken, s.name), fmt.Sprintf("%q", excerpt(c.peer.Prefix()+h.unwanted))
 		}
+	}
+	if s.silent(f.now, f.uptime) {
+		f.silent = append(f.silent, s.name)
 	}
 	if s.Counts.Missing > 0 && time.Since(s.Restored) < restoreShownFor {
 		f.restored, f.missing = append(f.restored, s.name), f.missing+s.Counts.Missing

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
+	"strconv"
 	"time"
 
 	"layover/internal/link"
@@ -14,9 +16,15 @@ import (
 // The office's records. A LINK is one upstream of a site, and is a hash of the client id that it connects with.
 //
 //	g/office/a/SITE/LINK    its link.Account
+//	g/office/h/SITE         historyRecord
 //	g/office/p/SITE/LINK/   starts the records of its half-received messages
 //	g/office/s/SITE         siteRecord
+//	g/office/uptime         nanoseconds, in decimal
+//
+// Package commandlog has those under c/ and e/.
 const (
+	historyPrefix = "g/office/h/"
+	uptimeKey     = "g/office/uptime"
 	accountPrefix = "g/office/a/"
 	piecesPrefix  = "g/office/p/"
 	sitePrefix    = "g/office/s/"
@@ -39,8 +47,10 @@ type siteRecord struct {
 	Address    string    `json:"address"`
 	Version    int       `json:"version"`
 	LastSeen   time.Time `json:"last_seen"`
-	Counts     Counts    `json:"counts"`
-	Backlog    Backlog   `json:"backlog"`
+	// SeenUptime is the office's uptime at LastSeen, and is zero while the site is connected.
+	SeenUptime time.Duration `json:"seen_uptime,omitzero"`
+	Counts     Counts        `json:"counts"`
+	Backlog    Backlog       `json:"backlog"`
 	// Restored is when Counts.Missing last rose.
 	Restored time.Time `json:"restored,omitzero"`
 }
@@ -50,18 +60,57 @@ func (s *site) change() queue.Change {
 	return queue.Change{Key: []byte(sitePrefix + s.name), Value: value}
 }
 
-// loadSites takes a damaged record for a site that has no history. Its accounts still hold.
-func loadSites(ctx context.Context, q *queue.Queue) (map[string]*site, error) {
-	sites := map[string]*site{}
-	err := q.Records(ctx, []byte(sitePrefix), func(stored queue.Record) error {
+// historyRecord is apart from siteRecord because it is larger, and is written far less often.
+type historyRecord struct {
+	presence
+	// Report is an encoded link.Status.
+	Report     []byte    `json:"report,omitzero"`
+	ReportedAt time.Time `json:"reported_at,omitzero"`
+}
+
+func (s *site) historyChange() queue.Change {
+	record := historyRecord{presence: s.presence}
+	if s.report != nil {
+		record.Report, record.ReportedAt = s.report.Encode(), s.report.Time
+	}
+	value, _ := json.Marshal(record) // as in change
+	return queue.Change{Key: []byte(historyPrefix + s.name), Value: value}
+}
+
+// loadSites also gives the office's uptime. It takes a damaged record for a site that has no history. Its accounts still hold.
+func loadSites(ctx context.Context, q *queue.Queue) (sites map[string]*site, uptime time.Duration, err error) {
+	stored, _, uptimeErr := q.Record(ctx, []byte(uptimeKey))
+	nanoseconds, _ := strconv.ParseInt(string(stored), 10, 64)
+	sites, uptime = map[string]*site{}, max(1, time.Duration(nanoseconds))
+	err = q.Records(ctx, []byte(sitePrefix), func(stored queue.Record) error {
 		s := &site{name: string(stored.Key[len(sitePrefix):])}
 		if json.Unmarshal(stored.Value, &s.siteRecord) != nil {
 			s.siteRecord = siteRecord{}
 		}
-		sites[s.name] = s
+		sites[s.name], uptime = s, max(uptime, s.SeenUptime)
 		return nil
 	})
-	return sites, err
+	for _, s := range sites {
+		if s.SeenUptime == 0 { // it was connected when the office crashed
+			s.SeenUptime, s.unsaved = uptime, true
+		}
+	}
+	return sites, uptime, errors.Join(uptimeErr, err, loadHistories(ctx, q, sites))
+}
+
+func loadHistories(ctx context.Context, q *queue.Queue, sites map[string]*site) error {
+	return q.Records(ctx, []byte(historyPrefix), func(stored queue.Record) error {
+		var record historyRecord
+		s := sites[string(stored.Key[len(historyPrefix):])]
+		if s != nil && json.Unmarshal(stored.Value, &record) == nil {
+			s.presence = record.presence
+			status, err := link.DecodeStatus(record.Report)
+			if err == nil {
+				s.report = &Report{status, record.ReportedAt}
+			}
+		}
+		return nil
+	})
 }
 
 // loadAccount takes a damaged account for none. The site then sends again what was in flight.

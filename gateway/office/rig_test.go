@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"layover/gateway/office"
+	"layover/gateway/office/commandlog"
 	"layover/gateway/uplink"
 	"layover/gateway/uplink/layover"
 	"layover/internal/linksim"
@@ -113,7 +114,7 @@ func (o *testOffice) start() {
 	o.openQueue()
 	ctx, q := context.Background(), o.queue
 	var err error
-	o.office, err = office.Open(ctx, office.Options{Queue: q, ID: 7, RestAfter: 5 * time.Millisecond, Upstreams: o.configured})
+	o.office, err = office.Open(ctx, office.Options{Queue: q, ID: 7, Commands: commandlog.New(), RestAfter: 5 * time.Millisecond, Upstreams: o.configured})
 	testrig.Must(o.t, err)
 	b, err := broker.New(ctx, broker.Options{Queue: q, Office: o.office, Policy: o.policy})
 	testrig.Must(o.t, err)
@@ -126,7 +127,7 @@ func (o *testOffice) start() {
 }
 
 func (o *testOffice) site(name string) office.Site {
-	sites := o.office.Sites()
+	sites := o.office.Sites("")
 	at := slices.IndexFunc(sites, func(s office.Site) bool { return s.Name == name })
 	if at < 0 {
 		return office.Site{}

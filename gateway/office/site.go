@@ -29,6 +29,19 @@ var (
 type site struct {
 	name string
 	siteRecord
+	// report is nil until the site has sent one. What it points to never changes.
+	report   *Report
+	presence presence
+	// unsaved says that those two have changed, and promptlySaved counts their saves since the last sweep.
+	unsaved       bool
+	promptlySaved int
+
+	// ready counts the connections whose hello has been acted on.
+	ready int
+	// calls are under way. callsChanged, unless it is nil, is closed when one ends or a connection becomes ready.
+	calls        []*pendingCall
+	callsChanged chan struct{}
+
 	// connections are oldest first, and include those that are ending.
 	connections []*connection
 	// instances are the starts of the site that have said hello, the latest first.
@@ -62,7 +75,7 @@ func (o *Office) join(c *connection) (older []*connection, evicted string, err e
 	defer o.mutex.Unlock()
 	s := o.sites[c.peer.Name]
 	if s == nil {
-		s = &site{name: c.peer.Name}
+		s = &site{name: c.peer.Name, siteRecord: siteRecord{SeenUptime: o.uptime()}}
 		o.sites[s.name] = s
 	}
 	if len(s.Links) >= maxLinks && !slices.Contains(s.Links, c.linkID) {
@@ -81,6 +94,7 @@ func (o *Office) join(c *connection) (older []*connection, evicted string, err e
 	}
 	s.connections, c.site = append(s.connections, c), s
 	s.Address, s.Version, s.LastSeen = c.address, c.version, time.Now()
+	c.reported = s.lastStatus()
 	o.save(s)
 	return older, evicted, nil
 }
@@ -173,6 +187,9 @@ func (o *Office) leave(c *connection) {
 	defer o.mutex.Unlock()
 	s := c.site
 	c.addCounts()
+	if c.ready {
+		o.noteGone(c)
+	}
 	s.connections = slices.DeleteFunc(s.connections, func(other *connection) bool { return other == c })
 	o.save(s)
 	s.wakeAll()

@@ -6,13 +6,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
 	"layover/gateway/admin/api"
 	"layover/gateway/config"
 	"layover/gateway/office"
+	"layover/gateway/office/commandlog"
 	"layover/gateway/office/invite"
+	"layover/internal/link"
+	"layover/internal/link/call"
 	"layover/mqtt/broker"
 	"layover/queue"
 )
@@ -22,8 +26,10 @@ type Gateway interface {
 	// Config returns the configuration, in which each listener's URL has the port that it really has.
 	Config() (*config.Config, error)
 	Sessions(context.Context) ([]broker.Session, error)
-	// Links describes the sites that have connected over the link.
-	Links(context.Context) ([]office.Site, error)
+	// Links describes the sites that have connected over the link, or only the one that is named.
+	Links(ctx context.Context, only string) ([]office.Site, error)
+	// CallSite is office.Office's Call.
+	CallSite(ctx context.Context, name string, request link.Call, wait time.Duration) (*call.Response, error)
 	// Recheck disconnects the clients that the register no longer admits.
 	Recheck()
 	// ExpectSite keeps commands for a site from now on, even if it has never connected.
@@ -37,21 +43,27 @@ type Directory struct {
 	Gateway  Gateway
 	Queue    *queue.Queue
 	Register *invite.Register
+	Commands *commandlog.Log
 }
 
-// List gives every site by name, including those that have been removed.
-func (d *Directory) List(ctx context.Context) ([]api.Site, error) {
+// List gives every site by name, or only the one that is named. It includes those that have been removed.
+func (d *Directory) List(ctx context.Context, only string) ([]api.Site, error) {
 	byName := index{}
 	for _, invitation := range d.Register.List() {
 		byName.site(invitation.Name).Invitation = StateOf(invitation)
 	}
-	err := errors.Join(d.addLinks(ctx, byName), d.addSessions(ctx, byName))
+	err := errors.Join(d.addLinks(ctx, byName, only), d.addSessions(ctx, byName))
 	if err != nil {
 		return nil, err
 	}
 	cfg, configErr := d.Gateway.Config()
-	all := make([]api.Site, 0, len(byName))
+	all, now := []api.Site{}, time.Now()
 	for _, site := range byName {
+		if only != "" && site.Name != only {
+			continue
+		}
+		site.Outcomes, site.Silent = d.Commands.Outcomes(site.Name), site.Silent && !site.Connected
+		judge(site, now)
 		if configErr == nil { // a half-edited file must not hide the sites
 			site.Prefix = cfg.Office.Prefix.For(site.Name)
 		}
@@ -59,6 +71,16 @@ func (d *Directory) List(ctx context.Context) ([]api.Site, error) {
 	}
 	slices.SortFunc(all, func(a, b api.Site) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
+}
+
+// FinishedCommands are newest first.
+func (d *Directory) FinishedCommands(ctx context.Context, name string) ([]api.Command, error) {
+	return d.Commands.Latest(ctx, name)
+}
+
+// Call has a site's admin API answer a request.
+func (d *Directory) Call(ctx context.Context, name string, request link.Call, wait time.Duration) (*call.Response, error) {
+	return d.Gateway.CallSite(ctx, name, request, wait)
 }
 
 // Prefix is what a site's topics are put under.
@@ -90,15 +112,20 @@ func StateOf(invitation invite.Invitation) api.InvitationState {
 	return api.InvitationUsed
 }
 
-func (d *Directory) addLinks(ctx context.Context, byName index) error {
-	links, err := d.Gateway.Links(ctx)
-	for _, link := range links {
-		site := byName.site(link.Name)
-		site.Connected, site.Address, site.LinkVersion, site.Waiting = link.Connected, link.Address, link.Version, link.Waiting
-		site.Received, site.Rejected, site.Missing = link.Messages, link.Rejected, link.Missing
-		site.Pending, site.Parked = link.Pending, link.Parked
-		site.BytesIn, site.BytesOut = link.BytesIn, link.BytesOut
-		seenAt(site, link.LastSeen)
+func (d *Directory) addLinks(ctx context.Context, byName index, only string) error {
+	links, err := d.Gateway.Links(ctx, only)
+	for i := range links {
+		known := &links[i]
+		site := byName.site(known.Name)
+		site.Connected, site.Address, site.LinkVersion, site.Waiting = known.Connected, known.Address, known.Version, known.Waiting
+		site.Received, site.Rejected, site.Missing = known.Messages, known.Rejected, known.Missing
+		site.Pending, site.Parked = min(known.Pending, math.MaxInt64), min(known.Parked, math.MaxInt64)
+		site.BytesIn, site.BytesOut = known.BytesIn, known.BytesOut
+		site.Report, site.Silent, site.SilentAfterSeconds, site.Hours = reportOf(known.Report), known.Silent, known.SilentAfter.Seconds(), known.Hours
+		for _, contact := range known.Contacts {
+			site.Contacts = append(site.Contacts, api.Contact(contact))
+		}
+		seenAt(site, known.LastSeen)
 	}
 	return err
 }
@@ -147,5 +174,5 @@ func (d *Directory) Remove(ctx context.Context, site api.Site) error {
 	if err != nil {
 		return err
 	}
-	return d.Gateway.DropSite(ctx, site.Name)
+	return errors.Join(d.Gateway.DropSite(ctx, site.Name), d.Commands.Forget(ctx, site.Name))
 }

@@ -57,6 +57,8 @@ type Options struct {
 	Clock    queue.Clock
 	Log      zerolog.Logger
 	Settings Settings
+	// OnLocalDrop is the queue's.
+	OnLocalDrop func(queue.LocalDrop)
 }
 
 // Settings can change while the queue runs.
@@ -137,7 +139,7 @@ func open(options Options) (*Storage, error) {
 	s.held.Store(s.usage.tables)
 	p := s.planOn(s.usage.total)
 	roomy := p.roomy(s.usage, false)
-	if err := s.openQueue(p, roomy, options.Clock); err != nil {
+	if err := s.openQueue(p, roomy, options.Clock, options.OnLocalDrop); err != nil {
 		s.onError(err)
 		return nil, errors.Join(err, s.closeStore())
 	}
@@ -148,7 +150,7 @@ func open(options Options) (*Storage, error) {
 	return s, nil
 }
 
-func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock) error {
+func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock, onLocalDrop func(queue.LocalDrop)) error {
 	options := salvage.Options{
 		Store: pebblestore.Options{
 			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Roomy: roomy, Verify: verifiedAtStart,
@@ -179,7 +181,7 @@ func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock) error {
 	// names.
 	s.Queue, err = queue.Open(s.store, queue.Options{
 		Clock: clock, NotBefore: buildtime.Time(), ReadOnly: s.readOnly, OnError: s.onError, RecordKind: broker.RecordKind,
-		Upstreams: p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}),
+		Upstreams: p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}), OnLocalDrop: onLocalDrop,
 	})
 	return err
 }

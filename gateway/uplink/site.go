@@ -4,6 +4,9 @@ import (
 	"context"
 	"math"
 	"time"
+
+	"layover/internal/link"
+	"layover/internal/link/call"
 )
 
 // Site is what the gateway offers to a kind that does more than send.
@@ -15,6 +18,14 @@ type Site struct {
 	// StateLost is for when the upstream has lost its retained messages. It does not block.
 	StateLost func()
 	Downlink  Downlink
+	Operator  Operator
+}
+
+// Operator is what an office's operator gets of the gateway. Either part may be nil.
+type Operator struct {
+	// Status may wait for the disk until the context ends. known is false if there is no status to give.
+	Status func(context.Context) (status link.Status, known bool)
+	Calls  *call.Answerer
 }
 
 // Downlink brings messages from the upstream to the site.
@@ -56,6 +67,8 @@ type Incoming struct {
 	Age time.Duration
 	// Marker, if set, is the key of an empty record to create in the same save as the message.
 	Marker []byte
+	// Reached, if set, is told how far the message has got, before done is called.
+	Reached func(link.Reach)
 }
 
 // UnknownAge is the age of a message that may have waited for any length of time.
@@ -72,4 +85,7 @@ const (
 	DropExpired Drop = "expired"
 	DropInvalid Drop = "invalid"
 	DropNoRoute Drop = "no_route"
+	DropOffline Drop = "offline"
+	// DropUnheard is for a message that was published on the site, where nothing received it or kept it.
+	DropUnheard Drop = "unheard"
 )

@@ -52,7 +52,7 @@ func refuseForbidden(m *Message) Outcome {
 func converse(t testing.TB) (c conversation) {
 	half := Partial{Identity{Nonce: 7, Seq: 99, Size: 70_000, Sum: 0xCAFE}, 4096}
 	receipt := Receipt{Stream: 0xA1, Count: 300, Confirmed: 280, Refusals: []Refusal{{290, 2, Outcome{Later, "nobody subscribes"}}, {295, 1, Outcome{Verdict: Again}}}}
-	c.say(false, &Welcome{Office: 0x0FF1CE, Account: Account{Total: 1000, Receipts: []Receipt{receipt}}, Intake: Intake{testMaxPayload, [2]Partial{half}}},
+	c.say(false, &Welcome{Office: 0x0FF1CE, Account: Account{Total: 1000, Receipts: []Receipt{receipt}}, Intake: Intake{testMaxPayload, [2]Partial{half}}, Reported: new(Status).Digest()},
 		&Credit{Level: TakeRaised, Problems: []Problem{{problem.OfficeFull, "no room"}}})
 	c.say(true, &Hello{Stream: 0xA2, Replaces: 0xA1, Instance: 7, Missing: 3, Filters: []string{"cmd/#"}, Intake: Intake{MaxPayload: 4 << 20}},
 		&Credit{Level: TakeAll}, &Backlog{Pending: 5, Parked: 1})
@@ -69,7 +69,12 @@ func converse(t testing.TB) (c conversation) {
 		p.sender.Rest()
 	}
 	c.frames[len(c.frames)-2].(*Data).Lazy = true
-	c.say(true, &Ping{})
+	earlier, later := recordedStatuses()
+	c.say(true, earlier.Since(nil), later.Since(&earlier), &Reached{[]CommandReach{{1042, ReachSubscriber}, {1045, ReachNobody}}})
+	c.say(false, &Call{ID: 0xCA11, Method: "POST", Target: "/flush", By: "command", Body: []byte("{}")})
+	c.say(true, &Answer{ID: 0xCA11, Status: 200, Managed: true, Size: 4, Piece: []byte{0x8b, 0x8e}})
+	c.say(false, &Fetch{ID: 0xCA11, Offset: 2})
+	c.say(true, &Answer{ID: 0xCA11, Status: 200, Managed: true, Size: 4, Offset: 2, Piece: []byte{0x05, 0x00}}, &Ping{})
 	c.say(false, &Pong{Clock: 180_000}, &Close{Problem{problem.SiteNameClash, "another site has this name"}})
 	return c
 }
@@ -202,7 +207,7 @@ func TestConnRefuses(t *testing.T) {
 
 func TestOptionalFramesAreSkipped(t *testing.T) {
 	t.Parallel()
-	frames, _ := readAll([]byte{byte(firstOptionalKind), 2, 1, 2, byte(kindPing), 0})
+	frames, _ := readAll([]byte{127, 2, 1, 2, byte(kindPing), 0})
 	if !reflect.DeepEqual(frames, []Frame{&Ping{}}) {
 		t.Errorf("got %v", frames)
 	}

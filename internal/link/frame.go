@@ -1,8 +1,13 @@
 package link
 
-import "layover/internal/problem"
+import (
+	"encoding/binary"
+	"math"
 
-// Frame is a pointer to one of the types in this file.
+	"layover/internal/problem"
+)
+
+// Frame is a pointer to one of the types that newFrame lists.
 type Frame interface {
 	kind() kind
 	// fields reads or writes the body.
@@ -31,6 +36,21 @@ const (
 	// firstOptionalKind starts the kinds that an end skips if it does not know them.
 	firstOptionalKind kind = 64
 )
+
+const (
+	kindReport = firstOptionalKind + iota
+	kindCall
+	kindFetch
+	kindAnswer
+	kindReached
+)
+
+// SizeOf is how many bytes a frame takes with its checksum.
+func SizeOf(frame Frame) int {
+	const typeAndChecksum = 5
+	body := encode(nil, frame.fields)
+	return typeAndChecksum + len(binary.AppendUvarint(body, uint64(len(body))))
+}
 
 // newFrame gives nil for an unknown kind.
 func newFrame(k kind) Frame {
@@ -61,6 +81,16 @@ func newFrame(k kind) Frame {
 		return &Close{}
 	case kindBacklog:
 		return &Backlog{}
+	case kindReport:
+		return &Report{}
+	case kindCall:
+		return &Call{}
+	case kindFetch:
+		return &Fetch{}
+	case kindAnswer:
+		return &Answer{}
+	case kindReached:
+		return &Reached{}
 	}
 	return nil
 }
@@ -72,6 +102,8 @@ type Welcome struct {
 	Office  uint64
 	Account Account
 	Intake  Intake
+	// Reported is the Digest of the Status that the office has of the site.
+	Reported uint32
 }
 
 func (*Welcome) kind() kind { return kindWelcome }
@@ -80,6 +112,7 @@ func (f *Welcome) fields(c *coder) {
 	c.fixed(&f.Office)
 	f.Account.fields(c)
 	f.Intake.fields(c)
+	choice(c, &f.Reported, math.MaxUint32)
 }
 
 // Hello is the site's first frame, and answers Welcome.

@@ -314,6 +314,9 @@ func (s *Sender[Tag]) noteWanted(m *outgoing[Tag], verdict Verdict) {
 // Acknowledged is how many messages have had their outcome from the other end.
 func (s *Sender[Tag]) Acknowledged() uint64 { return s.acknowledged }
 
+// Window is how many bytes the link is thought to carry in a little over a round trip.
+func (s *Sender[Tag]) Window() int { return s.window.size }
+
 // Delivered is the bytes of all acknowledged frames.
 func (s *Sender[Tag]) Delivered() int64 { return s.window.delivered }
 

@@ -72,6 +72,7 @@ const (
 	OfficeNotTaking Code = "office-not-taking"
 	OfficeRestored  Code = "office-restored"
 	SiteNameClash   Code = "site-name-clash"
+	SiteSilent      Code = "site-silent"
 )
 
 // table defines every code. docs/runbook.md repeats it, and a test holds the two together.
@@ -329,6 +330,10 @@ var table = map[Code]Definition{
 	OfficeNotTaking: {
 		Meaning:  "Nothing at the office would receive some or all of a site's readings, so they wait at the site.",
 		NextStep: "At the office, add an [[upstream]], or subscribe to the site's topics, best in a persistent session at QoS 1.",
+	},
+	SiteSilent: {
+		Meaning:  "A site has been away from this office for much longer than is usual for it.",
+		NextStep: "'layover sites NAME' shows its last report. Check its power and its link, or forget it with 'layover sites remove NAME'.",
 	},
 	OfficeRestored: {
 		Critical: true,

@@ -13,6 +13,9 @@ func CheckSiteName(name string) error {
 	if !siteName.MatchString(name) {
 		return errors.New("a site's name must be 1 to 64 ASCII letters, digits, dots, dashes and underscores")
 	}
+	if name == "." || name == ".." { // which a URL's path cannot hold
+		return errors.New(`a site's name cannot be "." or ".."`)
+	}
 	return nil
 }
 

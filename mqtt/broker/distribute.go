@@ -30,6 +30,8 @@ type publication struct {
 	behindWrite bool
 	// closing marks one whose connection or broker is stopping, so that it cannot wait for room.
 	closing bool
+	// reached is Message.Reached.
+	reached func(Reach)
 }
 
 // route starts the write afresh, with the upstreams' copies.
@@ -76,6 +78,9 @@ func (b *Broker) distribute(p *publication) (heard bool) {
 	}
 	targets := b.findTargets(p)
 	defer clear(targets)
+	if p.reached != nil {
+		p.reached(reachOf(p, targets))
+	}
 	if replaying := b.matcher.replaying; len(replaying) > 0 {
 		b.sendEarly(p, replaying)
 		clear(replaying)

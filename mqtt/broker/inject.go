@@ -28,6 +28,8 @@ type Message struct {
 	Age time.Duration
 	// Marker, if set, is the key of a record that Inject creates in the same save as the message.
 	Marker []byte
+	// Reached, if set, is told by Inject how far the message got, unless it is a repeat. It must not block or call the broker.
+	Reached func(Reach)
 	// FromSite is set, for Retain, on a message from a site's export.
 	FromSite *FromSite
 }
@@ -53,7 +55,7 @@ func (b *Broker) Inject(ctx context.Context, m Message, done func(error)) error 
 	if err != nil {
 		return err
 	}
-	p := &publication{message: admitted, origin: m.Origin, age: m.Age, agedAt: b.uptime()}
+	p := &publication{message: admitted, origin: m.Origin, age: m.Age, agedAt: b.uptime(), reached: m.Reached}
 	p.takeOwnID()
 	a := b.admissionOf(m.Origin)
 	if p.id == "" && !a.busy.Load() {

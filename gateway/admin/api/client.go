@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	"layover/mqtt/broker"
 )
@@ -19,21 +20,29 @@ import (
 const Prefix = "/api/v1"
 
 // Client calls the API. A refusal is returned as an *Error.
-type Client struct{ http http.Client }
+type Client struct {
+	http http.Client
+	// site and wait are set by AtSite.
+	site string
+	wait time.Duration
+}
 
 // NewClient makes a client for a transport that needs no token, such as the Unix socket. It keeps no connection between
 // calls.
 func NewClient(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{http.Client{Transport: &http.Transport{
+	return &Client{http: http.Client{Transport: &http.Transport{
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 		DisableKeepAlives: true,
 	}}}
 }
 
 func (c *Client) do(ctx context.Context, method, path string, query url.Values, body io.Reader) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://layover"+Prefix+path+"?"+query.Encode(), body)
+	request, err := http.NewRequestWithContext(ctx, method, "http://layover"+Prefix+c.site+path+"?"+query.Encode(), body)
 	if err != nil {
 		return nil, err
+	}
+	if c.wait > 0 {
+		request.Header.Set(WaitHeader, c.wait.String())
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
@@ -107,12 +116,17 @@ func (f ParkedFilter) query() url.Values {
 	return query
 }
 
-// Parked lists parked messages, with the starts of their payloads.
+// Parked lists parked messages, with the starts of their payloads unless they are at a site that does not show those.
 func (c *Client) Parked(ctx context.Context, filter ParkedFilter, limit int) (ParkedList, error) {
 	query := filter.query()
 	query.Set("limit", strconv.Itoa(limit))
 	query.Set("payloads", "true")
-	return get[ParkedList](ctx, c, "/parked", query)
+	list, err := get[ParkedList](ctx, c, "/parked", query)
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status == http.StatusForbidden {
+		query.Del("payloads")
+		return get[ParkedList](ctx, c, "/parked", query)
+	}
+	return list, err
 }
 
 // ParkedMessage reads the one parked message that a filter picks.

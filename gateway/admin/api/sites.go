@@ -27,10 +27,24 @@ const (
 	InvitationRemoved InvitationState = "removed"
 )
 
+// SiteState says in a word or two whether a site is in touch.
+type SiteState string
+
+// SiteBetweenCalls is for a site with dial_every, until it has missed a call.
+const (
+	SiteConnected    SiteState = "connected"
+	SiteBetweenCalls SiteState = "between calls"
+	SiteAway         SiteState = "away"
+	SiteSilent       SiteState = "silent"
+	SiteInvited      SiteState = "invited"
+	SiteRemoved      SiteState = "removed"
+)
+
 // Site is a layover that connects to this one.
 type Site struct {
-	Name      string `json:"name"`
-	Connected bool   `json:"connected"`
+	Name      string    `json:"name"`
+	Connected bool      `json:"connected"`
+	State     SiteState `json:"state"`
 	// Verdict is the office's, from the site's report and its silence.
 	Verdict Verdict `json:"verdict"`
 	// Silent says that it has been away for longer than SilentAfterSeconds, which follows from what is usual for it.
@@ -128,13 +142,14 @@ type RemovedSite struct {
 	LockedOut bool `json:"locked_out"`
 }
 
-// Sites lists the sites, less those that have been removed. With a name, it gives that one site, removed or not.
-func (c *Client) Sites(ctx context.Context, name *string) (Sites, error) {
-	query := url.Values{}
-	if name != nil {
-		query.Set("name", *name)
-	}
-	return get[Sites](ctx, c, "/sites", query)
+// Sites lists the sites that a search finds, less those that have been removed. An empty search finds all.
+func (c *Client) Sites(ctx context.Context, search string) (Sites, error) {
+	return get[Sites](ctx, c, "/sites", url.Values{"search": {search}})
+}
+
+// Site gives a list of one site, removed or not.
+func (c *Client) Site(ctx context.Context, name string) (Sites, error) {
+	return get[Sites](ctx, c, "/sites", url.Values{"name": {name}})
 }
 
 // Invite gives a site a new secret.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,9 @@ type inbox struct {
 	session  *session
 	intake   link.Intake
 	receiver *link.Receiver // belongs to run
-	clock    atomic.Pointer[officeClock]
+	// reached goes with the next Ack, and belongs to run too.
+	reached []link.CommandReach
+	clock   atomic.Pointer[officeClock]
 
 	// These are under the mutex of commands.
 	frames []link.Frame
@@ -54,6 +57,21 @@ type inbox struct {
 }
 
 func (in *inbox) setClock(clock officeClock) { in.clock.Store(&clock) }
+
+func (in *inbox) acknowledge(ack *link.Ack) {
+	var frames []link.Frame
+	for some := range slices.Chunk(in.reached, link.MaxInFlight) {
+		frames = append(frames, &link.Reached{Commands: some})
+	}
+	in.reached = nil
+	in.session.outbox.add(append(frames, ack)...)
+}
+
+// reachOfDrop is what the office is told of a command that was dropped.
+var reachOfDrop = map[uplink.Drop]link.Reach{
+	uplink.DropUnheard: link.ReachNobody, uplink.DropExpired: link.ReachExpired, uplink.DropNoRoute: link.ReachNoRoute,
+	uplink.DropOffline: link.ReachOffline, uplink.DropInvalid: link.ReachInvalid,
+}
 
 func newCommands(u *Uplink) *commands {
 	return &commands{options: &u.options, prefix: u.key("half/"), drops: u.NewDrops(), wake: make(chan struct{}, 1)}
@@ -128,7 +146,7 @@ func (c *commands) run(ctx context.Context) {
 		if in != nil {
 			ack, due := in.receiver.Ack(time.Now())
 			if ack != nil {
-				in.session.outbox.add(ack)
+				in.acknowledge(ack)
 			} else if !due.IsZero() {
 				ackDue = time.After(time.Until(due))
 			}
@@ -239,6 +257,7 @@ func (c *commands) unpack(ctx context.Context, in *inbox, frame link.Frame) (*li
 // pass offers commands all at once, so that they share syncs. It gives those that must be offered again, and why.
 func (c *commands) pass(ctx context.Context, in *inbox, turn *turn, messages []*link.Message) (again []*link.Message, failure error) {
 	results, answers := make([]error, len(messages)), make(chan struct{}, len(messages))
+	reaches := make([]link.Reach, len(messages))
 	for i, m := range messages {
 		if ctx.Err() != nil { // the one before may have been turned away for this, and must not be overtaken
 			return messages, ctx.Err()
@@ -250,6 +269,7 @@ func (c *commands) pass(ctx context.Context, in *inbox, turn *turn, messages []*
 			answers <- struct{}{}
 		}
 		incoming, drop := c.incoming(m, in.clock.Load().age(m.Time, time.Now()))
+		incoming.Reached = func(reach link.Reach) { reaches[i] = reach }
 		if drop != nil {
 			done(drop)
 		} else {
@@ -272,7 +292,9 @@ func (c *commands) pass(ctx context.Context, in *inbox, turn *turn, messages []*
 			c.drops.Add(reason, messages[i].Topic, nil)
 		case err != nil && !queue.AwaitsSave(err):
 			again, failure = append(again, messages[i]), err
+			continue
 		}
+		in.reached = append(in.reached, link.CommandReach{Seq: messages[i].Seq, Reach: cmp.Or(reachOfDrop[reason], reaches[i])})
 	}
 	return again, failure
 }

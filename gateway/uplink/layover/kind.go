@@ -22,7 +22,7 @@ const (
 func Kind() uplink.Kind {
 	return uplink.Kind{
 		Name: "layover", Schemes: []string{"layover", "layovers"}, TLSSchemes: []string{"layovers"},
-		Keys: []string{"batch_delay", "keepalive"}, Read: read,
+		Keys: []string{"batch_delay", "keepalive", "manage"}, Read: read,
 	}
 }
 
@@ -32,6 +32,8 @@ type Settings struct {
 	BatchDelay time.Duration
 	// Keepalive is the longest that the link may be quiet.
 	Keepalive time.Duration
+	// Manage lets the office's operator read payloads and change the queue.
+	Manage bool
 }
 
 func read(t uplink.Keys, u uplink.Config) uplink.Settings {
@@ -51,6 +53,7 @@ func read(t uplink.Keys, u uplink.Config) uplink.Settings {
 	return &Settings{
 		BatchDelay: t.Duration("batch_delay", defaultBatchDelay, 0, time.Hour),
 		Keepalive:  t.Duration("keepalive", defaultKeepalive, time.Second, 65535*time.Second),
+		Manage:     t.Bool("manage", false),
 	}
 }
 
@@ -61,7 +64,7 @@ func (s *Settings) Traits() uplink.Traits {
 
 // Open implements uplink.Settings.
 func (s *Settings) Open(u uplink.Config, shared uplink.Options, site uplink.Site) (uplink.Uplink, error) {
-	return New(Options{Options: shared, Settings: *s, Login: loginOf(u), Downlink: site.Downlink, OnStateLost: site.StateLost})
+	return New(Options{Options: shared, Settings: *s, Login: loginOf(u), Downlink: site.Downlink, Operator: site.Operator, OnStateLost: site.StateLost})
 }
 
 // CheckLogin implements uplink.Settings.

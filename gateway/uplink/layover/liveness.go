@@ -94,7 +94,7 @@ func (s *session) keepAlive(frames []link.Frame, now time.Time) (_ []link.Frame,
 			return nil, due, fmt.Errorf("%w: nothing has come from the office for %v", errSilent, now.Sub(heard).Round(time.Second))
 		}
 	}
-	frames = s.reportBacklog(frames, now)
+	frames = s.reportBacklog(s.addReport(frames, now), now)
 	return frames, wakeup.Earlier(due, p.lookAt), nil
 }
 
@@ -118,11 +118,11 @@ func (p *liveness) watchBacklog(now time.Time) {
 	p.lookAt, p.lookWait = wakeup.Earlier(now.Add(firstLook), p.lookAt), firstLook
 }
 
-// reportBacklog adds a Backlog if that has changed. It costs a packet of its own only to say that all has drained, and
-// after watchBacklog.
+// reportBacklog adds a Backlog if the office's count is wrong. It costs a packet of its own only to say that all has
+// drained, and after watchBacklog. Only the latter is free of the reporter's allowance.
 func (s *session) reportBacklog(frames []link.Frame, now time.Time) []link.Frame {
 	p, backlog := &s.liveness, s.backlog()
-	drained := backlog.Pending == 0 && p.backlog.Pending > 0
+	drained := p.backlog.Pending > 0 && s.Ledger().InLanes() == 0
 	looks := !p.lookAt.IsZero() && !now.Before(p.lookAt)
 	if looks {
 		p.lookAt, p.lookWait = time.Time{}, 2*p.lookWait
@@ -130,14 +130,21 @@ func (s *session) reportBacklog(frames []link.Frame, now time.Time) []link.Frame
 			p.lookAt = now.Add(p.lookWait)
 		}
 	}
-	if backlog != p.backlog && (drained || looks || len(frames) > 0 && now.Sub(p.backlogAt) >= backlogEvery) {
-		p.backlog, p.backlogAt = backlog, now
-		frames = append(frames, &backlog)
+	shared, left := len(frames) > 0, s.reporter.bytes.left(now)
+	switch {
+	case backlog == p.backlog:
+		return frames
+	case looks:
+	case drained && left > -mostSaved, shared && left > 0 && now.Sub(p.backlogAt) >= backlogEvery:
+		s.reporter.pay(&backlog, now, shared)
+	default:
+		return frames
 	}
-	return frames
+	p.backlog, p.backlogAt = backlog, now
+	return append(frames, &backlog)
 }
 
 func (s *session) backlog() link.Backlog {
 	ledger := s.Ledger()
-	return link.Backlog{Pending: ledger.Pending - min(uint64(max(ledger.InFlight, 0)), ledger.Pending), Parked: ledger.Parked}
+	return link.Backlog{Pending: ledger.InLanes() - min(uint64(max(ledger.InFlight, 0)), ledger.InLanes()), Parked: ledger.Parked}
 }

@@ -37,6 +37,7 @@ type testOffice struct {
 	connect    wire.Connect
 	hello      link.Hello
 	backlog    link.Backlog
+	reported   link.Status
 	stored     []link.Message
 	blocks     int
 	commands   []link.Message // not acknowledged
@@ -130,7 +131,7 @@ func (o *testOffice) serve(socket net.Conn) error {
 		if err == nil {
 			o.connect, o.conn, o.sender = *packet.(*wire.Connect), conn, nil
 			_, _ = socket.Write((&wire.Connack{Link: "1"}).Append(nil, wire.V5))
-			err = conn.Write(&link.Welcome{Office: o.id, Account: o.account, Intake: receiver.Intake()}, &o.credit)
+			err = conn.Write(&link.Welcome{Office: o.id, Account: o.account, Intake: receiver.Intake(), Reported: o.reported.Digest()}, &o.credit)
 		}
 	})
 	for err == nil {
@@ -156,6 +157,9 @@ func (o *testOffice) handle(receiver *link.Receiver, frame link.Frame) (err erro
 		o.sender.SetLevel(f.Level)
 	case *link.Backlog:
 		o.backlog = *f
+	case *link.Report:
+		o.reported, err = f.Apply(&o.reported)
+	case *link.Reached:
 	case *link.Ping:
 		answer = append(answer, &link.Pong{Clock: uint64(o.conn.Clock())})
 	case *link.Close:

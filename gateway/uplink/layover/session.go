@@ -51,6 +51,9 @@ type session struct {
 	sender   *link.Sender[*queue.Delivery]
 	feed     feed
 	liveness liveness
+	// looks come from watchStatus, which changed tells to look at once.
+	looks   chan look
+	changed chan struct{}
 	// deferring says that lanes may be backing off at the office's word.
 	deferring bool
 	lastAck   time.Time
@@ -110,6 +113,9 @@ func (s *session) begin(ctx context.Context) error {
 		Stream: s.journal.head.Stream, Replaces: found.replaces, Instance: s.options.Queue.Nonce(), Missing: found.missing,
 		Filters: s.options.Downlink.Filters, Intake: s.inbox.intake,
 	}, &link.Credit{Level: link.TakeAll}, new(s.liveness.backlog))
+	s.reporter.connected(s.welcome.Reported)
+	s.looks, s.changed = make(chan look), make(chan struct{}, 1)
+	s.helpers.Go(s.watchStatus)
 	s.helpers.Go(s.read)
 	s.helpers.Go(s.write)
 	return nil
@@ -137,6 +143,8 @@ func (s *session) run(ctx context.Context) error {
 			err = s.handle(ctx, frame)
 		case result := <-s.feed.taken:
 			err = s.add(result)
+		case look := <-s.looks:
+			s.reporter.note(look)
 		case <-s.flushed:
 			s.sender.Flush()
 		case <-timer.C:
@@ -198,6 +206,10 @@ func (s *session) handle(ctx context.Context, frame link.Frame) error {
 		return s.takeCredit(ctx, f)
 	case *link.Pong:
 		s.inbox.setClock(s.liveness.answered(f, time.Now()))
+	case *link.Call:
+		return s.startCall(f)
+	case *link.Fetch:
+		return s.fetch(f)
 	case *link.Close:
 		return closedBy(f)
 	}
@@ -218,6 +230,7 @@ func (s *session) acknowledge(ack *link.Ack) error {
 		return err
 	}
 	accepted := s.settle(settled)
+	s.liveness.backlog.Pending -= min(s.liveness.backlog.Pending, uint64(accepted)) // as the office has done
 	if len(settled) > 0 {
 		s.journal.forget(s.sender.Acknowledged(), accepted)
 	}
@@ -290,7 +303,7 @@ func (s *session) collectAcks(ctx context.Context) {
 func (s *session) finish(err error) {
 	switch {
 	case err == nil:
-		s.outbox.add(&link.Close{})
+		s.outbox.add(s.goodbye()...)
 	case errors.Is(err, link.ErrProtocol):
 		s.outbox.add(&link.Close{Problem: link.Problem{Code: problem.UpstreamUnreachable, Text: err.Error()}})
 	default:
@@ -344,7 +357,7 @@ func (s *session) read() {
 			if errors.Is(err, io.EOF) {
 				err = errors.New("the office hung up")
 			}
-		case *link.Ack, *link.Credit, *link.Pong, *link.Close:
+		case *link.Ack, *link.Credit, *link.Pong, *link.Call, *link.Fetch, *link.Close:
 			s.frames <- frame
 		default:
 			err = s.commands.offer(s.inbox, frame)

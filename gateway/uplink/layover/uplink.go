@@ -34,6 +34,7 @@ type Options struct {
 	Settings
 	Login    Login
 	Downlink uplink.Downlink
+	Operator uplink.Operator
 	// OnStateLost, if set, is called when the office has been restored or wiped, and so may lack retained values.
 	OnStateLost func()
 	// SilenceTimeout is how long an answer may be overdue, besides the time that its bytes need: 15 seconds.
@@ -55,6 +56,7 @@ type Uplink struct {
 	logins, streams atomic.Int64
 
 	// The rest belongs to the one session that is being served.
+	reporter      reporter
 	cutAfter      int64 // for link.SenderOptions
 	silences      int   // sessions in a row that ended in silence, with nothing acknowledged
 	shown         []problem.Code
@@ -91,7 +93,7 @@ func New(options Options) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Uplink{Upstream: upstream, options: options, flushed: make(chan struct{}, 1)}
+	u := &Uplink{Upstream: upstream, options: options, flushed: make(chan struct{}, 1), reporter: newReporter()}
 	u.commands = newCommands(u)
 	if len(inBytes) > 0 {
 		u.byteLimits, err = dial.NewWireLimits(options.Queue, options.Name, inBytes, u.Clock)

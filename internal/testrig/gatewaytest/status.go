@@ -31,6 +31,16 @@ func (g *Gateway) PollStatus() (status api.Status) {
 	return status
 }
 
+// PollSites is what layover sites --json says, from the admin port.
+func (g *Gateway) PollSites() (sites api.Sites) {
+	g.t.Helper()
+	response, err := http.Get("http://" + g.AdminAddr + "/api/v1/sites")
+	testrig.Must(g.t, err)
+	defer response.Body.Close()
+	testrig.Must(g.t, json.NewDecoder(response.Body).Decode(&sites))
+	return sites
+}
+
 // Await returns the first status for which a condition holds. Each time that it looks, it also checks that the
 // ledgers add up.
 func (g *Gateway) Await(what string, holds func(api.Status) bool) (status api.Status) {

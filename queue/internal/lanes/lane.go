@@ -132,7 +132,7 @@ func (l *Lane) Drop(k *backlog.Chunk, reason ledger.DropReason, pick func(*backl
 		if !pick(e) {
 			return false
 		}
-		l.Dest.Book.Drop(reason, 1, uint64(e.Size()))
+		l.countDrop(e, reason)
 		l.Dest.forget(&e.Entry)
 		return true
 	})

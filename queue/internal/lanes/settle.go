@@ -80,7 +80,7 @@ func (l *Lane) countIfFinal(e *backlog.Entry) (final bool) {
 	default:
 		return false
 	}
-	dest.Book.Drop(reason, 1, uint64(e.Size()))
+	l.countDrop(e, reason)
 	return true
 }
 

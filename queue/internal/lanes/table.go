@@ -23,7 +23,7 @@ import (
 	"layover/queue/internal/turn"
 )
 
-// Options configure a Table. All must be set.
+// Options configure a Table. All must be set, unless they say otherwise.
 type Options struct {
 	// CachedLanes is how many idle lanes stay in memory.
 	CachedLanes int
@@ -33,6 +33,8 @@ type Options struct {
 	MaxAttempts int
 	Backoff     attempt.Backoff
 	Random      *rand.Rand
+	// OnLocalDrop may be nil.
+	OnLocalDrop func(LocalDrop)
 }
 
 // Table is all the destinations, with the stores that their lanes share.

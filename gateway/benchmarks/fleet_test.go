@@ -1,0 +1,87 @@
+package benchmarks
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"layover/gateway/uplink"
+	"layover/gateway/uplink/layover"
+	"layover/internal/link"
+	"layover/internal/problem"
+	"layover/internal/testrig"
+	"layover/internal/testrig/gatewaytest"
+	"layover/internal/testrig/mqtttest"
+	"layover/mqtt/wire"
+	"layover/queue"
+)
+
+// BenchmarkFleet times an office's answers about 1,000 sites, each the slowest of ten. Every site has reported, and every
+// tenth has two problems. Half are away, with a command waiting.
+func BenchmarkFleet(b *testing.B) {
+	const sites = 1000
+	office := gatewaytest.Start(b, "")
+	var running sync.WaitGroup
+	defer running.Wait()
+	staying, stop := context.WithCancel(b.Context())
+	defer stop()
+	leaving, leave := context.WithCancel(staying)
+	defer leave()
+	for n := range sites {
+		running.Go(func() { reportingSite([]context.Context{staying, leaving}[n%2], office.Addr, n) })
+	}
+	mqtttest.Eventually(b, "the reports", func() bool { return strings.Count(office.Metrics(), "layover_site_build_info{") == sites })
+	leave()
+	operator := mqtttest.Dial(b, office.Addr, wire.V5)
+	operator.Connect(wire.Connect{})
+	mqtttest.Eventually(b, "half to leave", func() bool { return office.PollStatus().Sites.Connected == sites/2 })
+	for n := 1; n < sites; n += 2 {
+		operator.Publish(wire.Publish{Topic: fmt.Sprintf("sites/site-%d/cmd", n), Payload: []byte("reboot"), QoS: 1})
+	}
+
+	get := func(path string) string {
+		response := testrig.Value(http.Get("http://" + office.AdminAddr + path))
+		defer response.Body.Close()
+		return string(testrig.Value(io.ReadAll(response.Body)))
+	}
+	slowest := func(unit, marker string, want int, answer func() string) {
+		var most time.Duration
+		for range 10 {
+			began := time.Now()
+			text := answer()
+			most = max(most, time.Since(began))
+			if got := strings.Count(text, marker); got != want {
+				b.Fatalf("%s: %q comes %d times", unit, marker, got)
+			}
+		}
+		b.ReportMetric(most.Seconds()*1000, unit)
+	}
+	b.ReportMetric(0, "ns/op")
+	slowest("sites-ms", "\nsite-", sites, func() string { return office.Run("sites") })
+	slowest("api-all-ms", `"commands":1,`, sites/2, func() string { return get("/api/v1/sites") })
+	slowest("api-page-ms", `"prefix"`, 50, func() string { return get("/api/v1/sites?limit=50&search=site") })
+	slowest("metrics-ms", "\nlayover_site_level{", sites, office.Metrics)
+}
+
+func reportingSite(ctx context.Context, office string, n int) {
+	q := testrig.Value(queue.Open(queue.NewMemoryStore(), queue.Options{}))
+	defer q.Close()
+	status := link.Status{Verdict: "Healthy. Connected, and nothing is waiting.", Version: "1.12.3", MonthBytes: uint64(n) << 12}
+	if n%10 == 0 {
+		status.Severity, status.Pending = link.Warning, uint64(n)
+		for i, code := range []problem.Code{problem.QueueFilling, problem.LaneStuck} {
+			status.Problems[i] = link.ReportedProblem{Code: code, Upstream: "office", Message: problem.New(code, "As of now.").Message}
+		}
+	}
+	testrig.Value(layover.New(layover.Options{
+		Options: uplink.Options{Name: "office", Queue: q, URLs: []*url.URL{{Scheme: "layover", Host: office}}},
+		Login:   layover.Login{HostName: fmt.Sprint("site-", n)}, Downlink: uplink.Downlink{Filters: []string{"cmd"}},
+		Operator: uplink.Operator{Status: func(context.Context) (link.Status, bool) { return status, true }},
+	})).Run(ctx)
+}
