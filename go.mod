@@ -2,6 +2,9 @@ module layover
 
 go 1.26.0
 
+// Some factories' certificates have a negative serial number, which OpenSSL accepts.
+godebug x509negativeserial=1
+
 require (
 	github.com/chromedp/cdproto v0.161.4
 	github.com/chromedp/chromedp v0.24.8

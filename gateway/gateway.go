@@ -80,22 +80,15 @@ type Gateway struct {
 // settings is a configuration with the files that it names.
 type settings struct {
 	*config.Config
-	passwords *auth.Passwords
-	acl       *auth.ACL
+	realm  auth.Realm
+	realms map[string]*auth.Realm
 }
 
 func loadSettings(options config.Options) (s settings, err error) {
 	if s.Config, err = config.Load(options); err != nil {
 		return s, err
 	}
-	if s.Auth.PasswordFile != "" {
-		if s.passwords, err = auth.LoadPasswords(s.Auth.PasswordFile); err != nil {
-			return s, err
-		}
-	}
-	if s.Auth.ACLFile != "" {
-		s.acl, err = auth.LoadACL(s.Auth.ACLFile)
-	}
+	s.realm, s.realms, err = loadRealms(s.Config)
 	return s, err
 }
 
@@ -110,7 +103,7 @@ func (s settings) storage() storage.Settings {
 func (g *Gateway) policy(s settings) broker.Policy {
 	limits := s.Limits
 	limits.MaxRetainedBytes = int(min(int64(limits.MaxRetainedBytes), max(g.storage.RetainedRoom(), 1)))
-	return broker.Policy{Route: g.route, Passwords: s.passwords, ACL: s.acl, Invitations: g.invitations, SitePrefix: s.Office.Prefix, Limits: limits}
+	return broker.Policy{Route: g.route, Realm: s.realm, Realms: s.realms, Invitations: g.invitations, SitePrefix: s.Office.Prefix, Limits: limits}
 }
 
 // Start returns once devices can connect.

@@ -50,7 +50,7 @@ func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error)
 	var next, added []*port
 	authorities := make([]*listen.Authorities, len(wanted))
 	for i, cfg := range wanted {
-		if authorities[i], err = listen.ReadAuthorities(cfg.ClientCAFile); err != nil {
+		if authorities[i], err = listen.ReadAuthorities(cfg.Options); err != nil {
 			return nil, fmt.Errorf("listener %s: %w", endpointOf(cfg), err)
 		}
 	}
@@ -75,8 +75,9 @@ func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error)
 				p.Close()
 			}
 		}
+		names := realmNames(wanted)
 		for i, p := range next {
-			admits := broker.ListenerOptions{AllowAnonymous: wanted[i].AllowAnonymous, CertificateHolds: authorities[i].Admit}
+			admits := broker.ListenerOptions{RealmName: names[i], AllowAnonymous: wanted[i].AllowAnonymous, CertificateHolds: authorities[i].Admit}
 			if slices.Contains(added, p) {
 				ls.serving.Go(func() { _ = ls.broker.Serve(p, admits) }) // it fails only if the broker is closed
 				<-p.served
@@ -120,7 +121,7 @@ func (ls *listeners) preparePort(cfg config.Listener, old, taken []*port) (*port
 	case err == nil || unresolved || errors.Is(err, syscall.EADDRNOTAVAIL):
 		return p, nil // the LAN may not be up yet
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("%w; stop the program that has the port (often mosquitto, or another layover), or choose another", err)
+		return nil, fmt.Errorf("%w; stop the program that has the address (often mosquitto, or another layover), or choose another", err)
 	}
 	return nil, err
 }
@@ -135,11 +136,8 @@ func (ls *listeners) status() (statuses []admin.ListenerStatus, problems []probl
 	ports := ls.ports
 	ls.mutex.Unlock()
 	for _, p := range ports {
-		status, trouble := p.status()
-		statuses = append(statuses, status)
-		if trouble.Code != "" {
-			problems = append(problems, trouble)
-		}
+		status, troubles := p.status()
+		statuses, problems = append(statuses, status), append(problems, troubles...)
 	}
 	return statuses, problems
 }

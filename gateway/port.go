@@ -135,21 +135,25 @@ func (p *port) inUse() config.Listener {
 	return cfg
 }
 
-func (p *port) status() (status admin.ListenerStatus, trouble problem.Problem) {
+func (p *port) status() (status admin.ListenerStatus, troubles []problem.Problem) {
 	p.mutex.Lock()
 	url, ownKey, socket, failure := p.config.URL, p.config.OwnKeyFile != "", p.socket, p.failure
 	p.mutex.Unlock()
 	if socket == nil {
 		if failure != nil {
-			trouble = problem.New(problem.ListenerUnavailable,
-				"Devices cannot connect to %s: %v.", url, failure)
+			troubles = append(troubles, problem.New(problem.ListenerUnavailable,
+				"Devices cannot connect to %s: %v.", url, failure))
 		}
-		return admin.ListenerStatus{URL: url}, trouble
+		return admin.ListenerStatus{URL: url}, troubles
 	}
 	certificate, secure := socket.Certificate()
 	if certificate.ReloadError != nil {
-		trouble = problem.New(problem.CertificateUnreadable,
-			"The certificate files of %s cannot be used, so the previous ones still are: %v.", url, certificate.ReloadError)
+		troubles = append(troubles, problem.New(problem.CertificateUnreadable,
+			"The certificate files of %s cannot be used, so the previous ones still are: %v.", url, certificate.ReloadError))
+	}
+	now, _ := p.clock()
+	if warning := certificate.Revocations.Warning(now); warning != "" {
+		troubles = append(troubles, problem.New(problem.CertificateExpiring, "The crl_file of %s %s.", url, warning))
 	}
 	status = admin.ListenerStatus{URL: socket.URL(), OwnKey: ownKey}
 	if secure {
@@ -158,5 +162,5 @@ func (p *port) status() (status admin.ListenerStatus, trouble problem.Problem) {
 	if !ownKey {
 		status.CertificateExpires = certificate.NotAfter
 	}
-	return status, trouble
+	return status, troubles
 }

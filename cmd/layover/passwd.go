@@ -33,7 +33,7 @@ func (a *app) passwdCommand() *cobra.Command {
 				}
 				file = site.Auth.PasswordFile
 				if file == "" {
-					return usagef(`no password file is configured; add password_file = "passwd" under [auth], or pass --file`)
+					return usagef(`no password file is configured for all listeners; add password_file = "passwd" under [auth], or name one with --file`)
 				}
 			}
 			change, err := a.changeUser(file, args[0], remove)

@@ -23,6 +23,8 @@ type Config struct {
 	Site
 	// TrustClock trusts the system's clock even if the kernel does not report it as synchronised.
 	TrustClock bool
+	// WholeLevelPatterns gives %c and %u, in every ACL file, the meaning that they have in Mosquitto 2.1.
+	WholeLevelPatterns bool
 	// SysInterval is how often the totals under $SYS/broker are published. Zero turns that tree off.
 	SysInterval time.Duration
 	Listeners   []Listener
@@ -69,6 +71,8 @@ type Queue struct {
 type Listener struct {
 	// Options lacks only Now and Log.
 	listen.Options
+	// Auth has the listener's own files, and those under [auth] where it has none.
+	Auth Auth
 	// AllowAnonymous admits clients with no user name and, if there is no password file, with any.
 	AllowAnonymous bool
 }

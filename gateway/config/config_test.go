@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -80,17 +81,19 @@ func TestEveryKey(t *testing.T) {
 	})
 	wantEqual(t, got.TrustClock, true)
 	wantEqual(t, got.SysInterval, time.Minute)
+	wantEqual(t, got.WholeLevelPatterns, true)
 	wantEqual(t, got.Limits, broker.Limits{
 		MaxMessageSize: 64 << 10, MaxConnections: 50, MaxSubscriptions: 60, MaxSessions: 70,
 		MaxRetainedBytes: 1 << 20, MaxSessionBytes: 2 << 20, MaxMemory: 3 << 20, ConnectTimeout: 30 * time.Second,
 		SessionExpiry: 14 * day, StallTimeout: broker.DefaultLimits().StallTimeout, WillGrace: broker.DefaultLimits().WillGrace,
 	})
 	wantEqual(t, got.Listeners, []Listener{
-		{Options: listen.Options{URL: "mqtt://0.0.0.0:1883"}, AllowAnonymous: true},
+		{Options: listen.Options{URL: "mqtt://0.0.0.0:1883"}, Auth: Auth{beside("guests"), beside("guest-acl")}, AllowAnonymous: true},
 		{Options: listen.Options{
 			URL: "wss://:8443", CertFile: beside("s.crt"), KeyFile: beside("s.key"), ClientCAFile: beside("devices.crt"),
-			AllowedOrigins: []string{"https://dash.example"},
-		}},
+			ChainFile: beside("chain.crt"), CRLFile: beside("devices.crl"), CertificateUser: listen.UserFromSubject,
+			LegacyCiphers: true, MinTLSVersion: tls.VersionTLS11, AllowedOrigins: []string{"https://dash.example"},
+		}, Auth: got.Auth},
 	})
 	wantEqual(t, got.Upstreams, []Upstream{{
 		Name: "cloud", URLs: []*url.URL{{Scheme: "mqtts", Host: "north.example:8883"}, {Scheme: "wss", Host: "spare.example", Path: "/mqtt"}},

@@ -58,6 +58,8 @@ func TestDocumentedDefaultsAreTheRealOnes(t *testing.T) {
 			switch {
 			case s.name == "":
 				file = ""
+			case s.name == "listener":
+				file += "url = 'mqtts://localhost'\nclient_ca_file = 'ca.crt'\n"
 			case s.name == "route":
 				file = overMQTT + file + "topic = 'a'\n"
 			case slices.Contains(kindsWith(key), "HTTP"):

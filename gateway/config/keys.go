@@ -17,8 +17,8 @@ type section struct {
 // sections lists every key. The first is the top of the file.
 var sections = []section{
 	{"", false, []string{"data_dir", "trust_clock", "sys_interval"}},
-	{"listener", true, []string{"url", "allow_anonymous", "cert_file", "key_file", "client_ca_file", "allowed_origins"}},
-	{"auth", false, []string{"password_file", "acl_file"}},
+	{"listener", true, slices.Concat([]string{"url", "allow_anonymous", "password_file", "acl_file", "allowed_origins"}, listenerTLSKeys)},
+	{"auth", false, []string{"password_file", "acl_file", "whole_level_patterns"}},
 	{"office", false, []string{"prefix"}},
 	{"upstream", true, slices.Concat([]string{
 		"name", "url", "username", "password", "password_file", "ca_file", "cert_file", "key_file", "alpn", "proxy",

@@ -1,7 +1,10 @@
 package config
 
 import (
+	"cmp"
+	"crypto/tls"
 	"path/filepath"
+	"slices"
 
 	"layover/mqtt/listen"
 )
@@ -11,6 +14,13 @@ const (
 	maxListeners    = 64
 	// OwnKeyName is the file in the data directory that all TLS listeners with no cert_file share.
 	OwnKeyName = "listener.key"
+)
+
+var (
+	listenerTLSKeys  = []string{"cert_file", "key_file", "chain_file", "client_ca_file", "crl_file", "certificate_user", "legacy_ciphers", "min_tls_version"}
+	certificateUsers = map[string]listen.CertificateUser{"name": listen.UserFromName, "subject": listen.UserFromSubject, "none": listen.UserFromLogin}
+	// tlsVersions lacks "1.2", which is the default.
+	tlsVersions = map[string]uint16{"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.3": tls.VersionTLS13}
 )
 
 func readListeners(root table, c *Config) []Listener {
@@ -52,25 +62,65 @@ func readListener(t table, c *Config) (Listener, listen.Endpoint) {
 		return listen.ParseURL(text)
 	})
 	l := Listener{Options: listen.Options{
-		URL:            endpoint.String(),
-		CertFile:       t.path("cert_file"),
-		KeyFile:        t.path("key_file"),
-		ClientCAFile:   t.path("client_ca_file"),
-		AllowedOrigins: parseEach(t, "allowed_origins", listen.ParseOrigin),
+		URL:             endpoint.String(),
+		CertFile:        t.path("cert_file"),
+		KeyFile:         t.path("key_file"),
+		ChainFile:       t.path("chain_file"),
+		ClientCAFile:    t.path("client_ca_file"),
+		CRLFile:         t.path("crl_file"),
+		CertificateUser: certificateUsers[t.choice("certificate_user", "name", "subject", "none")],
+		LegacyCiphers:   t.boolean("legacy_ciphers", false),
+		MinTLSVersion:   tlsVersions[t.choice("min_tls_version", "1.2", "1.0", "1.1", "1.3")],
+		AllowedOrigins:  parseEach(t, "allowed_origins", listen.ParseOrigin),
 	}}
+	l.Auth = Auth{PasswordFile: cmp.Or(t.path("password_file"), c.Auth.PasswordFile), ACLFile: cmp.Or(t.path("acl_file"), c.Auth.ACLFile)}
 	switch {
+	case endpoint.Unix():
+		t.forbid("does nothing on a Unix socket, which has no TLS; remove it", listenerTLSKeys...)
 	case !endpoint.TLS():
-		t.forbid("does nothing without TLS; start the url with "+endpoint.Scheme+"s://, or remove it", "cert_file", "key_file", "client_ca_file")
+		t.forbid("does nothing without TLS; start the url with "+endpoint.Scheme+"s://, or remove it", listenerTLSKeys...)
 	case l.CertFile == "" && l.KeyFile == "":
 		l.OwnKeyFile = filepath.Join(c.DataDir, OwnKeyName)
+		t.forbid("needs cert_file too; add it", "chain_file")
 	case l.CertFile == "" || l.KeyFile == "":
 		t.fail("url", `a TLS listener needs both cert_file = "server.crt" and key_file = "server.key", or neither to have a key of its own; add what is missing`)
+	}
+	if l.ClientCAFile == "" {
+		t.forbid("needs client_ca_file too; add it", "crl_file", "certificate_user")
+	}
+	if l.LegacyCiphers && l.MinTLSVersion == tls.VersionTLS13 {
+		t.fail("legacy_ciphers", `legacy_ciphers does nothing with min_tls_version = "1.3"; remove one of them`)
 	}
 	if !endpoint.WebSocket() {
 		t.forbid("is only for ws and wss listeners; remove it", "allowed_origins")
 	}
-	l.AllowAnonymous = readAnonymous(t, endpoint, c.Auth.PasswordFile != "" || l.ClientCAFile != "", c.Office.Declared)
+	certifies := l.ClientCAFile != "" && l.CertificateUser != listen.UserFromLogin
+	if l.ClientCAFile != "" && !certifies && l.Auth.PasswordFile == "" && !t.has("allow_anonymous") && !c.Office.Declared {
+		t.fail("certificate_user", `with certificate_user = "none" a client must still log in; add a password_file, or allow_anonymous = true`)
+	}
+	l.AllowAnonymous = readAnonymous(t, endpoint, l.Auth.PasswordFile != "" || certifies, c.Office.Declared)
 	return l, endpoint
+}
+
+// checkACLs refuses the keys that need an ACL file, if there is none.
+func checkACLs(root table, c *Config) {
+	if c.Office.Prefix == "" && slices.ContainsFunc(c.Listeners, func(l Listener) bool { return l.Auth.ACLFile == "" }) {
+		root.table("office").fail("prefix", `with no prefix, only an ACL file keeps the sites apart; add acl_file = "acl" under [auth], or remove this line`)
+	}
+	if c.WholeLevelPatterns && !slices.ContainsFunc(c.Listeners, func(l Listener) bool { return l.Auth.ACLFile != "" }) {
+		root.table("auth").fail("whole_level_patterns", "whole_level_patterns does nothing without an acl_file; remove it")
+	}
+}
+
+// AuthFiles lists the password files and the ACL files, each once.
+func (c *Config) AuthFiles() (passwords, acls []string) {
+	passwords, acls = []string{"", c.Auth.PasswordFile}, []string{"", c.Auth.ACLFile}
+	for _, l := range c.Listeners {
+		passwords, acls = append(passwords, l.Auth.PasswordFile), append(acls, l.Auth.ACLFile)
+	}
+	slices.Sort(passwords)
+	slices.Sort(acls)
+	return slices.Compact(passwords)[1:], slices.Compact(acls)[1:] // without ""
 }
 
 // readAnonymous returns allow_anonymous, which defaults to true only on loopback with no authentication. It is a fault

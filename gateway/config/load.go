@@ -127,14 +127,16 @@ func decode[T Config | Site](o Options, path string, text []byte, read func(root
 
 func readConfig(root table) *Config {
 	c := &Config{
-		Site:        *readSite(root),
-		TrustClock:  root.boolean("trust_clock", false),
-		SysInterval: readSysInterval(root),
-		Limits:      readLimits(root.table("limits")),
-		Upstreams:   readUpstreams(root),
+		Site:               *readSite(root),
+		TrustClock:         root.boolean("trust_clock", false),
+		SysInterval:        readSysInterval(root),
+		Limits:             readLimits(root.table("limits")),
+		Upstreams:          readUpstreams(root),
+		WholeLevelPatterns: root.table("auth").boolean("whole_level_patterns", false),
 	}
-	c.Office = readOffice(root, c.Auth)
+	c.Office = readOffice(root)
 	c.Listeners = readListeners(root, c)
+	checkACLs(root, c)
 	c.Routes = readRoutes(root, c.Upstreams)
 	return c
 }

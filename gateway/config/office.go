@@ -9,7 +9,7 @@ type Office struct {
 	Prefix   auth.SitePrefix
 }
 
-func readOffice(root table, files Auth) Office {
+func readOffice(root table) Office {
 	t := root.table("office")
 	office := Office{Declared: root.has("office"), Prefix: auth.DefaultSitePrefix}
 	if !t.has("prefix") {
@@ -17,11 +17,8 @@ func readOffice(root table, files Auth) Office {
 	}
 	var err error
 	office.Prefix, err = auth.ParseSitePrefix(t.text("prefix"))
-	switch {
-	case err != nil:
+	if err != nil {
 		t.fail("prefix", "%v", err)
-	case office.Prefix == "" && files.ACLFile == "":
-		t.fail("prefix", `with no prefix, only an ACL file keeps the sites apart; add acl_file = "acl" under [auth], or remove this line`)
 	}
 	return office
 }

@@ -52,9 +52,10 @@ func (r *Report) checkAccess(cfg *config.Config, name string) {
 }
 
 func filesOf(cfg *config.Config) []string {
-	files := []string{cfg.File, cfg.Auth.PasswordFile, cfg.Auth.ACLFile}
+	passwords, acls := cfg.AuthFiles()
+	files := slices.Concat([]string{cfg.File}, passwords, acls)
 	for _, l := range cfg.Listeners {
-		files = append(files, l.CertFile, l.KeyFile, l.ClientCAFile)
+		files = append(files, l.CertFile, l.KeyFile, l.ChainFile, l.ClientCAFile, l.CRLFile)
 	}
 	for _, u := range cfg.Upstreams {
 		files = append(append(files, u.PasswordFile, u.Dial.CAFile, u.Dial.CertFile, u.Dial.KeyFile), u.Settings.Traits().Files...)

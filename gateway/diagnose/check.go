@@ -12,20 +12,15 @@ package diagnose
 
 import (
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"time"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"layover/gateway/config"
 	"layover/gateway/route"
 	"layover/gateway/storage"
 	"layover/gateway/uplink"
+	"layover/internal/certs"
 	"layover/internal/problem"
 	"layover/mqtt/auth"
 	"layover/mqtt/listen"
@@ -84,16 +79,17 @@ func Check(cfg *config.Config, o Options) *Report {
 		File: cfg.File, DataDir: cfg.DataDir, Routes: cfg.Routes.Describe(),
 		Listeners: []Listener{}, Upstreams: []Upstream{}, Faults: []problem.Problem{}, Warnings: []problem.Problem{},
 	}
-	if cfg.Auth.PasswordFile != "" {
-		_, err := auth.LoadPasswords(cfg.Auth.PasswordFile)
+	passwordFiles, aclFiles := cfg.AuthFiles()
+	for _, file := range passwordFiles {
+		_, err := auth.LoadPasswords(file)
 		r.noteFile("password_file", err)
 	}
-	if cfg.Auth.ACLFile != "" {
-		_, err := auth.LoadACL(cfg.Auth.ACLFile)
+	for _, file := range aclFiles {
+		_, err := auth.LoadACL(file)
 		r.noteFile("acl_file", err)
 	}
 	for _, l := range cfg.Listeners {
-		r.checkListener(l, cfg.Auth)
+		r.checkListener(l)
 	}
 	for _, u := range cfg.Upstreams {
 		r.checkUpstream(u)
@@ -120,23 +116,33 @@ func (r *Report) noteFile(owner string, err error) {
 	}
 }
 
-func (r *Report) checkListener(l config.Listener, files config.Auth) {
+func (r *Report) checkListener(l config.Listener) {
 	admits := "anyone"
 	switch {
-	case l.ClientCAFile != "":
+	case l.ClientCAFile != "" && l.CertificateUser != listen.UserFromLogin:
 		admits = "clients with a certificate"
-	case files.PasswordFile != "" && l.AllowAnonymous:
+	case l.Auth.PasswordFile != "" && l.AllowAnonymous:
 		admits = "users with a password, and anonymous clients"
-	case files.PasswordFile != "":
+	case l.Auth.PasswordFile != "":
 		admits = "users with a password"
 	case !l.AllowAnonymous:
 		admits = "only invited sites"
+	}
+	if l.CertificateUser == listen.UserFromLogin {
+		admits += ", with a certificate"
 	}
 	r.Listeners = append(r.Listeners, Listener{URL: l.URL, Admits: admits})
 	if err := listen.Check(l.Options); err != nil {
 		r.fault(problem.FileUnusable, "%v", err)
 	} else if l.CertFile != "" {
 		r.checkKeyPair("listener "+l.URL, l.CertFile, l.KeyFile)
+	}
+	authorities, err := listen.ReadAuthorities(l.Options)
+	if err != nil {
+		return // listen.Check has said why
+	}
+	if warning := authorities.Revocations().Warning(time.Now()); warning != "" {
+		r.warn(problem.CertificateExpiring, "listener %s: %s %s. Issue a new one.", l.URL, l.CRLFile, warning)
 	}
 }
 
@@ -147,10 +153,7 @@ func (r *Report) checkUpstream(u config.Upstream) {
 	}
 	r.Upstreams = append(r.Upstreams, shown)
 	if u.Dial.CAFile != "" {
-		text, err := readPEM(u.Dial.CAFile)
-		if err == nil && !x509.NewCertPool().AppendCertsFromPEM(text) {
-			err = fmt.Errorf("%s holds no PEM certificate", u.Dial.CAFile)
-		}
+		_, err := certs.ReadAuthorities(u.Dial.CAFile)
 		r.noteFile(owner+": ca_file", err)
 	}
 	if u.Dial.CertFile != "" {
@@ -163,9 +166,9 @@ func (r *Report) checkUpstream(u config.Upstream) {
 }
 
 func (r *Report) checkKeyPair(owner, certFile, keyFile string) {
-	chain, err := readPEM(certFile)
+	chain, err := certs.ReadPEM(certFile)
 	r.noteFile(owner+": cert_file", err)
-	key, keyErr := readPEM(keyFile)
+	key, keyErr := certs.ReadPEM(keyFile)
 	r.noteFile(owner+": key_file", keyErr)
 	if err != nil || keyErr != nil {
 		return
@@ -182,13 +185,4 @@ func (r *Report) checkKeyPair(owner, certFile, keyFile string) {
 		}
 		r.warn(problem.CertificateExpiring, "%s: the certificate in %s %s on %s. Renew it.", owner, certFile, tense, pair.Leaf.NotAfter.UTC().Format(time.DateOnly))
 	}
-}
-
-func readPEM(file string) ([]byte, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), 4<<20))
 }

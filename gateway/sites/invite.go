@@ -31,7 +31,7 @@ func (d *Directory) Invite(ctx context.Context, request api.Invite) (api.Invitat
 	}
 	cfg, err := d.Gateway.Config()
 	if err == nil {
-		err = checkNotAUser(cfg.Auth, request.Name)
+		err = checkNotAUser(cfg, request.Name)
 	}
 	if err != nil {
 		return none, refusal(http.StatusConflict, err)
@@ -88,17 +88,22 @@ func parseAddress(text string) (listen.Endpoint, error) {
 	return listen.Endpoint{Host: host, Port: int(port)}, nil
 }
 
-// checkNotAUser reads the password file afresh, since a user may have been added since the last reload.
-func checkNotAUser(files config.Auth, name string) error {
-	if files.PasswordFile == "" {
-		return nil
-	}
-	passwords, err := auth.LoadPasswords(files.PasswordFile)
-	if err != nil {
-		return err
-	}
-	if passwords.Fingerprint(name) != "" {
-		return fmt.Errorf("%[1]q is a user in %[2]s; choose another name, or first run 'layover passwd --delete %[1]s'", name, files.PasswordFile)
+// checkNotAUser reads the password files afresh, since a user may have been added since the last reload.
+func checkNotAUser(cfg *config.Config, name string) error {
+	files, _ := cfg.AuthFiles()
+	for _, file := range files {
+		passwords, err := auth.LoadPasswords(file)
+		if err != nil {
+			return err
+		}
+		if passwords.Fingerprint(name) == "" {
+			continue
+		}
+		command := "layover passwd --delete " + name
+		if file != cfg.Auth.PasswordFile {
+			command += " --file " + file
+		}
+		return fmt.Errorf("%q is a user in %s; choose another name, or first run '%s'", name, file, command)
 	}
 	return nil
 }
@@ -124,13 +129,13 @@ func chooseListener(configured []config.Listener, address listen.Endpoint, liste
 		}
 	}
 	all = prefer(all, func(l listener) bool { return l.endpoint.Port == address.Port })
-	all = slices.DeleteFunc(all, func(l listener) bool { return l.endpoint.WebSocket() })
+	all = slices.DeleteFunc(all, func(l listener) bool { return l.endpoint.WebSocket() || l.endpoint.Unix() })
 	all = prefer(all, func(l listener) bool { return strings.EqualFold(l.endpoint.Host, address.Host) })
 	all = prefer(all, func(l listener) bool { return !l.endpoint.Loopback() })
 	all = prefer(all, func(l listener) bool { return l.endpoint.TLS() })
 	switch {
 	case len(all) == 0:
-		return listener{}, errors.New(`sites cannot use a WebSocket listener; give the port of another, or add a [[listener]] with url = "mqtts://0.0.0.0:8883"`)
+		return listener{}, errors.New(`sites cannot use a WebSocket listener or a Unix socket; give the port of another, or add a [[listener]] with url = "mqtts://0.0.0.0:8883"`)
 	case slices.ContainsFunc(all, func(l listener) bool { return l.CertFile != all[0].CertFile }):
 		return listener{}, fmt.Errorf("port %d may lead to several listeners, whose certificates differ; name one's port with --listener-port", address.Port)
 	}

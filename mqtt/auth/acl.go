@@ -29,6 +29,8 @@ type ACL struct {
 	// byUser holds the topic lines. Those before the first user line belong to "", the anonymous user.
 	byUser   map[string][]rule
 	patterns []rule
+	// wholeLevelPatterns replaces %c and %u only where they are a whole level, and only with one level.
+	wholeLevelPatterns bool
 }
 
 // LoadACL reads an ACL file. A fault in its text is a *FileError.

@@ -13,10 +13,14 @@ import (
 // either group a denial beats a grant, whatever their order. What nothing grants is denied.
 type Rights struct {
 	unlimited bool
+	readsAll  bool
 	groups    [3][]rule // the user's lines, the patterns, and an invited site's prefix
 }
 
 var unlimited = &Rights{unlimited: true}
+
+// ReadOnly may receive everything, and publish nothing.
+var ReadOnly = &Rights{readsAll: true}
 
 // For gives a client's rights. The user "" is anonymous. A nil ACL allows everything.
 func (a *ACL) For(user, clientID string) *Rights {
@@ -37,7 +41,13 @@ func (a *ACL) patternsFor(user, clientID string) []rule {
 		if user == "" && strings.Contains(pattern.filter, "%u") {
 			continue
 		}
-		filter := names.Replace(pattern.filter)
+		filter, applies := names.Replace(pattern.filter), true
+		if a.wholeLevelPatterns {
+			filter, applies = replaceLevels(pattern.filter, names)
+		}
+		if !applies {
+			continue
+		}
 		// A client must not reach the broker's own topics by calling itself $SYS.
 		if pattern.access != deny && strings.HasPrefix(filter, "$") && !strings.HasPrefix(pattern.filter, "$") {
 			continue
@@ -45,6 +55,20 @@ func (a *ACL) patternsFor(user, clientID string) []rule {
 		rules = append(rules, rule{access: pattern.access, filter: filter})
 	}
 	return rules
+}
+
+// replaceLevels leaves "a-%c" as it is, and makes a pattern match nothing if a name would span levels.
+func replaceLevels(pattern string, names *strings.Replacer) (filter string, applies bool) {
+	levels := strings.Split(pattern, "/")
+	for i, level := range levels {
+		if level == "%c" || level == "%u" {
+			levels[i] = names.Replace(level)
+		}
+		if strings.Contains(levels[i], "/") {
+			return "", false
+		}
+	}
+	return strings.Join(levels, "/"), true
 }
 
 // MayPublish reports whether the client may publish to a topic, or leave a will on it.
@@ -66,14 +90,14 @@ func (r *Rights) may(wanted access, name string) bool {
 			return true
 		}
 	}
-	return r.unlimited
+	return r.unlimited || r.readsAll && wanted == read
 }
 
 // MaySubscribe reports whether a filter overlaps any topic that the client has been granted to read. It does not
 // replace MayReceive: "#" passes for a client that may read a single topic.
 func (r *Rights) MaySubscribe(filter string) bool {
 	reaches := func(rule rule) bool { return rule.access&read != 0 && overlap(rule.filter, filter) }
-	return r.unlimited || slices.ContainsFunc(r.groups[:], func(group []rule) bool { return slices.ContainsFunc(group, reaches) })
+	return r.unlimited || r.readsAll || slices.ContainsFunc(r.groups[:], func(group []rule) bool { return slices.ContainsFunc(group, reaches) })
 }
 
 // overlap reports whether some topic matches both filters.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"layover/mqtt/auth"
 	"layover/mqtt/wire"
 	"layover/queue"
 )
@@ -59,11 +60,13 @@ type conn struct {
 	name        string // the user, or else the name that the client gave and did not prove
 	invited     bool   // the user has proved its name with the secret of an invitation
 	fingerprint string // of the password entry or secret that the user was checked against
-	version     wire.Version
-	bridge      bool
-	keepAlive   time.Duration
-	maxPacket   uint32 // that the client takes; zero is any
-	session     *session
+	// alsoProvedTo is another listener's password file, in which the same name and password are good.
+	alsoProvedTo *auth.Passwords
+	version      wire.Version
+	bridge       bool
+	keepAlive    time.Duration
+	maxPacket    uint32 // that the client takes; zero is any
+	session      *session
 	// site and serveSite are set, in place of session, for another layover's link.
 	site      *SiteConn
 	serveSite func()
@@ -94,13 +97,15 @@ type conn struct {
 	handlingStopped atomic.Bool // nor handle what has been read
 
 	// These are under the broker's lock.
-	loginEntry  *list.Element
-	will        *will
-	aliasBytes  int
-	published   uint64
-	out         outbox
-	displaced   bool // by a client with the same id, while still open
-	resendsOver bool // it has published something that is no repeat
+	loginEntry *list.Element
+	will       *will
+	aliasBytes int
+	published  uint64
+	out        outbox
+	displaced  bool // by a client with the same id, while still open
+	// checkedOwnFiles is ownFiles as checkAccess last saw it. The identity itself belongs to the reader.
+	checkedOwnFiles bool
+	resendsOver     bool // it has published something that is no repeat
 
 	mu       sync.Mutex
 	changed  sync.Cond

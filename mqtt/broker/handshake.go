@@ -37,7 +37,7 @@ func (c *conn) handshake() error {
 
 // identify reads the CONNECT, and finds out who has sent it.
 func (c *conn) identify() (*wire.Connect, error) {
-	certified, err := listen.Identify(c.broker.running, c.socket)
+	peer, err := listen.Identify(c.broker.running, c.socket)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (c *conn) identify() (*wire.Connect, error) {
 		}
 		c.clientID = "auto-" + rand.Text()
 	}
-	return connect, c.logIn(connect, certified)
+	return connect, c.logIn(connect, peer)
 }
 
 func (c *conn) readConnect() (*wire.Connect, error) {

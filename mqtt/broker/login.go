@@ -7,41 +7,68 @@ import (
 	"net"
 	"strings"
 
+	"layover/mqtt/auth"
+	"layover/mqtt/listen"
 	"layover/mqtt/wire"
 )
 
 // badLogin is all that a client learns, whether its user name or its password was wrong.
 const badLogin = "bad user name or password"
 
-// logIn finds out who a client is. certified is the name in its certificate, if it has one. A client that proves no
-// name is anonymous, and checkAccess decides whether it may stay.
-func (c *conn) logIn(connect *wire.Connect, certified string) error {
+// logIn finds out who a client is. A client that proves no name is anonymous, and checkAccess decides whether it may stay.
+func (c *conn) logIn(connect *wire.Connect, peer listen.Peer) error {
+	var options ListenerOptions
+	c.broker.locked(func() { options = c.broker.listeners[c.listener] })
 	policy, given := c.broker.policy.Load(), *cmp.Or(connect.Username, new(""))
-	if strings.HasPrefix(c.clientID, siteSessions) {
-		return wire.Errorf(wire.ClientIDNotValid, "client ids that start with %s are kept for sites", siteSessions)
-	}
+	c.realmName = options.RealmName
+	c.follow(policy)
+	c.broker.locked(func() { c.checkedOwnFiles = c.ownFiles })
 	switch {
-	case policy.invited(certified):
-		return c.checkSecret(policy, certified, connect.Password)
+	case policy.lacks(c.realmName):
+		return wire.Errorf(wire.ServerShuttingDown, "the listener has been removed")
+	case strings.HasPrefix(c.clientID, siteSessions):
+		return wire.Errorf(wire.ClientIDNotValid, "client ids that start with %s are kept for sites", siteSessions)
+	case policy.invited(peer.User):
+		return c.checkSecret(policy, peer.User, connect.Password)
 	case policy.invited(given):
 		return c.checkSecret(policy, given, connect.Password)
-	case certified != "":
-		c.name, c.user, c.certified = certified, certified, true
+	case peer.User != "" && peer.UnknownOrigin == "":
+		c.name, c.user, c.certified = peer.User, peer.User, true
 		return nil
-	case policy.Passwords != nil && given != "":
+	case c.realm.Passwords != nil && given != "":
 		return c.checkPassword(policy, given, connect.Password)
+	case peer.UnknownOrigin != "":
+		return wire.Errorf(wire.NotAuthorized, "the origin %.100q needs a password; if it is yours, add it to this listener's allowed_origins", peer.UnknownOrigin)
 	}
-	c.name = given
-	if given != "" && policy.Invitations != nil && !c.mayBeAnonymous() {
+	c.name, c.certified = given, peer.Certified
+	if given != "" && policy.Invitations != nil && !options.AllowAnonymous && !c.certified {
 		return wire.Errorf(wire.BadUserNameOrPassword, "no site named %.64q has been invited, and there is no password file", given)
 	}
 	return nil
 }
 
-func (c *conn) mayBeAnonymous() bool {
-	c.broker.mu.Lock()
-	defer c.broker.mu.Unlock()
-	return c.broker.listeners[c.listener].AllowAnonymous
+// isUserOf reports whether the client is the user of a session or a will.
+func (c *conn) isUserOf(owner *identity) bool {
+	policy := c.broker.policy.Load()
+	return owner.user == c.user && (!policy.namesakes(owner, &c.identity) || policy.passwordsOf(owner) == c.alsoProvedTo)
+}
+
+// namesakesFile gives the password file of a namesake who has the client's id, if there is one.
+func (c *conn) namesakesFile(policy *Policy) *auth.Passwords {
+	b := c.broker
+	if len(policy.Realms) == 0 {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s, w := b.sessions[c.clientID], b.wills[c.clientID]
+	switch {
+	case s != nil && policy.namesakes(&s.identity, &c.identity):
+		return policy.passwordsOf(&s.identity)
+	case w != nil && policy.namesakes(&w.identity, &c.identity):
+		return policy.passwordsOf(&w.identity)
+	}
+	return nil
 }
 
 // checkSecret logs an invited site in, and moves its client id to where no other client can have it.
@@ -69,7 +96,7 @@ func (c *conn) ownClientID() string {
 }
 
 func (c *conn) checkPassword(policy *Policy, user string, password []byte) error {
-	c.name, c.user, c.fingerprint = user, user, policy.Passwords.Fingerprint(user)
+	c.name, c.user, c.fingerprint = user, user, c.realm.Passwords.Fingerprint(user)
 	ctx, cancel := context.WithTimeout(c.broker.running, passwordWait)
 	defer cancel()
 	c.cancelOnStop(cancel)
@@ -77,8 +104,13 @@ func (c *conn) checkPassword(policy *Policy, user string, password []byte) error
 	c.waitingSince.Store(int64(c.broker.uptime()))
 	defer c.waitingSince.Store(0)
 	host, _, _ := net.SplitHostPort(c.peer()) // peers with no address count as one
-	switch err := c.broker.verify(policy.Passwords, ctx, host, user, password); {
+	switch err := c.broker.verify(c.realm.Passwords, ctx, host, user, password); {
 	case err == nil:
+		// A device that moves between listeners with different files keeps its session, if one password is good in both.
+		theirs := c.namesakesFile(policy)
+		if theirs != nil && c.broker.verify(theirs, ctx, host, user, password) == nil {
+			c.alsoProvedTo = theirs
+		}
 		return nil
 	case errors.Is(err, context.Canceled):
 		return errShuttingDown

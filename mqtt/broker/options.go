@@ -28,10 +28,10 @@ type Policy struct {
 	// Route gives a publish's upstream copies in a new slice, with their Upstream, Lane, Topic and rules
 	// set. origin names the upstream that an injected message came from. Nil forwards nothing.
 	Route func(clientID, topic, origin string) []queue.Message
-	// Passwords may be nil. Then a user name proves nothing, and a client without a certificate is anonymous.
-	Passwords *auth.Passwords
-	// ACL may be nil, which allows everything.
-	ACL *auth.ACL
+	// Realm is shared by the listeners that have none of their own.
+	auth.Realm
+	// Realms, if set, has every listener by its RealmName, with its own realm or nil.
+	Realms map[string]*auth.Realm
 	// Invitations may be nil, if no site has been invited. After a change to them, call Recheck.
 	Invitations Invitations
 	// SitePrefix is where each site's topics are. An invited site has rights only there, unless the ACL grants more.
@@ -41,6 +41,8 @@ type Policy struct {
 
 // ListenerOptions are what differs between listeners.
 type ListenerOptions struct {
+	// RealmName is the listener's key in the policy's Realms. It is stored with sessions and wills.
+	RealmName string
 	// AllowAnonymous admits clients that have proved no user name.
 	AllowAnonymous bool
 	// CertificateHolds, if set, says whether a connection's client certificate, or its lack of one, is still good.
@@ -126,29 +128,6 @@ func (l *Limits) lead() int { return min(maxLead, l.subscriberMemory()) }
 // outboundMemory always has room for two of the largest packets, or such a message could reach nobody.
 func (l *Limits) outboundMemory() int {
 	return max(l.MaxMemory-l.inboundMemory(), 2*l.packetSize())
-}
-
-// identity is who a client is, with its rights under the policy that was last asked about.
-type identity struct {
-	clientID  string
-	user      string // empty for anonymous
-	certified bool   // the user is the name in a certificate
-	policy    *Policy
-	cached    *auth.Rights
-}
-
-func (i *identity) rights(policy *Policy) *auth.Rights {
-	if i.policy != policy {
-		i.policy, i.cached = policy, policy.rightsOf(i.user, i.clientID)
-	}
-	return i.cached
-}
-
-func (p *Policy) rightsOf(user, clientID string) *auth.Rights {
-	if p.invited(user) {
-		return p.ACL.ForSite(user, clientID, p.SitePrefix)
-	}
-	return p.ACL.For(user, clientID)
 }
 
 func seconds[T uint16 | uint32](count T) time.Duration { return time.Duration(count) * time.Second }

@@ -72,6 +72,8 @@ func deletion(key []byte) queue.Change { return queue.Change{Key: key, Delete: t
 type sessionRecord struct {
 	User      string `json:"user,omitzero"`
 	Certified bool   `json:"certified,omitzero"`
+	Realm     string `json:"realm,omitzero"`
+	OwnFiles  bool   `json:"own_files,omitzero"`
 	Expiry    uint32 `json:"expiry"`
 	// Lane is what follows the client id in the name of its lane. Format 1 has nothing there.
 	Lane string `json:"lane,omitzero"`
@@ -96,6 +98,8 @@ type subscriptionRecord struct {
 
 type willRecord struct {
 	User       string `json:"user,omitzero"`
+	Realm      string `json:"realm,omitzero"`
+	OwnFiles   bool   `json:"own_files,omitzero"`
 	Topic      string `json:"topic"`
 	Payload    []byte `json:"payload"`
 	QoS        byte   `json:"qos"`
@@ -122,7 +126,8 @@ func jsonRecord[T clearRecord | sessionRecord | progressRecord | subscriptionRec
 
 func (s *session) record(left *queue.Moment) queue.Change {
 	return jsonRecord(sessionKey(s.clientID, kindSession), sessionRecord{
-		User: s.user, Certified: s.certified, Expiry: s.expiry, Lane: s.lane.name[len(s.clientID):], Left: left})
+		User: s.user, Certified: s.certified, Realm: s.realmName, OwnFiles: s.ownFiles,
+		Expiry: s.expiry, Lane: s.lane.name[len(s.clientID):], Left: left})
 }
 
 func (s *session) progressRecord() queue.Change {
@@ -137,7 +142,8 @@ func (sub *subscription) record() queue.Change {
 
 func (w *will) record(sessionExpiry uint32, left *queue.Moment) queue.Change {
 	return jsonRecord(willKey(w.clientID), willRecord{
-		User: w.user, Topic: w.Topic, Payload: w.Payload, QoS: w.QoS, Retain: w.Retain, Properties: w.Properties,
+		User: w.user, Realm: w.realmName, OwnFiles: w.ownFiles,
+		Topic: w.Topic, Payload: w.Payload, QoS: w.QoS, Retain: w.Retain, Properties: w.Properties,
 		Expiry: w.Expiry, Delay: min(w.Delay, sessionExpiry), KeepAlive: uint16(w.keepAlive / time.Second), Left: left})
 }
 

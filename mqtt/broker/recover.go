@@ -113,7 +113,7 @@ func (r *recovery) restoreWill(ctx context.Context, clientID, value []byte) (err
 	w := &will{
 		Will: wire.Will{Topic: record.Topic, Payload: record.Payload, QoS: record.QoS, Retain: record.Retain,
 			Properties: record.Properties, Expiry: record.Expiry, Delay: record.Delay},
-		identity:  identity{clientID: string(clientID), user: record.User},
+		identity:  identity{clientID: string(clientID), user: record.User, realmName: record.Realm, ownFiles: record.OwnFiles},
 		keepAlive: seconds(record.KeepAlive),
 	}
 	r.willsAway[w], err = absenceSince(ctx, r.queue, record.Left)
@@ -137,6 +137,7 @@ func (r *recovery) restoreSession(ctx context.Context, key, value []byte) (err e
 	}
 	s := r.addSession(string(clientID), true)
 	s.user, s.certified, s.expiry = record.User, record.Certified, record.Expiry
+	s.realmName, s.ownFiles = record.Realm, record.OwnFiles
 	s.lane.name = s.clientID + record.Lane
 	r.sessionsAway[s], err = absenceSince(ctx, r.queue, record.Left)
 	return err

@@ -11,6 +11,7 @@ import (
 func (b *Broker) SetPolicy(policy Policy) {
 	b.changeAndRecheck(func() {
 		old := b.policy.Swap(policy.withDefaults())
+		b.followRealms()
 		if old == nil || old.Limits.SessionExpiry == policy.Limits.SessionExpiry {
 			return
 		}
@@ -20,6 +21,20 @@ func (b *Broker) SetPolicy(policy Policy) {
 			}
 		}
 	})
+}
+
+// followRealms brings sessions and wills up to date, so that they have their listener's last rules if a later reload removes it.
+func (b *Broker) followRealms() {
+	policy := b.policy.Load()
+	for _, s := range b.sessions {
+		s.follow(policy)
+		if s.conn != nil && s.conn.will != nil {
+			s.conn.will.follow(policy)
+		}
+	}
+	for _, w := range b.wills {
+		w.follow(policy)
+	}
 }
 
 // Recheck applies a change to the policy's Invitations. It disconnects the clients that would now be refused.
@@ -60,12 +75,18 @@ func (b *Broker) changeAndRecheck(change func()) {
 func (b *Broker) checkAccess(c *conn) *wire.Error {
 	options, open := b.listeners[c.listener]
 	policy := b.policy.Load()
-	passwords := policy.Passwords
+	passwords, hasOwnFiles := policy.realmNamed(options.RealmName).Passwords, policy.Realms[options.RealmName] != nil
+	moved := options.RealmName != c.realmName || policy.lacks(c.realmName)
+	if !moved {
+		c.checkedOwnFiles = hasOwnFiles
+	}
 	switch {
 	case !open:
 		return wire.Errorf(wire.ServerShuttingDown, "the listener has been removed")
+	case moved && (hasOwnFiles || c.checkedOwnFiles):
+		return wire.Errorf(wire.ServerShuttingDown, "the listener has been removed, or its url has changed")
 	case options.CertificateHolds != nil && !options.CertificateHolds(c.socket):
-		return wire.Errorf(wire.NotAuthorized, "this listener's client_ca_file has changed, and does not vouch for the client")
+		return wire.Errorf(wire.NotAuthorized, "this listener's client_ca_file, crl_file or certificate_user has changed, and the client must be checked again")
 	case c.site != nil && c.site.prefix != policy.SitePrefix.For(c.name):
 		return wire.Errorf(wire.ServerShuttingDown, "the office's prefix has changed")
 	case c.site != nil && c.site.maxPayload != policy.Limits.MaxMessageSize:
@@ -83,7 +104,7 @@ func (b *Broker) checkAccess(c *conn) *wire.Error {
 	case c.user == "" && passwords == nil && policy.Invitations != nil:
 		return wire.Errorf(wire.NotAuthorized, "this listener admits only invited sites: use the URL that \"layover invite\" prints")
 	case c.user == "" && passwords == nil:
-		return wire.Errorf(wire.NotAuthorized, "no login can succeed: set password_file under [auth], or allow_anonymous = true on this listener")
+		return wire.Errorf(wire.NotAuthorized, "no login can succeed: set password_file, or allow_anonymous = true on this listener")
 	case c.user == "":
 		return wire.Errorf(wire.NotAuthorized, "no user name was given, and this listener does not have allow_anonymous = true")
 	case passwords.Fingerprint(c.user) != c.fingerprint:
@@ -98,5 +119,5 @@ func (b *Broker) ownerIsGone(s *session) bool {
 	if policy.invited(s.user) {
 		return !isSiteSession(s.clientID, s.user) // it dates from before the invitation
 	}
-	return !s.certified && policy.Passwords.Fingerprint(s.user) == ""
+	return !s.certified && !policy.hasUser(s.user)
 }

@@ -93,7 +93,7 @@ func (b *Broker) join(c *conn, connect *wire.Connect) error {
 	defer b.mu.Unlock()
 	for {
 		s := b.sessions[c.clientID]
-		foreign := s != nil && s.user != "" && s.user != c.user
+		foreign := s != nil && s.user != "" && !c.isUserOf(&s.identity)
 		switch refusal := b.checkAccess(c); {
 		case b.running.Err() != nil:
 			return errShuttingDown

@@ -94,6 +94,8 @@ func (b *Broker) siteSession(c *conn) (*session, error) {
 		return nil, errShuttingDown
 	case refusal != nil:
 		return nil, refusal
+	case c.user == "" && !b.listeners[c.listener].AllowAnonymous:
+		return nil, wire.Errorf(wire.NotAuthorized, "the site's certificate has no name, so nothing proves that it is %q", c.name)
 	case s != nil && s.user != "" && c.user == "":
 		return nil, wire.Errorf(wire.NotAuthorized, "a site that logged in has the name %q; \"layover sites remove\" at the office frees it", c.name)
 	}

@@ -48,7 +48,7 @@ func (b *Broker) registerWill(c *conn) {
 	}
 	// A device that takes a new client id each time is known by its will.
 	for _, old := range b.lastRunWills[w.Topic] {
-		if old.user == w.user && bytes.Equal(old.Payload, w.Payload) {
+		if c.isUserOf(&old.identity) && bytes.Equal(old.Payload, w.Payload) {
 			b.discardWill(old)
 			return
 		}
@@ -61,7 +61,7 @@ func (b *Broker) settleEarlierWill(c *conn, resumed bool) (found bool) {
 	switch {
 	case w == nil:
 		return false
-	case resumed || w.fromLastRun && (w.user == "" || w.user == c.user):
+	case resumed || w.fromLastRun && (w.user == "" || c.isUserOf(&w.identity)):
 		b.discardWill(w)
 	default:
 		b.publishWill(w)

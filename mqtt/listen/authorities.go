@@ -1,49 +1,65 @@
 package listen
 
 import (
-	"crypto/sha256"
-	"crypto/x509"
-	"encoding/pem"
 	"net"
 	"slices"
 	"time"
+
+	"layover/internal/certs"
+	"layover/internal/pin"
 )
 
-// authorityKey identifies a certificate authority by a hash of its public key, which stays the same when its
-// certificate is renewed.
-type authorityKey [sha256.Size]byte
-
-func keyOf(cert *x509.Certificate) authorityKey { return sha256.Sum256(cert.RawSubjectPublicKeyInfo) }
-
-// Authorities is a snapshot of the certificate authorities in a ClientCAFile. It is used to check again the connections
-// that are already open.
+// Authorities is a snapshot of what a listener asks of client certificates. It is used to check again the connections that
+// are already open.
 type Authorities struct {
-	file   string
-	readAt time.Time
-	keys   map[authorityKey]bool
+	options Options
+	readAt  time.Time
+	// keys stay the same when an authority's certificate is renewed.
+	keys        map[pin.Pin]bool
+	revocations *certs.Revocations // nil without a CRLFile
 }
 
-// ReadAuthorities reads a ClientCAFile. An empty name stands for a listener that has none.
-func ReadAuthorities(file string) (*Authorities, error) {
-	a := &Authorities{file: file, readAt: time.Now(), keys: map[authorityKey]bool{}}
-	data, err := readPEM(file)
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			a.keys[keyOf(cert)] = true
-		}
+// ReadAuthorities reads a listener's ClientCAFile and CRLFile, of which it may have neither.
+func ReadAuthorities(o Options) (*Authorities, error) {
+	a := &Authorities{options: o, readAt: time.Now(), keys: map[pin.Pin]bool{}}
+	if o.ClientCAFile == "" {
+		return a, nil
+	}
+	authorities, err := certs.ReadAuthorities(o.ClientCAFile)
+	if err != nil {
+		return nil, err
+	}
+	for _, cert := range authorities.Certificates() {
+		a.keys[pin.Of(cert)] = true
+	}
+	if o.CRLFile == "" {
+		return a, nil
+	}
+	text, err := certs.ReadPEM(o.CRLFile)
+	if err == nil {
+		a.revocations, err = certs.ParseRevocations(o.CRLFile, text)
 	}
 	return a, err
 }
 
-// Admit reports whether a connection that has passed Identify would still be accepted under these authorities. It reads
-// no file and checks no signature.
+// Revocations is nil without a CRLFile.
+func (a *Authorities) Revocations() *certs.Revocations { return a.revocations }
+
+// Admit reports whether a connection that has passed Identify would still be accepted, as the same user. It reads no file and
+// checks no signature.
 func (a *Authorities) Admit(c net.Conn) bool {
 	layered, ok := c.(*conn)
-	switch {
-	case !ok || len(layered.issuers) == 0:
-		return a.file == ""
-	case layered.listener.certs.options.ClientCAFile == a.file && layered.accepted.After(a.readAt):
-		return true // it was accepted after the snapshot, so its handshake used this file or a newer one
+	if !ok || len(layered.paths) == 0 {
+		return a.options.ClientCAFile == ""
 	}
-	return slices.ContainsFunc(layered.issuers, func(key authorityKey) bool { return a.keys[key] })
+	used := layered.listener.certs.options
+	switch {
+	case used.CertificateUser != a.options.CertificateUser:
+		return false
+	case used.ClientCAFile == a.options.ClientCAFile && used.CRLFile == a.options.CRLFile && layered.accepted.After(a.readAt):
+		return true // it was accepted after the snapshot, so its handshake used these files or newer ones
+	case a.revocations != nil && slices.ContainsFunc(layered.paths, a.revocations.Revoked):
+		return false
+	}
+	return slices.ContainsFunc(layered.paths, func(path certs.Path) bool { return a.keys[pin.Of(path[len(path)-1])] })
 }

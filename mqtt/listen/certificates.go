@@ -1,22 +1,40 @@
 package listen
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"layover/internal/certs"
 	"layover/internal/pin"
 )
+
+// CertificateUser says what user a client certificate stands for.
+type CertificateUser uint8
+
+const (
+	// UserFromName is the common name, or else the first DNS name.
+	UserFromName CertificateUser = iota
+	// UserFromSubject is the whole subject.
+	UserFromSubject
+	// UserFromLogin is none: the client needs its certificate, and then logs in like any other.
+	UserFromLogin
+)
+
+func (u CertificateUser) of(cert *x509.Certificate) string {
+	switch u {
+	case UserFromName:
+		return certs.Name(cert)
+	case UserFromSubject:
+		return certs.Subject(cert)
+	}
+	return ""
+}
 
 // CertificateStatus describes a listener's certificate.
 type CertificateStatus struct {
@@ -24,6 +42,8 @@ type CertificateStatus struct {
 	NotAfter time.Time
 	// Pin names the loaded certificate's key.
 	Pin pin.Pin
+	// Revocations are the loaded lists, or nil.
+	Revocations *certs.Revocations
 	// ReloadError says why the files as they are now cannot be used, if they cannot.
 	ReloadError error
 }
@@ -40,14 +60,15 @@ type certificates struct {
 
 // certificateSet is a complete, matching set of certificate files, parsed.
 type certificateSet struct {
-	files     pemFiles
-	server    tls.Certificate
-	clientCAs *x509.CertPool // nil if clients need no certificate
+	files       pemFiles
+	server      tls.Certificate
+	clientCAs   *certs.Authorities // nil if clients need no certificate
+	revocations *certs.Revocations // nil without a CRLFile
 	// tickets is used only for its keys, which seal session tickets. So no session is resumed once a file has been replaced.
 	tickets tls.Config
 }
 
-type pemFiles struct{ cert, key, clientCAs string }
+type pemFiles struct{ cert, key, chain, clientCAs, revocations string }
 
 func loadCertificates(o Options) (*certificates, error) {
 	if o.OwnKeyFile != "" {
@@ -90,119 +111,101 @@ func (c *certificates) current() (*certificateSet, error) {
 
 func (c *certificates) read() (*certificateSet, error) {
 	o := c.options
-	cert, certErr := readPEM(o.CertFile)
-	key, keyErr := readPEM(o.KeyFile)
-	clientCAs, caErr := readPEM(o.ClientCAFile)
-	if err := errors.Join(certErr, keyErr, caErr); err != nil {
+	cert, certErr := certs.ReadPEM(o.CertFile)
+	key, keyErr := certs.ReadPEM(o.KeyFile)
+	chain, chainErr := certs.ReadBundle(o.ChainFile)
+	clientCAs, caErr := certs.ReadBundle(o.ClientCAFile)
+	revocations, crlErr := certs.ReadPEM(o.CRLFile)
+	err := errors.Join(certErr, keyErr, chainErr, caErr, crlErr)
+	if err != nil {
 		return nil, err
 	}
-	set := &certificateSet{files: pemFiles{string(cert), string(key), string(clientCAs)}}
+	set := &certificateSet{files: pemFiles{string(cert), string(key), string(chain), string(clientCAs), string(revocations)}}
 	if c.loaded != nil && c.loaded.files == set.files {
 		return c.loaded, nil
 	}
-	var err error
-	if set.server, err = tls.X509KeyPair(cert, key); err != nil {
+	set.server, err = tls.X509KeyPair(cert, key)
+	if err != nil {
 		return nil, fmt.Errorf("%s with %s: %w", o.CertFile, o.KeyFile, err)
 	}
+	if o.ChainFile != "" {
+		intermediates, err := certs.ParseAuthorities(o.ChainFile, chain)
+		if err != nil {
+			return nil, err
+		}
+		intermediates.Complete(&set.server)
+	}
 	if o.ClientCAFile != "" {
-		set.clientCAs = x509.NewCertPool()
-		if !set.clientCAs.AppendCertsFromPEM(clientCAs) {
-			return nil, fmt.Errorf("%s holds no certificate", o.ClientCAFile)
+		set.clientCAs, err = certs.ParseAuthorities(o.ClientCAFile, clientCAs)
+		if err != nil {
+			return nil, err
+		}
+		set.clientCAs.Complete(&set.server)
+	}
+	if o.CRLFile != "" {
+		set.revocations, err = certs.ParseRevocations(o.CRLFile, revocations)
+		if err != nil {
+			return nil, err
 		}
 	}
 	return set, nil
 }
 
-// readPEM refuses a file that ends inside a block. The standard library would take the blocks before it,
-// and so load half a chain.
-func readPEM(path string) ([]byte, error) {
-	if path == "" {
-		return nil, nil
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	blocks := 0
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if _, encrypted := block.Headers["DEK-Info"]; encrypted || block.Type == "ENCRYPTED PRIVATE KEY" {
-			return nil, fmt.Errorf(`%s has a passphrase; remove it with "openssl pkey"`, path)
-		}
-		blocks++
-	}
-	if blocks == 0 || blocks != bytes.Count(data, []byte("-----BEGIN")) {
-		return nil, fmt.Errorf("%s is not a whole PEM file", path)
-	}
-	return data, nil
-}
-
-// configFor returns the TLS configuration for one handshake. Verifying the client's certificate records its root
-// authorities in client.issuers.
-func (c *certificates) configFor(client *conn) *tls.Config {
+// configFor returns the TLS configuration for one handshake, and notes in client what the handshake finds out.
+func (c *certificates) configFor(client *conn, hello *tls.ClientHelloInfo) *tls.Config {
 	set, _ := c.current()
 	config := &tls.Config{
 		Certificates:  []tls.Certificate{set.server},
-		MinVersion:    tls.VersionTLS12,
+		MinVersion:    c.options.minTLSVersion(),
+		CipherSuites:  c.options.cipherSuites(),
 		WrapSession:   set.tickets.EncryptTicket,
 		UnwrapSession: set.tickets.DecryptTicket,
 	}
+	client.advice = c.options.adviseOn(hello, &set.server)
 	if set.clientCAs != nil {
 		// verifyClient checks the chain in place of crypto/tls, because the time to check it at may depend on the chain
-		// itself. It checks a resumed session's chain again.
-		config.ClientAuth, config.ClientCAs = tls.RequireAnyClientCert, set.clientCAs
+		// itself. It checks a resumed session's chain again. Like Mosquitto, the listener does not name its authorities:
+		// some clients withhold a certificate whose issuer is not on that list, byte for byte.
+		config.ClientAuth = tls.RequireAnyClientCert
 		config.VerifyConnection = func(state tls.ConnectionState) (err error) {
-			client.issuers, err = c.verifyClient(set, state.PeerCertificates)
-			return err
+			client.paths, err = c.verifyClient(set, state.PeerCertificates)
+			if err != nil {
+				return fmt.Errorf("client certificate %.100q: %w", state.PeerCertificates[0].Subject, err)
+			}
+			return nil
 		}
 	}
 	return config
 }
 
-func (c *certificates) verifyClient(set *certificateSet, chain []*x509.Certificate) (issuers []authorityKey, err error) {
-	verify := x509.VerifyOptions{
-		Roots:         set.clientCAs,
-		Intermediates: x509.NewCertPool(),
-		CurrentTime:   c.verificationTime(set, chain),
-		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+func (c *certificates) verifyClient(set *certificateSet, chain []*x509.Certificate) ([]certs.Path, error) {
+	if strings.ContainsRune(c.options.CertificateUser.of(chain[0]), 0) {
+		return nil, errors.New("its name has a NUL in it")
 	}
-	for _, cert := range chain[1:] {
-		verify.Intermediates.AddCert(cert)
+	now := c.verificationTime(set, chain)
+	paths, err := set.clientCAs.VerifyClient(chain, now)
+	if err != nil || set.revocations == nil {
+		return paths, err
 	}
-	name := certificateName(chain[0])
-	paths, err := chain[0].Verify(verify)
-	if err != nil {
-		return nil, fmt.Errorf("client certificate %.100q: %w", name, err)
-	}
-	if name == "" {
-		return nil, errors.New("the client certificate has neither a common name nor a DNS name to serve as its user")
-	}
-	for _, path := range paths {
-		issuers = append(issuers, keyOf(path[len(path)-1]))
-	}
-	return issuers, nil
+	// A CA file that has an intermediate and its root gives two paths, and only the longer shows a revoked intermediate.
+	longest := slices.MaxFunc(paths, func(a, b certs.Path) int { return len(a) - len(b) })
+	return paths, set.revocations.Check(longest, now)
 }
 
 // verificationTime returns the time at which to verify a client's chain. That is the clock's time, unless the clock may
-// be behind. Then it is the latest of that time and the certificates' NotBefore dates, since they have already been
-// issued. The time only moves forward, so no expired certificate becomes valid.
+// be behind. Then it is the latest of that time and the dates on which the certificates and revocation lists were issued. The
+// time only moves forward, so no expired certificate becomes valid.
 func (c *certificates) verificationTime(set *certificateSet, chain []*x509.Certificate) time.Time {
 	now, trusted := c.options.Now()
 	if trusted && now.After(set.server.Leaf.NotBefore) {
 		return now
 	}
 	times := []time.Time{now, set.server.Leaf.NotBefore}
+	if set.revocations != nil {
+		times = append(times, set.revocations.Issued())
+	}
 	for _, cert := range chain {
 		times = append(times, cert.NotBefore)
 	}
 	return slices.MaxFunc(times, time.Time.Compare)
-}
-
-func certificateName(cert *x509.Certificate) string {
-	if cert.Subject.CommonName == "" && len(cert.DNSNames) > 0 {
-		return cert.DNSNames[0]
-	}
-	return cert.Subject.CommonName
 }

@@ -25,22 +25,23 @@ func TestClientCertificates(t *testing.T) {
 		r := newRig(t, scheme, requireClientCertificates)
 		for want, spec := range map[string]mqtttest.CertSpec{
 			"pump 7":     {Name: "pump 7", Hosts: []string{"other.site"}},
+			"":           {},
 			"valve.site": {Hosts: []string{"valve.site"}},
 		} {
-			if p := r.connect(r.ca.Issue(t, spec)); p.user != want || p.err != nil {
-				t.Errorf("%s: got %q, %v, want %q", scheme, p.user, p.err, want)
+			if p := r.connect(r.ca.Issue(t, spec)); p.peer != (Peer{Certified: true, User: want}) || p.err != nil {
+				t.Errorf("%s: got %q, %v, want %q", scheme, p.peer.User, p.err, want)
 			}
 		}
 		for cause, certs := range map[string][]mqtttest.Cert{
 			"didn't provide a certificate": nil,
 			"unknown authority":            {mqtttest.NewCA(t).Client(t, "pump")},
-			"neither a common name":        {r.ca.Client(t, "")},
+			"has a NUL":                    {r.ca.Client(t, "admin\x00pump")},
 			"is after":                     {r.ca.Issue(t, mqtttest.CertSpec{Name: "pump", NotAfter: time.Now().Add(-time.Minute)})},
 			"is before":                    {r.ca.Issue(t, mqtttest.CertSpec{Name: "pump", NotBefore: time.Now().Add(time.Hour)})},
 		} {
 			p := r.connect(certs...)
-			if p.user != "" || p.err == nil {
-				t.Errorf("%s: %s: admitted as %q", scheme, cause, p.user)
+			if p.peer.User != "" || p.err == nil {
+				t.Errorf("%s: %s: admitted as %q", scheme, cause, p.peer.User)
 			}
 			r.wantLog(cause, p.tcp.LocalAddr().String())
 		}

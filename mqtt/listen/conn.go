@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"layover/internal/certs"
 )
 
 // closeGrace bounds how long Close tries to send the TLS and WebSocket closing messages to a peer that is not reading.
@@ -25,17 +27,18 @@ type conn struct {
 	listener *Listener
 	accepted time.Time
 
-	once    sync.Once
-	user    string
-	issuers []authorityKey // of the client's certificate
-	err     error
+	once   sync.Once
+	peer   Peer
+	paths  []certs.Path // from the client's certificate to its authorities
+	advice string       // for the log, if no cipher suite is agreed
+	err    error
 }
 
 func newConn(l *Listener, tcp *net.TCPConn) *conn {
 	c := &conn{Conn: tcp, tcp: tcp, listener: l, accepted: time.Now()}
 	if l.certs != nil {
-		c.tls = tls.Server(tcp, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-			return l.certs.configFor(c), nil
+		c.tls = tls.Server(tcp, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			return l.certs.configFor(c, hello), nil
 		}})
 		c.Conn = c.tls
 	}
@@ -103,9 +106,9 @@ func (c *conn) handshake(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, c.listener.timeout)
 		defer cancel()
 		stop := context.AfterFunc(ctx, func() { c.tcp.Close() })
-		c.user, c.err = c.negotiate()
+		c.peer, c.err = c.negotiate()
 		if !stop() {
-			c.user, c.err = "", fmt.Errorf("the handshake was not finished: %w", ctx.Err())
+			c.peer, c.err = Peer{}, fmt.Errorf("the handshake was not finished: %w", ctx.Err())
 		}
 		if c.err != nil {
 			c.logRefusal()
@@ -115,24 +118,30 @@ func (c *conn) handshake(ctx context.Context) error {
 	return c.err
 }
 
-func (c *conn) negotiate() (user string, err error) {
+func (c *conn) negotiate() (peer Peer, err error) {
 	if c.tls != nil {
-		if err := c.tls.Handshake(); err != nil {
-			if errors.As(err, new(tls.RecordHeaderError)) {
-				return "", fmt.Errorf("the client does not speak TLS, which this listener needs: %w", err)
-			}
-			return "", fmt.Errorf("TLS handshake: %w", err)
-		}
-		if chain := c.tls.ConnectionState().PeerCertificates; len(chain) > 0 {
-			user = certificateName(chain[0])
+		err = c.tls.Handshake()
+		state := c.tls.ConnectionState()
+		switch {
+		case errors.As(err, new(tls.RecordHeaderError)):
+			return Peer{}, fmt.Errorf("the client does not speak TLS, which this listener needs: %w", err)
+		case err != nil && state.CipherSuite == 0:
+			return Peer{}, fmt.Errorf("TLS handshake: %w%s", err, c.advice)
+		case err != nil:
+			return Peer{}, fmt.Errorf("TLS handshake: %w", err)
+		case len(state.PeerCertificates) > 0:
+			user := c.listener.certs.options.CertificateUser
+			peer = Peer{Certified: user != UserFromLogin, User: user.of(state.PeerCertificates[0])}
 		}
 	}
 	if c.ws != nil {
-		if err := c.ws.upgrade(c.listener.origins, c.tls != nil); err != nil {
-			return "", fmt.Errorf("WebSocket handshake: %w", err)
+		request, err := c.ws.upgrade()
+		if err != nil {
+			return Peer{}, fmt.Errorf("WebSocket handshake: %w", err)
 		}
+		peer.UnknownOrigin = c.listener.origins.unknown(request, c.tls != nil)
 	}
-	return user, nil
+	return peer, nil
 }
 
 func (c *conn) logRefusal() {

@@ -1,4 +1,4 @@
-// Package listen accepts devices' connections over TCP, TLS and WebSocket, and makes them all look like TCP.
+// Package listen accepts devices' connections over TCP, TLS, WebSocket and Unix sockets, and makes them all look like TCP.
 //
 // Its promises:
 //
@@ -7,7 +7,7 @@
 //   - A failed handshake is logged here, with its cause and the peer.
 //   - A read deadline interrupts a Read and harms nothing. Close does not wait for a dead peer.
 //   - Each TLS handshake uses the newest whole set of certificate files, and resumes only sessions that began under it.
-//   - A web page can connect only if its origin is allowed.
+//   - Identify tells of every connection that may come from a web page whose origin is not allowed.
 package listen
 
 import (
@@ -33,9 +33,18 @@ type Options struct {
 	CertFile, KeyFile string
 	// OwnKeyFile stands in for both. It holds a key that the listener makes for itself, and that clients know by its Pin.
 	OwnKeyFile string
+	// ChainFile, if set, has intermediates that CertFile lacks. They are also looked for in ClientCAFile.
+	ChainFile string
 	// ClientCAFile, if set, makes every client present a certificate that one of its authorities issued.
 	ClientCAFile string
-	// AllowedOrigins are the web pages that may use a WebSocket listener, as ParseOrigin reads them.
+	// CRLFile, if set, has those authorities' revocation lists.
+	CRLFile         string
+	CertificateUser CertificateUser
+	// LegacyCiphers adds RSA key exchange, and CBC with SHA-256.
+	LegacyCiphers bool
+	// MinTLSVersion is one of crypto/tls's. The default is 1.2.
+	MinTLSVersion uint16
+	// AllowedOrigins are the web pages that may use a WebSocket listener with no password, as ParseOrigin reads them.
 	AllowedOrigins []string
 
 	// Now gives the time at which client certificates are checked. An untrusted time counts as a lower bound, so no
@@ -49,7 +58,7 @@ type Options struct {
 
 // Listener is a net.Listener for one URL. Closing it leaves accepted connections open.
 type Listener struct {
-	tcp      net.Listener
+	socket   net.Listener
 	endpoint Endpoint
 	certs    *certificates // nil without TLS
 	origins  origins
@@ -66,10 +75,13 @@ func Open(o Options) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.tcp, err = net.Listen(l.endpoint.network(), l.endpoint.address()); err != nil {
+	l.socket, err = l.endpoint.listen()
+	if err != nil {
 		return nil, fmt.Errorf("listener %s: %w", l.endpoint, err)
 	}
-	l.endpoint.Port = l.tcp.Addr().(*net.TCPAddr).Port
+	if !l.endpoint.Unix() {
+		l.endpoint.Port = l.socket.Addr().(*net.TCPAddr).Port
+	}
 	l.log = o.Log.With().Str("listener", l.URL()).Logger()
 	return l, nil
 }
@@ -78,7 +90,7 @@ func Open(o Options) (*Listener, error) {
 func Check(o Options) error {
 	_, err := prepare(o)
 	if errors.Is(err, errNoOwnKey) {
-		_, err = ReadAuthorities(o.ClientCAFile)
+		_, err = ReadAuthorities(o)
 	}
 	return err
 }
@@ -114,18 +126,18 @@ func prepare(o Options) (*Listener, error) {
 
 // Accept returns the next connection, before any handshake.
 func (l *Listener) Accept() (net.Conn, error) {
-	tcp, err := l.tcp.Accept()
-	if err != nil || l.endpoint.Scheme == "mqtt" {
-		return tcp, err
+	accepted, err := l.socket.Accept()
+	if err != nil || !l.endpoint.TLS() && !l.endpoint.WebSocket() {
+		return accepted, err
 	}
-	return newConn(l, tcp.(*net.TCPConn)), nil
+	return newConn(l, accepted.(*net.TCPConn)), nil
 }
 
 // Close stops listening.
-func (l *Listener) Close() error { return l.tcp.Close() }
+func (l *Listener) Close() error { return l.socket.Close() }
 
-// Addr is the TCP address.
-func (l *Listener) Addr() net.Addr { return l.tcp.Addr() }
+// Addr is the socket's address.
+func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
 
 // URL is the listener's URL, with the port that it got.
 func (l *Listener) URL() string { return l.endpoint.String() }
@@ -136,17 +148,28 @@ func (l *Listener) Certificate() (CertificateStatus, bool) {
 		return CertificateStatus{}, false
 	}
 	loaded, err := l.certs.current()
-	return CertificateStatus{NotAfter: loaded.server.Leaf.NotAfter, Pin: pin.Of(loaded.server.Leaf), ReloadError: err}, true
+	leaf := loaded.server.Leaf
+	return CertificateStatus{NotAfter: leaf.NotAfter, Pin: pin.Of(leaf), Revocations: loaded.revocations, ReloadError: err}, true
 }
 
-// Identify finishes a connection's handshakes and returns the name in its verified client certificate, or ""
-// if the listener asks for none. It takes any net.Conn. An error has been logged already, and ends the
+// Peer is what a connection's handshakes have shown of its client.
+type Peer struct {
+	// Certified says that a verified certificate stands for the client's login.
+	Certified bool
+	// User is the name in that certificate. It is empty if the certificate has none.
+	User string
+	// UnknownOrigin is the origin of a WebSocket request, if that is not allowed. The client may be a stranger's web page, which
+	// has the use of its browser's address and certificate. So only a password can admit it.
+	UnknownOrigin string
+}
+
+// Identify finishes a connection's handshakes. It takes any net.Conn. An error has been logged already, and ends the
 // connection.
-func Identify(ctx context.Context, c net.Conn) (user string, err error) {
+func Identify(ctx context.Context, c net.Conn) (Peer, error) {
 	layered, ok := c.(*conn)
 	if !ok {
-		return "", nil
+		return Peer{}, nil
 	}
-	err = layered.handshake(ctx)
-	return layered.user, err
+	err := layered.handshake(ctx)
+	return layered.peer, err
 }

@@ -81,7 +81,7 @@ func (r *rig) dial() (tcp, server net.Conn) {
 type pair struct {
 	tcp, client, server net.Conn
 	ws                  *websocket.Conn
-	user                string
+	peer                Peer
 	err                 error
 }
 
@@ -90,7 +90,7 @@ func (r *rig) connect(certs ...mqtttest.Cert) *pair {
 	p.tcp, p.server = r.dial()
 	var server sync.WaitGroup
 	defer server.Wait()
-	server.Go(func() { p.user, p.err = Identify(r.t.Context(), p.server) })
+	server.Go(func() { p.peer, p.err = Identify(r.t.Context(), p.server) })
 
 	p.client = p.tcp
 	if r.endpoint.TLS() {
@@ -142,8 +142,8 @@ func TestCarriesAStream(t *testing.T) {
 		_, _ = rand.Read(big)
 		transfer(t, p.client, p.server, big)
 		transfer(t, p.server, p.client, big)
-		if got, want := p.server.RemoteAddr(), p.tcp.LocalAddr(); got.String() != want.String() || p.user != "" {
-			t.Errorf("peer %v and user %q, want %v and none", got, p.user, want)
+		if got, want := p.server.RemoteAddr(), p.tcp.LocalAddr(); got.String() != want.String() || p.peer != (Peer{}) {
+			t.Errorf("peer %v and %+v, want %v and nothing", got, p.peer, want)
 		}
 
 		_, err := p.server.Write([]byte("last words"))

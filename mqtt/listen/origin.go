@@ -2,7 +2,6 @@ package listen
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -45,29 +44,29 @@ func parseOrigins(texts []string) (origins, error) {
 	return parsed, nil
 }
 
-// check refuses a request that may come from a web page that the operator has not allowed.
+// unknown gives the origin of a request that may come from a web page that the operator has not allowed, and else "".
 //
 // Browsers always send the page's origin. Other clients send none, or the listener's own address. A hostile page sends
 // that address too if its owner has pointed its name at us (DNS rebinding). So the listener's own address is accepted
 // only over TLS, which verifies the name, or if the name cannot be registered in the public DNS.
-func (o origins) check(request *http.Request, secure bool) error {
+func (o origins) unknown(request *http.Request, secure bool) string {
 	sent := request.Header.Get("Origin")
 	if sent == "" || slices.Contains(o, "*") {
-		return nil
+		return ""
 	}
 	origin, err := ParseOrigin(sent)
 	if err != nil {
-		return fmt.Errorf("the origin %.100q is malformed", sent)
+		return sent
 	}
 	if slices.Contains(o, origin) {
-		return nil
+		return ""
 	}
 	scheme, host, _ := strings.Cut(origin, "://")
 	own, err := ParseOrigin(scheme + "://" + request.Host)
 	if err == nil && own == origin && (secure || localName((&url.URL{Host: host}).Hostname())) {
-		return nil
+		return ""
 	}
-	return fmt.Errorf("the origin %.100q is not allowed; if it is yours, add it to this listener's allowed_origins", origin)
+	return origin
 }
 
 func localName(host string) bool {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"layover/internal/atomicfile"
+	"layover/internal/certs"
 	"layover/internal/pin"
 )
 
@@ -30,7 +31,7 @@ var makingOwnKey sync.Mutex
 // checkOwnKey says what is wrong with a key. A damaged one is never replaced, since a new key would lock out every client
 // that knows the old.
 func checkOwnKey(file string) error {
-	text, err := readPEM(file)
+	text, err := certs.ReadPEM(file)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("%w: %s", errNoOwnKey, file)

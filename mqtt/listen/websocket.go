@@ -42,52 +42,49 @@ func newWSConn(under net.Conn) *wsConn {
 	return c
 }
 
-func (c *wsConn) upgrade(allowed origins, secure bool) error {
+// upgrade answers the client's request, and returns it.
+func (c *wsConn) upgrade() (*http.Request, error) {
 	limited := &io.LimitedReader{R: c.Conn, N: maxRequestBytes}
 	reader := bufio.NewReader(limited)
 	// Check the first byte before reading a line: an MQTT or TLS client sends no line end, so both sides would wait.
 	if first, err := reader.Peek(1); err != nil {
-		return err
+		return nil, err
 	} else if first[0] < 'A' || first[0] > 'Z' {
-		return errors.New("the client does not speak HTTP; check the scheme and port that it uses")
+		return nil, errors.New("the client does not speak HTTP; check the scheme and port that it uses")
 	}
 	request, err := http.ReadRequest(reader)
 	switch {
 	case err == nil:
 	case limited.N == 0:
-		return fmt.Errorf("the request is longer than %d KiB", maxRequestBytes>>10)
+		return nil, fmt.Errorf("the request is longer than %d KiB", maxRequestBytes>>10)
 	case errors.As(err, new(*net.OpError)):
-		return err
+		return nil, err
 	default:
-		return errors.New("the HTTP request is malformed") // the parser's own words may quote a credential
+		return nil, errors.New("the HTTP request is malformed") // the parser's own words may quote a credential
 	}
 	limited.N = math.MaxInt64
 
 	response := &upgradeResponse{conn: c.Conn, reader: reader, header: http.Header{}}
-	if err := allowed.check(request, secure); err != nil {
-		http.Error(response, "this origin is not allowed", http.StatusForbidden)
-		return errors.Join(err, response.send())
-	}
 	ws, err := websocket.Accept(response, request, &websocket.AcceptOptions{
 		Subprotocols:       []string{"mqtt", "mqttv3.1"},
-		InsecureSkipVerify: true, // the origin has passed a stricter check
+		InsecureSkipVerify: true, // the origin is judged together with the login
 	})
 	if err != nil {
-		return errors.Join(err, response.send())
+		return nil, errors.Join(err, response.send())
 	}
 	ws.SetReadLimit(-1) // messages are streamed, and the broker limits packets
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return errors.Join(net.ErrClosed, ws.CloseNow())
+		return nil, errors.Join(net.ErrClosed, ws.CloseNow())
 	}
 	c.ws = ws
 	c.receiver.Go(func() {
 		c.receiveErr = c.receive()
 		c.in.Close()
 	})
-	return c.Conn.SetReadDeadline(time.Time{})
+	return request, c.Conn.SetReadDeadline(time.Time{})
 }
 
 func (c *wsConn) receive() error {

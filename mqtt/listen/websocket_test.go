@@ -52,32 +52,30 @@ func TestSubprotocols(t *testing.T) {
 func TestOrigins(t *testing.T) {
 	for _, test := range []struct {
 		host, origin, allowed string
-		want                  int
+		known                 bool
 	}{
-		{"broker.example.com", "", "", 101},
-		{"127.0.0.1:9001", "https://other.example", "", 403},
-		{"127.0.0.1:9001", "http://127.0.0.1:1880", "", 403},
-		{"127.0.0.1:9001", "null", "", 403},
-		{"127.0.0.1:9001", "*", "", 403},
-		{"127.0.0.1:9001", "http://127.0.0.1:9001", "", 101},
-		{"[::1]:9001", "https://[::1]:9001", "", 101},
-		{"pi.local", "http://pi.local:80", "", 101},
-		{"raspberrypi:9001", "http://raspberrypi:9001", "", 101},
-		{"rebound.example:9001", "http://rebound.example:9001", "", 403},
-		{"pi.local.example:9001", "http://pi.local.example:9001", "", 403},
-		{"pi:9001", "https://dash.example", "HTTPS://Dash.example:443/", 101},
-		{"pi:9001", "http://dash.example", "https://dash.example", 403},
-		{"pi:9001", "https://dash.example.net", "https://dash.example", 403},
-		{"pi:9001", "file://", "file://", 101},
-		{"pi:9001", "https://any.example", "*", 101},
+		{"broker.example.com", "", "", true},
+		{"127.0.0.1:9001", "https://other.example", "", false},
+		{"127.0.0.1:9001", "http://127.0.0.1:1880", "", false},
+		{"127.0.0.1:9001", "null", "", false},
+		{"127.0.0.1:9001", "*", "", false},
+		{"127.0.0.1:9001", "http://127.0.0.1:9001", "", true},
+		{"[::1]:9001", "https://[::1]:9001", "", true},
+		{"pi.local", "http://pi.local:80", "", true},
+		{"raspberrypi:9001", "http://raspberrypi:9001", "", true},
+		{"rebound.example:9001", "http://rebound.example:9001", "", false},
+		{"pi.local.example:9001", "http://pi.local.example:9001", "", false},
+		{"pi:9001", "https://dash.example", "HTTPS://Dash.example:443/", true},
+		{"pi:9001", "http://dash.example", "https://dash.example", false},
+		{"pi:9001", "https://dash.example.net", "https://dash.example", false},
+		{"pi:9001", "file://", "file://", true},
+		{"pi:9001", "https://any.example", "*", true},
 	} {
 		r := newRig(t, "ws", func(o *Options, _ *mqtttest.CA) { o.AllowedOrigins = strings.Fields(test.allowed) })
-		response, tcp, _ := r.upgrade("Host: "+test.host+"\r\nOrigin: "+test.origin, "")
-		if !strings.HasPrefix(response, fmt.Sprint("HTTP/1.1 ", test.want)) {
-			t.Errorf("%+v: got %s", test, response)
-		}
-		if test.want == 403 {
-			r.wantLog(test.origin, "allowed_origins", tcp.LocalAddr().String())
+		_, _, server := r.upgrade("Host: "+test.host+"\r\nOrigin: "+test.origin, "")
+		peer, err := Identify(t.Context(), server)
+		if err != nil || test.known && peer.UnknownOrigin != "" || !test.known && peer.UnknownOrigin != test.origin {
+			t.Errorf("%+v: got %+v, %v", test, peer, err)
 		}
 	}
 }

@@ -1,0 +1,43 @@
+package gateway
+
+import (
+	"slices"
+
+	"layover/gateway/config"
+	"layover/mqtt/auth"
+)
+
+// loadRealms reads the files under [auth] and those of the listeners that have their own.
+func loadRealms(cfg *config.Config) (shared auth.Realm, byListener map[string]*auth.Realm, err error) {
+	loader := auth.NewLoader(cfg.WholeLevelPatterns)
+	shared, err = loader.Load(cfg.Auth.PasswordFile, cfg.Auth.ACLFile)
+	if err != nil {
+		return shared, nil, err
+	}
+	byListener = map[string]*auth.Realm{}
+	for i, name := range realmNames(cfg.Listeners) {
+		files := cfg.Listeners[i].Auth
+		if files == cfg.Auth {
+			byListener[name] = nil
+			continue
+		}
+		realm, err := loader.Load(files.PasswordFile, files.ACLFile)
+		if err != nil {
+			return shared, nil, err
+		}
+		byListener[name] = &realm
+	}
+	return shared, byListener, nil
+}
+
+// realmNames names each listener by its URL. Sessions store that, and so find their listener after a restart.
+func realmNames(listeners []config.Listener) (names []string) {
+	for _, l := range listeners {
+		name := l.URL
+		for slices.Contains(names, name) { // several may ask for any free port
+			name += "+"
+		}
+		names = append(names, name)
+	}
+	return names
+}
