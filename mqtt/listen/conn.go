@@ -22,6 +22,7 @@ const closeGrace = 500 * time.Millisecond
 type conn struct {
 	net.Conn // the top layer
 	tcp      *net.TCPConn
+	records  *recordSplitter
 	tls      *tls.Conn
 	ws       *wsConn
 	listener *Listener
@@ -37,10 +38,13 @@ type conn struct {
 func newConn(l *Listener, tcp *net.TCPConn) *conn {
 	c := &conn{Conn: tcp, tcp: tcp, listener: l, accepted: time.Now()}
 	if l.certs != nil {
-		c.tls = tls.Server(tcp, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			return l.certs.configFor(c, hello), nil
+		c.records = &recordSplitter{Conn: tcp}
+		c.tls = tls.Server(c.records, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			config := l.certs.configFor(c, hello)
+			c.records.configure(config, hello)
+			return config, nil
 		}})
-		c.Conn = c.tls
+		c.Conn = shortWriter{c.tls, c.records}
 	}
 	if l.endpoint.WebSocket() {
 		c.ws = newWSConn(c.Conn)
@@ -121,6 +125,7 @@ func (c *conn) handshake(ctx context.Context) error {
 func (c *conn) negotiate() (peer Peer, err error) {
 	if c.tls != nil {
 		err = c.tls.Handshake()
+		c.records.finish()
 		state := c.tls.ConnectionState()
 		switch {
 		case errors.As(err, new(tls.RecordHeaderError)):

@@ -7,6 +7,7 @@
 //   - A failed handshake is logged here, with its cause and the peer.
 //   - A read deadline interrupts a Read and harms nothing. Close does not wait for a dead peer.
 //   - Each TLS handshake uses the newest whole set of certificate files, and resumes only sessions that began under it.
+//   - A client that asks for short TLS records gets none longer.
 //   - Identify tells of every connection that may come from a web page whose origin is not allowed.
 package listen
 
