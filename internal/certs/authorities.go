@@ -68,10 +68,23 @@ func (a *Authorities) VerifyServer(chain []*x509.Certificate, host string, now t
 	}
 	oldStyle := host != "" && chain[0].VerifyHostname(host) != nil
 	if oldStyle && !namesHostAsText(chain[0], host) {
-		return x509.HostnameError{Certificate: chain[0], Host: host}
+		return nameError{x509.HostnameError{Certificate: chain[0], Host: host}}
 	}
 	_, err := a.verify(chain, now, x509.ExtKeyUsageServerAuth, oldStyle)
 	return err
+}
+
+// nameError names the common name too, since that would have served.
+type nameError struct{ x509.HostnameError }
+
+func (e nameError) Unwrap() error { return e.HostnameError }
+
+func (e nameError) Error() string {
+	cert := e.Certificate
+	if len(cert.DNSNames)+len(cert.IPAddresses) > 0 || cert.Subject.CommonName == "" {
+		return e.HostnameError.Error()
+	}
+	return fmt.Sprintf("the certificate is valid for %.100q, not %s", cert.Subject.CommonName, e.Host)
 }
 
 // verify tries Go's rules and then OpenSSL's. unusual says that the first certificate can pass only by OpenSSL's.

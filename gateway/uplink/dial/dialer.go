@@ -12,14 +12,20 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"layover/internal/pin"
 )
 
 // Options say how an upstream is reached. Files are read at each dial.
 type Options struct {
 	// Proxy is nil, or from ParseProxy.
 	Proxy *url.URL
-	// CAFile replaces the system's authorities. A pin in the URL replaces both.
+	// CAFile replaces the system's authorities. A pin replaces both.
 	CAFile string
+	// Pins are the keys that a server may have, unless its URL has a pin.
+	Pins []pin.Pin
+	// ServerName replaces the URL's host as the name that is asked for, and that the certificate must have.
+	ServerName string
 	// CertFile and KeyFile are the client certificate. They may name the same file.
 	CertFile, KeyFile string
 	ALPN              []string

@@ -33,6 +33,15 @@ func PinOf(target *url.URL) (*pin.Pin, error) {
 	}
 }
 
+// PinsFor gives the keys by which a server is known: that in its URL, or else those in the options.
+func (o Options) PinsFor(target *url.URL) ([]pin.Pin, error) {
+	inURL, err := PinOf(target)
+	if inURL != nil {
+		return []pin.Pin{*inURL}, err
+	}
+	return o.Pins, err
+}
+
 // OnlyPin reports whether a URL has nothing after its port, or only a pin.
 func OnlyPin(target *url.URL) bool {
 	query := target.Query()
@@ -42,28 +51,30 @@ func OnlyPin(target *url.URL) bool {
 
 // requirePin makes the key the only thing that is checked. VerifyConnection runs for resumed sessions too, on the
 // certificate of the handshake that began them.
-func requirePin(config *tls.Config, wanted pin.Pin) {
+func requirePin(config *tls.Config, wanted []pin.Pin) {
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		found := pin.Of(state.PeerCertificates[0])
-		if found == wanted {
+		if slices.Contains(wanted, found) {
 			return nil
 		}
-		return &Fault{Code: problem.UpstreamPin, Err: describeMismatch(wanted.String(), found.String())}
+		return &Fault{Code: problem.UpstreamPin, Err: describeMismatch(wanted, found.String())}
 	}
 }
 
 // describeMismatch tells a typing mistake from another key. Nobody can make a key whose pin is nearly a given one.
-func describeMismatch(wanted, found string) error {
+func describeMismatch(pins []pin.Pin, found string) error {
 	const mostTypos = 4
-	var differences []int
-	for i := range len(wanted) {
-		if wanted[i] != found[i] {
-			differences = append(differences, i+1)
+	for _, wanted := range pins {
+		var differences []int
+		for i, c := range []byte(wanted.String()) {
+			if c != found[i] {
+				differences = append(differences, i+1)
+			}
+		}
+		if len(differences) <= mostTypos {
+			return fmt.Errorf("the pin is mistyped at character %d", differences[0])
 		}
 	}
-	if len(differences) <= mostTypos {
-		return fmt.Errorf("the pin in the URL is mistyped at character %d", differences[0])
-	}
-	return errors.New("the server's key is not the one that the pin in the URL names: it is another server, or its key has been replaced")
+	return errors.New("the server's key is not the one that the pin names: it is another server, or its key has been replaced")
 }

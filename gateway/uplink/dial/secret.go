@@ -13,10 +13,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-const (
-	maxSecretBytes = 65535 // the longest password that MQTT can carry
-	maxPEMBytes    = 4 << 20
-)
+const maxSecretBytes = 65535 // the longest password that MQTT can carry
 
 // ReadSecret reads a password or token: one line of text, without the blanks around it. Its errors name
 // the file and never quote it.

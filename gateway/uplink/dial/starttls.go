@@ -1,10 +1,6 @@
 package dial
 
-import (
-	"crypto/tls"
-	"crypto/x509"
-	"net"
-)
+import "net"
 
 // StartTLS is how a protocol goes over to TLS on a connection that is open.
 type StartTLS struct {
@@ -13,7 +9,7 @@ type StartTLS struct {
 	Verify Verify
 }
 
-// Verify is how much of the server's certificate is checked. A pin in the URL replaces it.
+// Verify is how much of the server's certificate is checked. A pin replaces it.
 type Verify uint8
 
 const (
@@ -24,23 +20,6 @@ const (
 	// VerifyNothing protects only against those who listen.
 	VerifyNothing
 )
-
-func (v Verify) apply(config *tls.Config) {
-	config.InsecureSkipVerify = v != VerifyFull
-	if v != VerifyAuthority {
-		return
-	}
-	config.VerifyConnection = func(state tls.ConnectionState) error {
-		options := x509.VerifyOptions{Roots: config.RootCAs, Intermediates: x509.NewCertPool(), CurrentTime: config.Time()}
-		for _, certificate := range state.PeerCertificates[1:] {
-			options.Intermediates.AddCert(certificate)
-		}
-		if _, err := state.PeerCertificates[0].Verify(options); err != nil {
-			return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
-		}
-		return nil
-	}
-}
 
 // startTLS runs the handshake, unless the server is asked first and declines.
 func (d *Dialer) startTLS(wire net.Conn, h *handshake) (net.Conn, error) {

@@ -1,6 +1,7 @@
 package dial
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
@@ -8,9 +9,11 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"layover/internal/certs"
 	"layover/internal/pin"
 	"layover/internal/problem"
 )
@@ -23,8 +26,8 @@ type tlsFiles struct {
 
 // authorities is a loaded CAFile, with a checksum of its text.
 type authorities struct {
-	pool *x509.CertPool
-	sum  [sha256.Size]byte
+	*certs.Authorities
+	sum [sha256.Size]byte
 }
 
 func reload[T any](last *atomic.Pointer[T], read func() (*T, error)) (*T, error) {
@@ -39,23 +42,23 @@ func reload[T any](last *atomic.Pointer[T], read func() (*T, error)) (*T, error)
 }
 
 func (d *Dialer) readAuthorities() (*authorities, error) {
-	text, err := readText(d.options.CAFile, maxPEMBytes)
+	text, err := certs.ReadBundle(d.options.CAFile)
 	if err != nil {
 		return nil, fmt.Errorf("ca_file: %w", err)
 	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("ca_file: %s holds no PEM certificate", d.options.CAFile)
+	parsed, err := certs.ParseAuthorities(d.options.CAFile, text)
+	if err != nil {
+		return nil, fmt.Errorf("ca_file: %w", err)
 	}
-	return &authorities{pool, sha256.Sum256(text)}, nil
+	return &authorities{parsed, sha256.Sum256(text)}, nil
 }
 
 func (d *Dialer) readCertificate() (*tls.Certificate, error) {
-	chain, err := readText(d.options.CertFile, maxPEMBytes)
+	chain, err := certs.ReadPEM(d.options.CertFile)
 	if err != nil {
 		return nil, fmt.Errorf("cert_file: %w", err)
 	}
-	key, err := readText(d.options.KeyFile, maxPEMBytes)
+	key, err := certs.ReadPEM(d.options.KeyFile)
 	if err != nil {
 		return nil, fmt.Errorf("key_file: %w", err)
 	}
@@ -76,9 +79,12 @@ func (d *Dialer) CertificateExpires() time.Time {
 
 // handshake is one TLS handshake, judged at one time.
 type handshake struct {
-	config  *tls.Config
-	now     time.Time
-	trusted bool
+	config *tls.Config
+	// authorities is nil for the system's. host is empty if any name will do.
+	authorities *certs.Authorities
+	host        string
+	now         time.Time
+	trusted     bool
 }
 
 // classicalCurves leaves out the post-quantum key exchange. Only X25519's key is sent; the others are named for servers that
@@ -89,34 +95,25 @@ func (d *Dialer) prepareHandshake(target *url.URL, alpn []string) (*handshake, e
 	if len(d.options.ALPN) > 0 {
 		alpn = d.options.ALPN
 	}
-	h := &handshake{config: &tls.Config{ServerName: target.Hostname(), NextProtos: alpn, MinVersion: tls.VersionTLS12}}
+	h := &handshake{config: &tls.Config{ServerName: cmp.Or(d.options.ServerName, target.Hostname()), NextProtos: alpn, MinVersion: tls.VersionTLS12}}
 	h.now, h.trusted = d.clock()
 	h.config.Time = func() time.Time { return h.now }
 	if d.options.SmallHandshake {
 		h.config.CurvePreferences = classicalCurves
 	}
-	if d.options.StartTLS != nil {
-		d.options.StartTLS.Verify.apply(h.config)
-	}
-	scope := d.options.HostPort(target)
-	switch pinned, err := PinOf(target); {
-	case err != nil:
-		return nil, &Fault{Code: problem.UpstreamPin, Err: err}
-	case pinned != nil:
-		requirePin(h.config, *pinned)
-		scope += " pin " + pinned.String()
-	case d.options.CAFile != "":
-		trusted, err := reload(&d.files.authorities, d.readAuthorities)
-		if err != nil {
-			return nil, err
-		}
-		h.config.RootCAs = trusted.pool
-		scope += fmt.Sprintf(" authorities %x", trusted.sum)
+	scope, err := d.chooseCheck(h, target)
+	if err != nil {
+		return nil, err
 	}
 	if d.options.CertFile != "" {
 		pair, err := reload(&d.files.certificate, d.readCertificate)
 		if err != nil {
 			return nil, err
+		}
+		if h.authorities != nil {
+			pair = new(*pair)
+			pair.Certificate = slices.Clip(pair.Certificate)
+			h.authorities.Complete(pair)
 		}
 		// Offered even if the server lists other authorities, so that its refusal names the real cause.
 		h.config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair, nil }
@@ -124,6 +121,48 @@ func (d *Dialer) prepareHandshake(target *url.URL, alpn []string) (*handshake, e
 	}
 	h.config.ClientSessionCache = scopedSessions{d.sessions, scope}
 	return h, nil
+}
+
+// chooseCheck sets how the server's certificate is checked. It gives the scope of the sessions that the handshake may resume.
+func (d *Dialer) chooseCheck(h *handshake, target *url.URL) (scope string, err error) {
+	scope = d.options.HostPort(target)
+	pins, err := d.options.PinsFor(target)
+	if err != nil {
+		return "", &Fault{Code: problem.UpstreamPin, Err: err}
+	}
+	if len(pins) > 0 {
+		requirePin(h.config, pins)
+		return fmt.Sprint(scope, " pins ", pins), nil
+	}
+	if d.options.CAFile != "" {
+		trusted, err := reload(&d.files.authorities, d.readAuthorities)
+		if err != nil {
+			return "", err
+		}
+		h.authorities = trusted.Authorities
+		scope += fmt.Sprintf(" authorities %x", trusted.sum)
+	}
+	verify := VerifyFull
+	if d.options.StartTLS != nil {
+		verify = d.options.StartTLS.Verify
+	}
+	if verify == VerifyFull {
+		h.host = h.config.ServerName
+	}
+	// VerifyConnection takes the place of crypto/tls's own check, and runs for resumed sessions too.
+	h.config.InsecureSkipVerify = true
+	if verify != VerifyNothing {
+		h.config.VerifyConnection = h.verify
+	}
+	return scope, nil
+}
+
+func (h *handshake) verify(state tls.ConnectionState) error {
+	err := h.authorities.VerifyServer(state.PeerCertificates, h.host, h.now)
+	if err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+	}
+	return nil
 }
 
 func (h *handshake) run(wire net.Conn) (net.Conn, error) {
@@ -153,22 +192,18 @@ func (h *handshake) explain(refusal *tls.CertificateVerificationError) error {
 			"the upstream's certificate expired on %s, if today is %s or later (the clock is not synchronised)",
 			invalid.Cert.NotAfter.UTC().Format(time.DateOnly), reads)}
 	}
-	options := x509.VerifyOptions{
-		DNSName: h.config.ServerName, Roots: h.config.RootCAs,
-		Intermediates: x509.NewCertPool(), CurrentTime: invalid.Cert.NotBefore,
-	}
+	starts := invalid.Cert.NotBefore
 	for _, certificate := range refusal.UnverifiedCertificates {
-		options.Intermediates.AddCert(certificate)
-		if certificate.NotBefore.After(options.CurrentTime) {
-			options.CurrentTime = certificate.NotBefore
+		if certificate.NotBefore.After(starts) {
+			starts = certificate.NotBefore
 		}
 	}
-	if _, err := refusal.UnverifiedCertificates[0].Verify(options); err != nil {
+	if err := h.authorities.VerifyServer(refusal.UnverifiedCertificates, h.host, starts); err != nil {
 		if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); !ok || invalid.Reason != x509.Expired {
 			return &Fault{Code: problem.UpstreamCertificate, Err: fmt.Errorf("tls: failed to verify certificate: %w", err)}
 		}
 	}
 	return &Fault{Code: problem.ClockUnset, Err: fmt.Errorf(
 		"the clock is not set: the latest date it can vouch for is %s, and the upstream's certificate starts on %s",
-		reads, options.CurrentTime.UTC().Format(time.DateOnly))}
+		reads, starts.UTC().Format(time.DateOnly))}
 }
