@@ -16,6 +16,7 @@ import (
 
 	httpuplink "layover/gateway/uplink/http"
 	mqttuplink "layover/gateway/uplink/mqtt"
+	"layover/internal/pin"
 	"layover/internal/testrig"
 
 	"golang.org/x/text/encoding/unicode"
@@ -100,7 +101,7 @@ func TestEveryKey(t *testing.T) {
 		Username: "gw-mast-4", Password: "pa${ss}word", Concurrency: 2, MaxAttempts: 5,
 		Dial: dial.Options{
 			Proxy: &url.URL{Scheme: "socks5", Host: "proxy.example:1080"}, ALPN: []string{"mqtt"}, SmallHandshake: true,
-			CAFile: beside("ca.crt"), CertFile: beside("c.crt"), KeyFile: beside("c.key"),
+			CAFile: beside("ca.crt"), CertFile: beside("c.crt"), KeyFile: beside("c.key"), ServerName: "north.internal",
 			Interface: "wwan0", NameServers: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.53:53"), netip.MustParseAddrPort("[2001:db8::53]:5353")},
 		},
 		DialEvery:  15 * time.Minute,
@@ -109,7 +110,7 @@ func TestEveryKey(t *testing.T) {
 		Settings:   &mqttuplink.Settings{Protocol: "5", ClientID: "mast-4", Keepalive: 90 * time.Second, Preset: preset.AWSIoT, LaneWindow: 1, StatusTopic: "sites/mast-4/status"},
 	}, {
 		Name: "archive", URLs: []*url.URL{{Scheme: "https", Host: "archive.example", Path: "/write", RawQuery: "site=north"}}, Concurrency: 4, MaxAttempts: 20,
-		TagNames: []string{"device", "site"},
+		TagNames: []string{"device", "site"}, Dial: dial.Options{Pins: []pin.Pin{{}}},
 		Settings: &httpuplink.Settings{Format: "influx", Gzip: true, BatchDelay: 5 * time.Second, MaxBatchMessages: 100, MaxBatchSize: 64 << 10, AcceptHTML: true, TokenFile: beside("token"), Headers: map[string]string{"X-Site": "mast-4"}},
 	}, {
 		Name: "db", URLs: []*url.URL{{Scheme: "postgres", Host: "db.example", Path: "/plant"}}, Concurrency: 4, MaxAttempts: 20,

@@ -21,7 +21,7 @@ var sections = []section{
 	{"auth", false, []string{"password_file", "acl_file", "whole_level_patterns"}},
 	{"office", false, []string{"prefix"}},
 	{"upstream", true, slices.Concat([]string{
-		"name", "url", "username", "password", "password_file", "ca_file", "cert_file", "key_file", "alpn", "proxy",
+		"name", "url", "username", "password", "password_file", "ca_file", "cert_file", "key_file", "alpn", "server_name", "pin", "proxy",
 		"concurrency", "max_attempts", "rate_limit", "data_cap", "billing_day", "interface", "dns", "standby_for", "dial_every",
 	}, keysOfKinds())},
 	{"route", true, []string{

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"errors"
+	"net"
 	"net/url"
 	"regexp"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"layover/gateway/uplink"
 	"layover/gateway/uplink/dial"
 	"layover/gateway/uplink/kinds"
+	"layover/internal/pin"
 )
 
 const maxUpstreams = 32
@@ -67,6 +69,9 @@ func readUpstream(t table) Upstream {
 	u.Dial = readDial(t, kind, u.URLs)
 	u.Dial.SmallHandshake = u.DataCap.Bytes > 0
 	readLink(t, &u)
+	if len(u.Dial.Pins) > 0 {
+		t.forbid("does nothing, since pin says which key to trust; remove one of them", "ca_file")
+	}
 	if !kind.StartsTLS {
 		checkPins(t, u)
 	}
@@ -145,13 +150,23 @@ func checkPins(t table, u Upstream) {
 		}
 	}
 	if !needsAuthority {
-		t.forbid("does nothing, since the pin in the url says which key to trust; remove one of them", "ca_file")
+		t.forbid("does nothing, since the pin in the url says which key to trust; remove one of them", "ca_file", "pin")
 	}
+}
+
+var serverName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,252}$`)
+
+func (d *document) parseServerName(text string) (string, error) {
+	name, err := d.expand(text)
+	if err == nil && !serverName.MatchString(name) && net.ParseIP(name) == nil {
+		err = errors.New(`expected a host name or an address with no port, such as "broker.example.com"`)
+	}
+	return name, err
 }
 
 func readDial(t table, kind uplink.Kind, urls []*url.URL) dial.Options {
 	if !kind.StartsTLS && !slices.ContainsFunc(urls, dial.Options{TLSSchemes: kind.TLSSchemes}.Secure) {
-		t.forbid("does nothing without TLS; start the url with mqtts://, wss://, https:// or kafkas://, or remove it", "ca_file", "cert_file", "key_file", "alpn")
+		t.forbid("does nothing without TLS; start the url with mqtts://, wss://, https:// or kafkas://, or remove it", "ca_file", "cert_file", "key_file", "alpn", "server_name", "pin")
 	}
 	if !t.has("cert_file") {
 		t.forbid("needs cert_file too; add it", "key_file")
@@ -161,6 +176,7 @@ func readDial(t table, kind uplink.Kind, urls []*url.URL) dial.Options {
 	return dial.Options{
 		Port: kind.Port, TLSSchemes: kind.TLSSchemes,
 		CAFile: t.path("ca_file"), CertFile: t.path("cert_file"), KeyFile: t.path("key_file"),
+		ServerName: parseOne(t, "server_name", t.doc.parseServerName), Pins: parseEach(t, "pin", pin.Parse),
 		ALPN: parseEach(t, "alpn", func(name string) (string, error) {
 			if name == "" || len(name) > 255 {
 				return "", errors.New(`a protocol's name must be 1 to 255 bytes long, such as "mqtt"`)

@@ -130,7 +130,7 @@ func (t *Trial) Dial(ctx context.Context, alpn ...string) net.Conn {
 	if secure, ok := conn.Conn.(*tls.Conn); ok {
 		state := secure.ConnectionState()
 		known := "a certificate until " + day(state.PeerCertificates[0].NotAfter)
-		if pinned, _ := dial.PinOf(t.Target); pinned != nil {
+		if pins, _ := options.PinsFor(t.Target); len(pins) > 0 {
 			known = "the pinned key"
 		} else if options.StartTLS != nil && options.StartTLS.Verify == dial.VerifyNothing {
 			known = "a certificate that was not checked"
@@ -206,7 +206,7 @@ func (t *Trial) failTLS(err error) {
 	case CodeOf(err) == problem.UpstreamPin:
 		t.Fail(StepTLS, err.Error(), problem.UpstreamPin.Definition().NextStep)
 	case wrongName:
-		t.Fail(StepTLS, err.Error(), "Put a name from the certificate in url. A certificate must list its names as subject alternative names.")
+		t.Fail(StepTLS, err.Error(), "Put a name from the certificate in url or server_name, or pin its key. A common name counts only with ca_file.")
 	case unknownAuthority:
 		t.Fail(StepTLS, err.Error(), "Set ca_file to the certificate of the authority that signed the upstream's. For a public one, install ca-certificates.")
 	case CodeOf(err) == problem.UpstreamCertificate:

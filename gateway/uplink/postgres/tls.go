@@ -27,20 +27,24 @@ const (
 	VerifyFull SSLMode = "verify-full"
 )
 
-// readSSLMode gives the mode for one of an upstream's URLs. An authority that the user has named is never left unchecked.
+// readSSLMode gives the mode for one of an upstream's URLs. An authority, key or name that the user has given is never left unchecked.
 func readSSLMode(t uplink.Keys, u uplink.Config, target *url.URL) SSLMode {
 	mode, options := SSLMode(target.Query().Get("sslmode")), u.Dial
 	switch {
 	case mode != "" && mode != Disable && mode != Prefer && mode != Require && mode != VerifyCA && mode != VerifyFull:
 		t.Fail("url", "sslmode must be disable, prefer, require, verify-ca or verify-full")
 	case mode == Disable:
-		t.Forbid("does nothing with sslmode=disable; remove one of them", "ca_file", "cert_file", "key_file", "alpn")
-	case options.CAFile != "" && (mode == "" || mode == Prefer):
+		t.Forbid("does nothing with sslmode=disable; remove one of them", "ca_file", "cert_file", "key_file", "alpn", "server_name", "pin")
+	case len(options.Pins) > 0, (options.CAFile != "" || options.ServerName != "") && (mode == "" || mode == Prefer):
+		return VerifyFull
+	case mode == Require && options.ServerName != "":
 		return VerifyFull
 	case mode == Require && options.CAFile != "":
 		return VerifyCA
 	case mode == VerifyCA && options.CAFile == "":
 		t.Fail("url", "sslmode=verify-ca needs ca_file, since a public authority signs for anybody; add it, or use verify-full")
+	case mode == VerifyCA:
+		t.Forbid("is not checked with sslmode=verify-ca; use verify-full, or remove it", "server_name")
 	case mode == "" && options.Proxy == nil && !slices.ContainsFunc(u.URLs, isRemote):
 		return Prefer
 	case mode == "":
