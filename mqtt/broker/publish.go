@@ -23,10 +23,6 @@ func (c *conn) handlePublish(packet *wire.Publish) error {
 	switch {
 	case err != nil:
 		return err
-	case packet.SubscriptionIDs != nil:
-		return wire.Errorf(wire.ProtocolError, "a client's PUBLISH may not have a subscription id")
-	case packet.Dup && packet.QoS == 0 && c.version != wire.V31:
-		return wire.Errorf(wire.MalformedPacket, "a PUBLISH at QoS 0 may not be marked as a repeat")
 	case len(packet.Payload) > policy.Limits.MaxMessageSize:
 		return wire.Errorf(wire.PacketTooLarge, "a payload of %d bytes is over max_message_size, which is %d", len(packet.Payload), policy.Limits.MaxMessageSize)
 	}

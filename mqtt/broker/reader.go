@@ -149,6 +149,8 @@ func (c *conn) handle(header wire.Header, body []byte) error {
 			return nil
 		}
 		return c.handleAck(ack)
+	case wire.PINGRESP, wire.SUBACK, wire.UNSUBACK:
+		return nil // they answer nothing, and Mosquitto ignores them too
 	case wire.SUBSCRIBE, wire.UNSUBSCRIBE, wire.PINGREQ, wire.DISCONNECT, wire.AUTH, 0:
 	default:
 		return wire.Errorf(wire.ProtocolError, "a connected client may not send %s", header.Type)

@@ -73,14 +73,12 @@ func (c *conn) handleSubscribe(packet *wire.Subscribe) error {
 		sub, err := newSubscription(c.session, options, packet.SubscriptionID)
 		reason := wire.TopicFilterInvalid
 		switch {
-		case err != nil && c.version != wire.V5:
+		case err != nil && c.version != wire.V5 && topic.CheckFilter(options.Filter) != nil:
 			return wire.Errorf(wire.ProtocolError, "bad topic filter: %v", err)
 		case err != nil:
 			c.refuseSubscription(RefusedProtocol, options.Filter, err)
-		case sub.NoLocal && sub.group != "":
-			return wire.Errorf(wire.ProtocolError, "a shared subscription may not have No Local set")
 		default:
-			sub.NoLocal = sub.NoLocal || c.bridge
+			sub.NoLocal = sub.NoLocal && sub.group == "" || c.bridge // it has no meaning for a group
 			reason = c.subscribe(sub)
 			if b.searching != nil {
 				b.searching()

@@ -49,8 +49,8 @@ func parseOrigins(texts []string) (origins, error) {
 // Browsers always send the page's origin. Other clients send none, or the listener's own address. A hostile page sends
 // that address too if its owner has pointed its name at us (DNS rebinding). So the listener's own address is accepted
 // only over TLS, which verifies the name, or if the name cannot be registered in the public DNS.
-func (o origins) unknown(request *http.Request, secure bool) string {
-	sent := request.Header.Get("Origin")
+func (o origins) unknown(request http.Header, secure bool) string {
+	sent := request.Get("Origin")
 	if sent == "" || slices.Contains(o, "*") {
 		return ""
 	}
@@ -62,7 +62,7 @@ func (o origins) unknown(request *http.Request, secure bool) string {
 		return ""
 	}
 	scheme, host, _ := strings.Cut(origin, "://")
-	own, err := ParseOrigin(scheme + "://" + request.Host)
+	own, err := ParseOrigin(scheme + "://" + request.Get("Host"))
 	if err == nil && own == origin && (secure || localName((&url.URL{Host: host}).Hostname())) {
 		return ""
 	}

@@ -1,13 +1,9 @@
 package listen
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/http"
 	"sync"
@@ -15,8 +11,6 @@ import (
 
 	"github.com/coder/websocket"
 )
-
-const maxRequestBytes = 32 << 10
 
 // wsConn is a byte stream carried in binary WebSocket messages.
 //
@@ -42,38 +36,12 @@ func newWSConn(under net.Conn) *wsConn {
 	return c
 }
 
-// upgrade answers the client's request, and returns it.
-func (c *wsConn) upgrade() (*http.Request, error) {
-	limited := &io.LimitedReader{R: c.Conn, N: maxRequestBytes}
-	reader := bufio.NewReader(limited)
-	// Check the first byte before reading a line: an MQTT or TLS client sends no line end, so both sides would wait.
-	if first, err := reader.Peek(1); err != nil {
-		return nil, err
-	} else if first[0] < 'A' || first[0] > 'Z' {
-		return nil, errors.New("the client does not speak HTTP; check the scheme and port that it uses")
-	}
-	request, err := http.ReadRequest(reader)
-	switch {
-	case err == nil:
-	case limited.N == 0:
-		return nil, fmt.Errorf("the request is longer than %d KiB", maxRequestBytes>>10)
-	case errors.As(err, new(*net.OpError)):
-		return nil, err
-	default:
-		return nil, errors.New("the HTTP request is malformed") // the parser's own words may quote a credential
-	}
-	limited.N = math.MaxInt64
-
-	response := &upgradeResponse{conn: c.Conn, reader: reader, header: http.Header{}}
-	ws, err := websocket.Accept(response, request, &websocket.AcceptOptions{
-		Subprotocols:       []string{"mqtt", "mqttv3.1"},
-		InsecureSkipVerify: true, // the origin is judged together with the login
-	})
+// upgrade answers the client's request, and returns its headers.
+func (c *wsConn) upgrade() (http.Header, error) {
+	ws, request, err := acceptWebSocket(c.Conn)
 	if err != nil {
-		return nil, errors.Join(err, response.send())
+		return nil, err
 	}
-	ws.SetReadLimit(-1) // messages are streamed, and the broker limits packets
-
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
@@ -90,12 +58,9 @@ func (c *wsConn) upgrade() (*http.Request, error) {
 func (c *wsConn) receive() error {
 	buffer := make([]byte, 4<<10)
 	for {
-		kind, message, err := c.ws.Reader(context.Background())
+		_, message, err := c.ws.Reader(context.Background()) // some clients call their bytes text
 		if err != nil {
 			return err
-		}
-		if kind != websocket.MessageBinary {
-			return errors.New("MQTT must be sent in binary WebSocket messages, not text")
 		}
 		for {
 			n, err := message.Read(buffer)
@@ -212,35 +177,5 @@ func (c *wsConn) Close() error {
 	}
 	err := c.Conn.Close()
 	c.receiver.Wait()
-	return err
-}
-
-// upgradeResponse is the http.ResponseWriter for the one request that a connection makes.
-type upgradeResponse struct {
-	conn   net.Conn
-	reader *bufio.Reader
-	header http.Header
-	status int
-	body   bytes.Buffer
-}
-
-func (r *upgradeResponse) Header() http.Header         { return r.header }
-func (r *upgradeResponse) WriteHeader(status int)      { r.status = status }
-func (r *upgradeResponse) Write(p []byte) (int, error) { return r.body.Write(p) }
-
-func (r *upgradeResponse) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	return r.conn, bufio.NewReadWriter(r.reader, bufio.NewWriter(r.conn)), r.send()
-}
-
-// send writes the response in one piece, since small clients parse only what one read gives them.
-func (r *upgradeResponse) send() error {
-	var out bytes.Buffer
-	fmt.Fprintf(&out, "HTTP/1.1 %d %s\r\n", r.status, http.StatusText(r.status))
-	for name, values := range r.header {
-		// Such clients also compare header names exactly, in the standard's spelling.
-		fmt.Fprintf(&out, "%s: %s\r\n", bytes.Replace([]byte(name), []byte("Websocket"), []byte("WebSocket"), 1), values[0])
-	}
-	fmt.Fprintf(&out, "\r\n%s", &r.body)
-	_, err := out.WriteTo(r.conn)
 	return err
 }

@@ -2,14 +2,13 @@ package listen
 
 import (
 	"bufio"
-	"fmt"
+	"bytes"
 	"io"
 	"net"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/coder/websocket"
 
 	"layover/internal/testrig"
 	"layover/internal/testrig/mqtttest"
@@ -89,12 +88,57 @@ func TestCutFrameYieldsNoFalseBytes(t *testing.T) {
 	}
 }
 
-func TestTextMessageIsRefused(t *testing.T) {
-	p := newRig(t, "ws").connect()
-	testrig.Must(t, p.ws.Write(t.Context(), websocket.MessageText, []byte("hello")))
-	if _, err := p.server.Read(make([]byte, 1)); !strings.Contains(fmt.Sprint(err), "binary") {
-		t.Errorf("got %v", err)
+func TestSlipsInTheRequestPass(t *testing.T) {
+	r := newRig(t, "ws")
+	const (
+		// The key and its answer are the example in RFC 6455.
+		request = "GET /mqtt HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
+			"Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+		answer = "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
+	)
+	for _, slip := range []struct{ right, wrong, answer string }{
+		{"HTTP/1.1", "HTTP/1.0", answer},
+		{"GET", "POST", answer},
+		{"/mqtt", "", answer},
+		{"/mqtt", "mqtt", answer},
+		{"Version: 13", "Version: 8", answer},
+		{"Sec-WebSocket-Version: 13\r\n", "", answer},
+		{"dGhlIHNhbXBsZSBub25jZQ==", "abc", "zwKd5BnoWxQ6GxTxxSmBSHGHX9M="},
+	} {
+		tcp, server := r.dial()
+		_, err := io.WriteString(tcp, strings.Replace(request, slip.right, slip.wrong, 1))
+		testrig.Must(t, err)
+		_, err = Identify(t.Context(), server)
+		testrig.Must(t, err)
+		response, err := http.ReadResponse(bufio.NewReader(tcp), nil)
+		testrig.Must(t, err)
+		response.Body.Close()
+		if response.StatusCode != http.StatusSwitchingProtocols || response.Header.Get("Sec-WebSocket-Accept") != slip.answer {
+			t.Errorf("%+v: got %v", slip, response)
+		}
 	}
+}
+
+func TestTextAndUnmaskedFramesPass(t *testing.T) {
+	long := strings.Repeat("x", 300)
+	frames := "\x81" + frame("\xfftext")[1:] + "\x82\x04bare" + "\x82\x7e\x01\x2c" + long + "\x82\x7f\x00\x00\x00\x00\x00\x00\x00\x01!" + frame("masked")
+	_, tcp, server := newRig(t, "ws").upgrade("Host: x", frames)
+	tcp.Close()
+	if got, _ := io.ReadAll(server); string(got) != "\xfftextbare"+long+"!masked" {
+		t.Errorf("read %q", got)
+	}
+}
+
+// FuzzMasking checks that any stream is read to its end, and only ever grows by the masks.
+func FuzzMasking(f *testing.F) {
+	f.Add("\x82\x04bare" + frame("masked") + "\x82\x7f\xff\xff\xff\xff\xff\xff\xff\xffend")
+	f.Fuzz(func(t *testing.T, frames string) {
+		masked, _ := io.ReadAll(&maskingConn{in: bufio.NewReader(strings.NewReader(frames))})
+		again, _ := io.ReadAll(&maskingConn{in: bufio.NewReader(bytes.NewReader(masked))})
+		if len(masked) > 3*len(frames) || !bytes.Equal(masked, again) {
+			t.Errorf("got %q, and then %q", masked, again)
+		}
+	})
 }
 
 func TestPingIsAnsweredAfterAWriteDeadlineHasPassed(t *testing.T) {

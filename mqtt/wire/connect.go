@@ -76,6 +76,7 @@ func (c *Connect) decode(d *decoder) {
 		return
 	}
 	c.Version, c.Bridge, d.version = version, level&LevelBridge != 0, version
+	d.checkFlags()
 
 	flags := d.byte()
 	switch {
@@ -97,7 +98,13 @@ func (c *Connect) decode(d *decoder) {
 	// MQTT 3.1 lets the packet end before credentials that its flags announce.
 	present := func(flag byte) bool { return flags&flag != 0 && (version != V31 || len(d.rest) > 0) }
 	if present(flagUsername) {
-		c.Username = new(d.string())
+		name := d.binary()
+		if version == V31 && !isText(name) { // Mosquitto takes such a client for anonymous
+			d.skipRest()
+			return
+		}
+		d.checkText(name)
+		c.Username = new(string(name))
 	}
 	if present(flagPassword) {
 		c.Password = d.binary()
@@ -105,7 +112,6 @@ func (c *Connect) decode(d *decoder) {
 }
 
 func (c *Connect) decodeProperties(d *decoder) {
-	authData := false
 	d.properties(inConnect, func(p property) {
 		switch p.id {
 		case idSessionExpiry:
@@ -118,8 +124,6 @@ func (c *Connect) decodeProperties(d *decoder) {
 			c.TopicAliasMaximum = uint16(p.number)
 		case idAuthMethod:
 			c.AuthMethod = new(string(p.data))
-		case idAuthData:
-			authData = true
 		case idUserProperty:
 			switch string(p.name) {
 			case linkProperty:
@@ -129,9 +133,6 @@ func (c *Connect) decodeProperties(d *decoder) {
 			}
 		}
 	})
-	if authData && c.AuthMethod == nil {
-		d.fail(ProtocolError, "it has authentication data but no method")
-	}
 }
 
 func decodeWill(d *decoder, flags byte) *Will {

@@ -17,12 +17,22 @@ type decoder struct {
 
 func newDecoder(header Header, body []byte, version Version) decoder {
 	d := decoder{header: header, version: version, rest: body}
-	// MQTT 3.1 leaves these bits unused, and sets DUP on whatever it repeats.
-	if header.Type != PUBLISH && version != V31 && header.Flags != header.Type.fixedFlags() {
-		d.fail(MalformedPacket, "its reserved flags are wrong")
+	// Like Mosquitto, this ignores the flags of pings and of acknowledgements other than PUBREL.
+	if header.Type == PUBREL || header.Type == SUBSCRIBE || header.Type == UNSUBSCRIBE || header.Type == DISCONNECT {
+		d.checkFlags()
 	}
 	return d
 }
+
+func (d *decoder) checkFlags() {
+	// MQTT 3.1 leaves these bits unused, and sets DUP on whatever it repeats.
+	if d.version != V31 && d.header.Flags != d.header.Type.fixedFlags() {
+		d.fail(MalformedPacket, "its reserved flags are wrong")
+	}
+}
+
+// skipRest ignores bytes after the last field, where they can hide nothing that matters.
+func (d *decoder) skipRest() { d.rest = nil }
 
 func (d *decoder) fail(reason Reason, text string) {
 	if d.err == nil {
@@ -84,8 +94,10 @@ func (d *decoder) text() []byte {
 	return field
 }
 
+func isText(field []byte) bool { return utf8.Valid(field) && bytes.IndexByte(field, 0) < 0 }
+
 func (d *decoder) checkText(field []byte) {
-	if !utf8.Valid(field) || bytes.IndexByte(field, 0) >= 0 {
+	if !isText(field) {
 		d.fail(MalformedPacket, "a string is not UTF-8 text without NUL")
 	}
 }

@@ -162,6 +162,7 @@ func (a *Ack) decode(d *decoder) {
 			}
 		})
 	}
+	d.skipRest()
 }
 
 // Append implements Packet.

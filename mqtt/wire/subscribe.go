@@ -55,7 +55,7 @@ const MaxFilters = 20_000
 
 func (d *decoder) moreFilters(have int) bool {
 	switch {
-	case have == 0 && len(d.rest) == 0:
+	case have == 0 && len(d.rest) == 0 && d.version != V31:
 		d.fail(ProtocolError, "it has no topic filter")
 	case have == MaxFilters && len(d.rest) > 0:
 		d.fail(QuotaExceeded, "it has more than 20,000 topic filters")

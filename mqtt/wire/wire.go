@@ -1,7 +1,7 @@
 // Package wire reads and writes the packets of MQTT 3.1, 3.1.1 and 5.0.
 //
-// A Reader splits a stream into packets, and allocates nothing from a declared length. Decoding checks every
-// rule that needs no session state, never panics, and fails with an *Error that carries the reason code to
+// A Reader splits a stream into packets, and allocates nothing from a declared length. Decoding checks the
+// rules that need no session state, but for the harmless slips that Mosquitto lets pass. It never panics, and fails with an *Error that carries the reason code to
 // answer with. Decoded byte slices point into the body.
 package wire
 
@@ -135,7 +135,10 @@ func Decode(header Header, body []byte, version Version) (Packet, error) {
 // Ping is PINGREQ or PINGRESP.
 type Ping struct{ Type Type }
 
-func (p *Ping) decode(d *decoder) { p.Type = d.header.Type }
+func (p *Ping) decode(d *decoder) {
+	p.Type = d.header.Type
+	d.skipRest()
+}
 
 // Append implements Packet.
 func (p *Ping) Append(dst []byte, _ Version) []byte { return appendPacket(dst, p.Type, nil) }

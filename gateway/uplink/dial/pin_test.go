@@ -35,8 +35,8 @@ func startListener(t *testing.T, options listen.Options) (target, pinned string)
 			if err != nil {
 				return
 			}
-			if name, err := listen.Identify(t.Context(), conn); err == nil {
-				fmt.Fprint(conn, "hello ", name)
+			if peer, err := listen.Identify(t.Context(), conn); err == nil {
+				fmt.Fprint(conn, "hello ", peer.User)
 			}
 			conn.Close()
 		}
