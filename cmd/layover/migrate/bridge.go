@@ -11,6 +11,7 @@ import (
 
 	"layover/gateway/route"
 	"layover/gateway/uplink/mqtt/preset"
+	"layover/mqtt/broker"
 	"layover/mqtt/topic"
 )
 
@@ -18,9 +19,7 @@ const maxUpstreams = 32
 
 var (
 	protocols = map[string]string{"mqttv31": "3.1", "mqttv311": "3.1.1", "mqttv50": "5"}
-	// systemAuthorities are where distributions keep what layover trusts by default.
-	systemAuthorities = []string{"/etc/ssl/certs", "/etc/pki/tls/certs"}
-	notInName         = regexp.MustCompile(`[^\pL\pN._-]+`)
+	notInName = regexp.MustCompile(`[^\pL\pN._-]+`)
 	// expanded matches the text that package config would expand or refuse in a client id or a user name.
 	expanded = regexp.MustCompile(`\$\{|\{[A-Za-z_]+\}|\t`)
 )
@@ -31,7 +30,11 @@ type upstream struct {
 	name, host string
 	urls       []string
 
-	protocol string
+	protocol                 string
+	tryPrivate, acceptEchoes bool
+	// notificationTopic is empty if the bridge has no notifications.
+	notificationTopic      string
+	notificationsLocalOnly bool
 
 	clientID, username, password    string
 	keepalive                       int64
@@ -43,7 +46,7 @@ func translateBridges(old *mosquitto, decide Decide) (upstreams []*upstream, rul
 	var flows []*flow
 	for _, s := range old.bridges {
 		u := &upstream{section: s}
-		own, blocked, err := u.read()
+		own, blocked, err := u.read(old.Version)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -61,7 +64,7 @@ func translateBridges(old *mosquitto, decide Decide) (upstreams []*upstream, rul
 		}
 	}
 	flows = usable(flows)
-	if err := markLive(flows, old.broker.get("queue_qos0_messages").flag(false), decide); err != nil {
+	if err := markLive(flows, old.broker.get("queue_qos0_messages").is("true", "1"), decide); err != nil {
 		return nil, nil, err
 	}
 	rules = planRoutes(flows, upstreams)
@@ -78,32 +81,54 @@ func translateBridges(old *mosquitto, decide Decide) (upstreams []*upstream, rul
 	return upstreams, rules, nil
 }
 
-func (u *upstream) read() (flows []*flow, blocked *blocker, err error) {
+func (u *upstream) read(version Version) (flows []*flow, blocked *blocker, err error) {
 	for _, l := range u.all("topic") {
-		own, err := readTopic(l, u)
+		own, err := readTopic(l, u, version)
 		if err != nil {
 			return nil, nil, err
 		}
 		flows = append(flows, own...)
 	}
 	secure, blocked := u.readTLS()
-	if err := cmp.Or(u.readAddresses(secure), u.readProtocol()); err != nil {
+	if err := cmp.Or(u.readAddresses(secure), u.readProtocol(flows)); err != nil {
 		return nil, nil, err
 	}
 	u.retain = u.get("bridge_outgoing_retain").flag(true)
 	if given := u.get("keepalive_interval"); given != nil {
 		u.keepalive = min(max(given.count(), 5), 65535) // Mosquitto's minimum, and MQTT's maximum
 	}
-	if given := u.get("notifications"); given.flag(false) {
-		given.warn(noNotifications)
-	}
-	if given := u.get("round_robin"); given.flag(false) {
-		given.remark("layover tries the addresses in order, and returns to the first when it can")
+	if given := u.get("round_robin"); given.flag(false) && len(u.urls) > 1 {
+		given.warn("layover tries the addresses in order, and returns to the first when it can")
 	}
 	if given := u.get("start_type"); given != nil && given.word() != "automatic" {
-		given.warn("layover stays connected, and always reconnects")
+		for _, l := range []*line{given, u.get("idle_timeout"), u.get("threshold")} {
+			l.warn("layover stays connected, and always reconnects; to connect only now and then, see dial_every")
+		}
 	}
-	return flows, cmp.Or(blocked, u.readLogin()), nil
+	blocked = cmp.Or(blocked, u.readLogin())
+	u.readNotifications()
+	return flows, blocked, nil
+}
+
+func (u *upstream) readNotifications() {
+	if !u.get("notifications").flag(true) {
+		return
+	}
+	given := u.get("notification_topic")
+	name := cmp.Or(given.text(), broker.BridgeStateTopic(u.clientID))
+	if topic.CheckName(name) != nil || expanded.MatchString(given.text()) {
+		cmp.Or(given, u.get("connection")).warn("the bridge's state is not published, since layover cannot use its topic; set notification_topic by hand")
+		return
+	}
+	u.notificationTopic, u.notificationsLocalOnly = name, u.get("notifications_local_only").flag(false)
+}
+
+// noteReturningState warns if an incoming line covers the state at the upstream, which layover never brings back down.
+func (u *upstream) noteReturningState(table *route.Table) {
+	back, covered := table.Down(u.name, u.notificationTopic)
+	if covered && !u.notificationsLocalOnly && back.Topic != u.notificationTopic {
+		cmp.Or(u.get("notification_topic"), u.get("connection")).warn("carried over, but the state no longer comes back from the upstream as %q", back.Topic)
+	}
 }
 
 func (u *upstream) readAddresses(secure bool) error {
@@ -130,50 +155,25 @@ func (u *upstream) readAddresses(secure bool) error {
 	return nil
 }
 
-func (u *upstream) readProtocol() error {
-	given := u.get("bridge_protocol_version")
-	if given == nil {
+func (u *upstream) readProtocol(flows []*flow) error {
+	given, private := u.get("bridge_protocol_version"), u.get("try_private").flag(true)
+	subscribes := slices.ContainsFunc(flows, func(f *flow) bool { return f.down })
+	switch {
+	case given != nil:
+		u.protocol = protocols[given.word()]
+	case subscribes && !private:
+		// MQTT 5 would change what comes down: it keeps retain flags, and has no echoes.
+		u.protocol = "3.1.1"
+	default:
 		// Mosquitto would speak 3.1.1, in which a broker acknowledges what it discards.
 		service, _ := preset.Choose("", u.host) // it fails only for an unknown preset name, and none is given
 		u.protocol = cmp.Or(service.Protocol, "auto")
-		return nil
 	}
-	u.protocol = protocols[given.word()]
 	if u.protocol == "" {
 		return given.fault("bridge_protocol_version must be mqttv31, mqttv311 or mqttv50")
 	}
+	u.tryPrivate = private && subscribes && u.protocol != "5"
 	return nil
-}
-
-func (u *upstream) readTLS() (secure bool, blocked *blocker) {
-	if key := cmp.Or(u.get("bridge_psk"), u.get("bridge_identity")); key != nil {
-		return false, &blocker{key, "layover has no TLS-PSK; use certificates"}
-	}
-	file, dir, system := u.get("bridge_cafile"), u.get("bridge_capath"), u.get("bridge_tls_use_os_certs")
-	cert, key := u.get("bridge_certfile"), u.get("bridge_keyfile")
-	switch {
-	case file == nil && dir == nil && !system.flag(false):
-		cert.warn("Mosquitto uses no TLS without bridge_cafile or bridge_capath, so neither does layover")
-		return false, nil
-	case file == nil && slices.Contains(systemAuthorities, dir.path()):
-	default:
-		u.caFile, blocked = authorities(file, dir)
-		if system.flag(false) && u.caFile != "" {
-			system.warn("only the authorities in %s are trusted; remove ca_file to trust the system's in their place", u.caFile)
-		}
-	}
-	u.certFile, u.keyFile = cert.path(), key.path()
-	if (cert == nil) != (key == nil) {
-		blocked = &blocker{cmp.Or(cert, key), "a client certificate needs both bridge_certfile and bridge_keyfile"}
-	}
-	u.alpn = u.get("bridge_alpn").text()
-	if len(u.alpn) > 255 {
-		blocked = &blocker{u.get("bridge_alpn"), "the name is longer than TLS allows"}
-	}
-	if given := u.get("bridge_insecure"); given.flag(false) {
-		given.warn("layover always checks that the upstream's certificate names the host in url")
-	}
-	return true, blocked
 }
 
 func (u *upstream) readLogin() *blocker {

@@ -70,7 +70,7 @@ func (p *part) up(model *flow) choice {
 
 func (p *part) both(model *flow) choice {
 	ups, downs := p.matchingFlows(model, false), p.matchingFlows(model, true)
-	ups = slices.DeleteFunc(ups, func(f *flow) bool { return f.upstream.echoes() || !slices.ContainsFunc(downs, f.sameBridge) })
+	ups = slices.DeleteFunc(ups, func(f *flow) bool { return !slices.ContainsFunc(downs, f.sameBridge) })
 	downs = slices.DeleteFunc(downs, func(f *flow) bool { return !slices.ContainsFunc(ups, f.sameBridge) })
 	whole := slices.Concat(ups, downs)
 	return choice{rules: []route.Rule{p.rule(route.Both, whole)}, whole: whole}

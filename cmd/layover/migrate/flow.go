@@ -27,10 +27,18 @@ type flow struct {
 }
 
 // readTopic reads "PATTERN [DIRECTION [QOS [LOCAL-PREFIX [REMOTE-PREFIX]]]]".
-func readTopic(l *line, u *upstream) ([]*flow, error) {
+func readTopic(l *line, u *upstream, version Version) ([]*flow, error) {
 	l.carried = true
+	words := l.words()
+	switch pattern, rest, quoted := cutQuoted(l.value); {
+	case quoted && version >= Version21:
+		words = splitWords("PATTERN " + rest)
+		words[0] = pattern
+	case quoted:
+		l.warn("carried over as Mosquitto %v reads it, which is with the quotes as part of the topic", version)
+	}
 	var fields [5]string
-	for i, word := range l.words()[:min(len(l.words()), len(fields))] {
+	for i, word := range words[:min(len(words), len(fields))] {
 		if word != `""` {
 			fields[i] = word
 		}
@@ -43,12 +51,12 @@ func readTopic(l *line, u *upstream) ([]*flow, error) {
 	level, err := strconv.Atoi(qos)
 	up.qos = level
 	switch {
-	case len(l.words()) > 2 && err != nil:
-		l.warn("carried over as Mosquitto reads it, which is with %s in the place of the QoS", l.words()[2])
+	case len(words) > 2 && err != nil:
+		l.warn("carried over as Mosquitto reads it, which is with %s in the place of the QoS", words[2])
 	case level < 0 || level > 2:
 		return nil, l.fault("the QoS must be 0, 1 or 2")
 	case level == 2:
-		l.remark("carried over at QoS 1, so a message may be repeated after a cut")
+		l.warn("carried over at QoS 1, so a message may be repeated after a cut")
 	}
 	for _, prefix := range []string{up.localPrefix, up.remotePrefix} {
 		if strings.ContainsAny(prefix, "+#") {
@@ -68,6 +76,13 @@ func readTopic(l *line, u *upstream) ([]*flow, error) {
 		return []*flow{&up, &down}, nil
 	}
 	return []*flow{&up}, nil
+}
+
+// cutQuoted splits a value that starts with text in quotes. The empty quotes that stand for no pattern do not count.
+func cutQuoted(value string) (text, rest string, found bool) {
+	inside, opened := strings.CutPrefix(value, `"`)
+	text, rest, closed := strings.Cut(inside, `"`)
+	return text, rest, opened && closed && text != ""
 }
 
 // renames reports whether the line has a prefix. For a topic that several lines match, Mosquitto takes the name
@@ -115,8 +130,10 @@ func usable(flows []*flow) (kept []*flow) {
 			f.drop("braces mark placeholders in a route")
 		case len(f.local) > route.MaxLevels:
 			f.drop("a route has at most %d levels", route.MaxLevels)
-		case f.local[0] == "$SYS" && !f.down:
-			f.drop("layover's $SYS topics are its own, and stay on the site; see status_topic")
+		case f.local[0] == "$SYS" && !f.down && f.remote[0] == "$SYS":
+			f.drop("an upstream takes nothing under its own $SYS; give the line a remote prefix")
+		case f.local[0] == "$SYS" && !f.down && !strings.HasPrefix(f.local.String(), "$SYS/broker/"):
+			f.drop("layover has more under $SYS than Mosquitto; write $SYS/broker/#")
 		case conflict >= 0:
 			f.drop("%s brings some of the same topics down under other names", flows[conflict].line.place())
 		default:

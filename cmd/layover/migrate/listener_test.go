@@ -14,20 +14,25 @@ import (
 const (
 	serverTLS = "certfile /s.crt\nkeyfile /s.key\n"
 	mutualTLS = serverTLS + "cafile /ca.crt\nrequire_certificate true\n"
+
+	passwordPlugin = "plugin /usr/lib/mosquitto_password_file.so\nplugin_opt_password_file /p\n"
 )
 
-func access(cfg *config.Config) (text string) {
+// access gives each listener with what decides who gets in.
+func access(cfg *config.Config) string {
 	base := func(path string) string { return strings.TrimSuffix(filepath.Base(path), ".") }
+	var all []string
 	for _, l := range cfg.Listeners {
-		text += l.URL + " "
+		text := l.URL + " "
 		if l.AllowAnonymous {
 			text += "anonymous "
 		}
 		if l.ClientCAFile != "" {
 			text += base(l.ClientCAFile) + " "
 		}
+		all = append(all, text+fmt.Sprintf("[%s|%s]", base(l.Auth.PasswordFile), base(l.Auth.ACLFile)))
 	}
-	return text + fmt.Sprintf("[%s|%s]", base(cfg.Auth.PasswordFile), base(cfg.Auth.ACLFile))
+	return strings.Join(all, " ")
 }
 
 func TestListeners(t *testing.T) {
@@ -40,13 +45,22 @@ func TestListeners(t *testing.T) {
 		{conf: "listener 1883\nsocket_domain ipv4\nallow_anonymous true", want: "mqtt://0.0.0.0:1883 anonymous [|]"},
 		{conf: "listener 8883\n" + serverTLS + "cafile /ca.crt\npassword_file /p", want: "mqtts://[::]:8883 [p|]"},
 		{conf: "listener 8883\n" + mutualTLS + "use_identity_as_username true\npassword_file /p", want: "mqtts://[::]:8883 ca.crt [|]"},
-		{"listener 443\nprotocol websockets\n" + serverTLS + "password_file /p", "wss://[::]:443 [p|]", "protocol", "allowed_origins"},
+		{conf: "listener 8883\n" + mutualTLS + "password_file /p", want: "mqtts://[::]:8883 ca.crt [p|]"},
+		{conf: "listener 0 /run/m.sock\nallow_anonymous true", want: "unix:///run/m.sock anonymous [|]"},
+		{conf: "listener 443\nprotocol websockets\n" + serverTLS + "password_file /p", want: "wss://[::]:443 [p|]"},
+		{"listener 80\nprotocol websockets\nallow_anonymous true", "ws://[::]:80 anonymous [|]", "protocol", "allowed_origins"},
+		{"listener 80\nprotocol websockets\npassword_file /p\nwebsockets_origin http://a", "ws://[::]:80 [p|]", "websockets_origin", "any origin"},
 		{"listener 1883\nallow_anonymous true\nacl_file /a", "mqtt://[::]:1883 anonymous [|a]", "acl_file", "believes no user name"},
-		{separate + "listener 1 127.0.0.1\nallow_anonymous true\nlistener 2\npassword_file /p\nacl_file /a",
-			"mqtt://127.0.0.1:1 anonymous mqtt://[::]:2 [p|a]", "listener 1", "now applies here too"},
-		{separate + "listener 1\npassword_file /p\nlistener 2\npassword_file /q\nlistener 3\npassword_file /q",
-			"mqtt://[::]:2 mqtt://[::]:3 [q|]", "password_file /p", "left out"},
-		{separate + "listener 1\npassword_file /p\nacl_file /a\nlistener 2\npassword_file /p\nacl_file /b", "mqtt://[::]:1 [p|a]", "acl_file /b", "left out"},
+		{conf: separate + "listener 1 127.0.0.1\nallow_anonymous true\nlistener 2\npassword_file /p\nacl_file /a",
+			want: "mqtt://127.0.0.1:1 anonymous [|] mqtt://[::]:2 [p|a]"},
+		{conf: separate + "listener 1\npassword_file /p\nacl_file /a\nlistener 2\npassword_file /p\nacl_file /b", want: "mqtt://[::]:1 [p|a] mqtt://[::]:2 [p|b]"},
+		{"allow_anonymous true\nlistener 1\nmax_connections 5\nlistener 2", "mqtt://[::]:1 anonymous [|] mqtt://[::]:2 anonymous [|]", "max_connections", "all listeners"},
+
+		{conf: "listener 1\n" + passwordPlugin + "global_plugin /usr/lib/mosquitto_acl_file.so\nplugin_opt_acl_file /a", want: "mqtt://[::]:1 [p|a]"},
+		{conf: `plugin_load users C:\Program Files\mosquitto\mosquitto_password_file.dll` + "\nplugin_opt_password_file /p\n" +
+			"listener 1\nplugin_use users\nlistener 2\nlistener_allow_anonymous true", want: "mqtt://[::]:1 [p|] mqtt://[::]:2 anonymous [|]"},
+		{conf: "plugin /usr/lib/mosquitto_persist_sqlite.so\nplugin_opt_sync full", want: "mqtt://127.0.0.1:1883 anonymous [|]"},
+		{"plugin /usr/lib/mosquitto_sparkplug_aware.so", "mqtt://127.0.0.1:1883 anonymous [|]", "plugin", "rebirth"},
 		{separate + "listener 1\npassword_file /p\nlistener 2", "mqtt://[::]:1 [p|]", "listener 2", "lets nobody in"},
 		{"allow_anonymous true\nlistener 1 0.0.0.0\nlistener 1 ::", "mqtt://0.0.0.0:1 anonymous [|]", "listener 1 ::", "IPv4 too"},
 	} {
@@ -65,16 +79,15 @@ func TestListeners(t *testing.T) {
 func TestAListenerThatWouldBeMoreOpenIsLeftOut(t *testing.T) {
 	const identity = "use_identity_as_username true\n"
 	for conf, culprit := range map[string]string{
-		"mount_point guests/":                                "mount_point",
-		"bind_interface eth1":                                "bind_interface",
-		"socket_domain ipv6":                                 "socket_domain",
-		"psk_hint site":                                      "psk_hint",
-		"auth_plugin /dynsec.so":                             "auth_plugin",
-		"certfile /s.crt":                                    "certfile",
-		"use_username_as_clientid true\nacl_file /a":         "use_username_as_clientid",
-		mutualTLS:                                            "require_certificate",
-		mutualTLS + identity + "crlfile /crl":                "crlfile",
-		mutualTLS + "use_subject_as_username 1\nacl_file /a": "use_subject_as_username",
+		"mount_point guests/":                        "mount_point",
+		"bind_interface eth1":                        "bind_interface",
+		"socket_domain ipv6":                         "socket_domain",
+		"psk_hint site":                              "psk_hint",
+		"auth_plugin /dynsec.so":                     "auth_plugin",
+		"certfile /s.crt":                            "certfile",
+		"use_username_as_clientid true\nacl_file /a": "use_username_as_clientid",
+		serverTLS + identity:                         "use_identity_as_username",
+		"plugin /usr/lib/mosquitto_password_file.so\nplugin_opt_password_file /q": "plugin",
 	} {
 		risky := "per_listener_settings true\nlistener 2\npassword_file /p\n" + conf
 		result, cfg := migrated(t, risky, "listener 1\npassword_file /p")
@@ -93,10 +106,25 @@ func TestAListenerThatWouldBeMoreOpenIsLeftOut(t *testing.T) {
 	}
 }
 
+func TestAPluginThatCannotBeCarriedOverComesWithAdvice(t *testing.T) {
+	for library, advice := range map[string]string{
+		"mosquitto_dynamic_security.so": "mosquitto_ctrl dynsec", "go-auth.so": "Home Assistant", "own.so": "remove it from a copy",
+	} {
+		_, err := migrateText(t, "listener 1883\nauth_plugin /usr/lib/"+library+"\nauth_opt_secret hunter2")
+		if err == nil || !strings.Contains(err.Error(), advice) || !strings.Contains(err.Error(), "layover passwd") || strings.Contains(err.Error(), "auth_opt") {
+			t.Errorf("%s gives %v", library, err)
+		}
+	}
+}
+
 func TestLimits(t *testing.T) {
 	_, cfg := migrated(t, "max_connections 50", "message_size_limit 268435455", "max_packet_size 9000000")
 	if l := cfg.Limits; l.MaxConnections != 50 || l.MaxMessageSize != 9000000 {
 		t.Errorf("the limits are %+v", l)
+	}
+	_, cfg = migrated(t, "sys_interval 0", "message_size_limit 0")
+	if cfg.SysInterval != 0 || cfg.Limits.MaxMessageSize != 255<<20 {
+		t.Errorf("with no $SYS and no limit, got %v and %d", cfg.SysInterval, cfg.Limits.MaxMessageSize)
 	}
 }
 

@@ -1,28 +1,39 @@
-// Package migrate translates a Mosquitto 2 configuration into layover's.
+// Package migrate translates a Mosquitto configuration into layover's.
 //
 // Its promises:
 //
 //   - The result loads with package config.
 //   - It admits no client, grants no topic and forwards no topic, either way, that Mosquitto did not. What
 //     cannot be translated faithfully is left out, be that a topic, a listener or a whole bridge.
-//   - Every line that is not carried over in full has a Note, and no Note or Error quotes a secret.
-//   - It reads the configuration files and lists certificate directories. It changes nothing.
+//   - Every line that is not carried over in full has a Note, which is for review if the line changed what clients or
+//     upstreams see. No Note or Error quotes a secret.
+//   - It reads the configuration files and, if the version is not known, the ACL files. It changes nothing.
 package migrate
 
 import (
-	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"layover/internal/printable"
 )
 
+// Options are what the file itself does not say.
+type Options struct {
+	// Decide is called at most once.
+	Decide Decide
+	// Named is the version of Mosquitto that the operator has given, and Installed the one on this machine. Either may be zero.
+	Named, Installed Version
+}
+
 // Result is a translated configuration.
 type Result struct {
 	// TOML is a whole layover.toml, which ends with the notes as comments. It holds the bridges' passwords.
 	TOML  string `json:"toml"`
 	Notes []Note `json:"notes"`
+	// ReadAs says which version's rules were followed, and why, such as "Mosquitto 2.0, which is installed".
+	ReadAs string `json:"read_as"`
 }
 
 // HasPassword reports whether the TOML holds a password.
@@ -66,17 +77,17 @@ func (e *Error) Error() string {
 }
 
 // File translates a mosquitto.conf with the files that it includes. Relative paths start from the working
-// directory, as they do for Mosquitto. decide is called at most once. The error is its own, or an *Error.
-func File(path string, decide Decide) (*Result, error) {
+// directory, as they do for Mosquitto. The error is that of Decide, or an *Error.
+func File(path string, options Options) (*Result, error) {
 	lines, err := readAll(path)
 	if err != nil {
 		return nil, err
 	}
-	return translate(path, lines, decide)
+	return translate(path, lines, options)
 }
 
-func translate(path string, lines []*line, decide Decide) (*Result, error) {
-	old, err := groupSections(lines)
+func translate(path string, lines []*line, options Options) (*Result, error) {
+	old, err := groupSections(lines, options)
 	if err != nil {
 		return nil, err
 	}
@@ -86,14 +97,15 @@ func translate(path string, lines []*line, decide Decide) (*Result, error) {
 	}
 	if len(doc.listeners) == 0 {
 		// With none in the file, layover would open its default listener.
-		return nil, &Error{File: path, Notes: needingReview(notesOf(lines)), Message: "no listener can be carried over " +
+		causes := slices.DeleteFunc(lines, func(l *line) bool { return l.secondary || !l.review })
+		return nil, &Error{File: path, Notes: notesOf(causes), Message: "no listener can be carried over " +
 			"without letting in more than Mosquitto does; change these lines in a copy of the file, and migrate that"}
 	}
-	if doc.upstreams, doc.routes, err = translateBridges(old, decide); err != nil {
+	if doc.upstreams, doc.routes, err = translateBridges(old, options.Decide); err != nil {
 		return nil, err
 	}
-	notes := notesOf(lines)
-	return &Result{TOML: doc.render(path, notes), Notes: notes}, nil
+	notes, readAs := notesOf(lines), fmt.Sprintf("Mosquitto %v, %s", old.Version, old.reason)
+	return &Result{TOML: doc.render(path, readAs, notes), Notes: notes, ReadAs: readAs}, nil
 }
 
 func notesOf(lines []*line) []Note {
@@ -104,18 +116,9 @@ func notesOf(lines []*line) []Note {
 		}
 		note := Note{File: l.file, Line: l.number, Text: l.shown(), Reason: strings.Join(l.remarks, "; "), Review: l.review}
 		if option := lookUp(l.key); note.Reason == "" {
-			note.Reason, note.Review = cmp.Or(option.reason, "it has no effect here"), option.review
+			note.Reason, note.Review = option.judge(l)
 		}
 		notes = append(notes, note)
 	}
 	return notes
-}
-
-func needingReview(notes []Note) (some []Note) {
-	for _, note := range notes {
-		if note.Review {
-			some = append(some, note)
-		}
-	}
-	return some
 }

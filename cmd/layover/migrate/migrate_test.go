@@ -3,7 +3,6 @@ package migrate
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,7 +24,7 @@ func TestEveryLineIsCarriedOrListedWithItsPlace(t *testing.T) {
 	write(t, filepath.Join(dir, "conf.d", "a.conf"), "listener 1883\nallow_anonymous false\nfrobnicate hunter2\n")
 	write(t, filepath.Join(dir, "conf.d", "B.conf"), "allow_anonymous true\n"+bridge+"topic a/#\nlocal_password hunter2\ninclude_dir /nowhere\n")
 	write(t, filepath.Join(dir, "conf.d", "c.conf.dpkg-old"), "listener 1884\n")
-	result, err := File(main, Always(Keep))
+	result, err := File(main, on20(Always(Keep)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,47 +62,91 @@ func TestABridgeKeepsItsSettings(t *testing.T) {
 	}
 }
 
-func TestTheSameTopicsBothWaysNeedMQTT5(t *testing.T) {
-	result, cfg := migrated(t, bridge, "topic # both")
-	wantReview(t, result.Notes, "connection", `protocol = "auto"`)
-	if _, down := cfg.Routes.Down("cloud", "a"); !down || cfg.Upstreams[0].Settings.(*mqttuplink.Settings).Protocol != "auto" {
-		t.Errorf("with no version given, both directions should be kept:\n%s", result.TOML)
+func TestTheSameTopicsGoBothWaysOnEveryProtocol(t *testing.T) {
+	for lines, want := range map[string]string{
+		"topic # both": "auto, as a bridge true, with echoes true",
+		"topic # both\nbridge_protocol_version mqttv31": "3.1, as a bridge true, with echoes true",
+		"topic # both\nbridge_protocol_version mqttv50": "5, as a bridge false, with echoes false",
+		"topic # both\ntry_private false":               "3.1.1, as a bridge false, with echoes true",
+		"topic a out\ntopic b in":                       "auto, as a bridge true, with echoes false",
+		"topic a out\ntry_private false":                "auto, as a bridge false, with echoes false",
+	} {
+		result, cfg := migrated(t, bridge, lines)
+		m := cfg.Upstreams[0].Settings.(*mqttuplink.Settings)
+		if got := fmt.Sprintf("%s, as a bridge %v, with echoes %v", m.Protocol, m.TryPrivate, m.AcceptEchoes); got != want || len(result.Notes) > 0 {
+			t.Errorf("%q gives %s, with the notes %q", lines, got, result.Notes)
+		}
 	}
+}
 
-	result, cfg = migrated(t, bridge, "bridge_protocol_version mqttv311", "topic # both", "topic cmd/# in")
-	wantReview(t, result.Notes, "topic # both", "mqttv50")
-	_, dataDown := cfg.Routes.Down("cloud", "a")
-	_, commandDown := cfg.Routes.Down("cloud", "cmd/a")
-	if dataDown || !commandDown || len(cfg.Routes.Up(route.Publish{Topic: "a"})) != 1 || cfg.Upstreams[0].Settings.(*mqttuplink.Settings).Protocol != "3.1.1" {
-		t.Errorf("the version, the uplink and the commands should be kept:\n%s", result.TOML)
+func TestNotifications(t *testing.T) {
+	for lines, want := range map[string]string{
+		"":                    "$SYS/broker/connection/mast.cloud/state false",
+		"remote_clientid gw7": "$SYS/broker/connection/gw7/state false",
+		"notification_topic a b\nnotifications_local_only true": "a b true",
+		"notification_topic a\nnotifications false":             " false",
+		"notification_topic {hostname}":                         " false",
+	} {
+		_, cfg := migrated(t, bridge, "topic a out 1", lines)
+		if m := cfg.Upstreams[0].Settings.(*mqttuplink.Settings); fmt.Sprint(m.NotificationTopic, " ", m.NotificationsLocalOnly) != want {
+			t.Errorf("%q gives %+v", lines, m)
+		}
+	}
+}
+
+func TestSystemTopicsGoUpOnlyUnderAnotherName(t *testing.T) {
+	result, cfg := migrated(t, bridge, `topic # out 1 $SYS/broker/clients/ site/`, "topic $SYS/broker/uptime out 1", `topic $SYS/# out 1 "" all/`)
+	wantReview(t, result.Notes, "topic $SYS/broker/uptime", "remote prefix")
+	wantReview(t, result.Notes, "topic $SYS/#", "$SYS/broker/#")
+	clients, uptime := cfg.Routes.Up(route.Publish{Topic: "$SYS/broker/clients/total"}), cfg.Routes.Up(route.Publish{Topic: "$SYS/broker/uptime"})
+	if len(clients) != 1 || clients[0].Topic != "site/total" || len(uptime) > 0 {
+		t.Errorf("got:\n%s", result.TOML)
+	}
+}
+
+func TestALineThatChangesBehaviourIsNeverListedAsHarmless(t *testing.T) {
+	// Each has a value with which Mosquitto does what layover does, if there is one, and then one with which it does not.
+	for key, values := range map[string][2]string{
+		"persistence": {"true", "false"}, "log_dest": {"syslog", "topic"}, "queue_qos0_messages": {"false", "true"},
+		"max_queued_messages": {"0", "10"}, "max_queued_bytes": {"0", "4096"}, "max_inflight_messages": {"20", "1"}, "max_inflight_bytes": {"0", "512"},
+		"allow_duplicate_messages": {"false", "true"}, "allow_zero_length_clientid": {"true", "false"}, "auto_id_prefix": {"", "dev-"},
+		"memory_limit": {"0", "1000000"}, "global_max_clients": {"-1", "5"}, "max_keepalive": {"65535", "60"}, "max_qos": {"2", "1"},
+		"upgrade_outgoing_qos": {"false", "true"}, "retain_available": {"true", "false"}, "check_retain_source": {"false", "true"},
+		"max_topic_alias": {"10", "1000"}, "dhparamfile": {"", "/dh.pem"}, "ciphers": {"", "AES128-SHA"}, "http_dir": {"", "/www"},
+		"restart_timeout": {"5 30", "10 600"}, "round_robin": {"false", "true"}, "start_type": {"automatic", "lazy"},
+		"bridge_tls_version": {"tlsv1.2", "tlsv1.3"}, "bridge_ciphers": {"", "AES128-SHA"}, "bridge_insecure": {"false", "true"},
+		"bridge_session_expiry_interval": {"0", "3600"}, "bridge_max_packet_size": {"0", "1024"}, "topic": {"b out 1", "b out 2"},
+		"persistent_client_expiration": {"1y", "11y"},
+	} {
+		for i, value := range values {
+			if value == "" {
+				continue
+			}
+			result, _ := migrated(t, "listener 1883\nallow_anonymous true\nconnection c\naddress a b\nbridge_cafile /ca\ntopic a out 1", key+" "+value)
+			if review := needingReview(result.Notes); len(review) != i {
+				t.Errorf("%s %s has the notes %q", key, value, result.Notes)
+			}
+		}
 	}
 }
 
 func TestABridgeThatWouldBeLessSafeIsLeftOut(t *testing.T) {
 	for line, reason := range map[string]string{
-		"bridge_psk deadbeef":          "TLS-PSK",
-		"bridge_capath " + t.TempDir(): "one file",
-		"remote_clientid {hostname}":   "as it stands",
-		"remote_username ${HOME}":      "as it stands",
+		"bridge_psk deadbeef":        "TLS-PSK",
+		"remote_clientid {hostname}": "as it stands",
+		"remote_username ${HOME}":    "as it stands",
 	} {
 		result, cfg := migrated(t, bridge, "topic #", line)
 		wantReview(t, result.Notes, strings.Fields(line)[0], reason)
-		if len(cfg.Upstreams) > 0 || len(result.Notes) != 4 || strings.Contains(result.TOML, "deadbeef") {
+		if len(cfg.Upstreams) > 0 || len(needingReview(result.Notes)) != 4 || strings.Contains(result.TOML, "deadbeef") {
 			t.Errorf("with %s, all four lines should be listed and nothing forwarded:\n%s", line, result.TOML)
 		}
 	}
 }
 
-func TestADirectoryWithOneAuthorityBecomesItsFile(t *testing.T) {
-	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	write(t, filepath.Join(dir, "unhashed.pem"), "")
-	if err := os.Symlink(write(t, filepath.Join(dir, "ca.pem"), ""), filepath.Join(dir, "0a1b2c3d.0")); err != nil {
-		t.Skip(err)
-	}
-	for capath, want := range map[string]string{dir: filepath.Join(dir, "ca.pem"), "/etc/ssl/certs/": ""} {
+func TestABridgesDirectoryOfAuthorities(t *testing.T) {
+	dir := t.TempDir()
+	for capath, want := range map[string]string{dir: dir, "/etc/ssl/certs/": ""} {
 		_, cfg := migrated(t, bridge, "topic #", "bridge_capath "+capath)
 		if u := cfg.Upstreams[0]; u.Dial.CAFile != want || u.URLs[0].Scheme != "mqtts" {
 			t.Errorf("%s became %v with ca_file %q", capath, u.URLs, u.Dial.CAFile)
@@ -162,13 +205,15 @@ func FuzzAnyResultLoads(f *testing.F) {
 	f.Add("per_listener_settings true\nport 1\npassword_file p\nlistener 2 h\nprotocol websockets\nwebsockets_origin http://a\ncertfile c\nkeyfile k\n" +
 		"cafile a\nrequire_certificate true\nuse_identity_as_username true\nacl_file a\n")
 	f.Add(bridge + "username u\npassword p\nclientid c\nbridge_cafile a\nbridge_alpn m\nkeepalive_interval 1\ntopic spBv1.0/+/NDATA/#\n" + bridge + "topic +/a in\n")
+	f.Add("plugin_load p /mosquitto_password_file.so\nplugin_opt_password_file p\nlistener 0 /s\nplugin_use p\nsys_interval 0\n" +
+		bridge + "notification_topic n\ntry_private false\ntopic \"a b/#\" both 1\n")
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
 		lines, err := parse("mosquitto.conf", text)
-		if err != nil || strings.Contains(text, "capath") { // which would list a directory of the fuzzer's choosing
+		if err != nil {
 			return
 		}
-		if result, err := translate("mosquitto.conf", lines, Always(Drop)); err == nil {
+		if result, err := translate("mosquitto.conf", lines, on20(Always(Drop))); err == nil {
 			if _, err := loadIn(t, dir, result); err != nil {
 				t.Fatalf("%v in:\n%s", err, result.TOML)
 			}

@@ -4,15 +4,12 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"layover/internal/testrig/gatewaytest"
 	"layover/internal/testrig/mqtttest"
-	"layover/mqtt/wire"
 )
 
 // These run Mosquitto on a configuration, and the real program on what it makes of that, and compare the two.
@@ -112,35 +109,6 @@ func TestBridgesCarryWhatTheyDoInMosquitto(t *testing.T) {
 
 func except(all, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(all), func(text string) bool { return slices.Contains(others, text) })
-}
-
-func TestTheSameClientsGetTheSameRights(t *testing.T) {
-	t.Parallel()
-	dir := t.TempDir()
-	passwords, acl := write(t, filepath.Join(dir, "passwd"), ""), write(t, filepath.Join(dir, "acl"), "topic public/#\nuser alice\ntopic alice/#\n")
-	if output, err := exec.Command(mqtttest.Require(t, "mosquitto_passwd"), "-b", passwords, "alice", "right").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	rights := func(address string) (text string) {
-		for _, login := range []wire.Connect{{}, {Username: new("alice"), Password: []byte("right")}, {Username: new("alice"), Password: []byte("wrong")}} {
-			// Some versions of Mosquitto hang up after a denial.
-			for _, name := range []string{"public/a", "alice/a"} {
-				client := mqtttest.Dial(t, address, wire.V5)
-				login.CleanStart = true
-				admitted := !client.Connect(login).Reason.Failed()
-				granted := admitted && !client.Publish(wire.Publish{Topic: name, Payload: []byte("on"), QoS: 1}).Failed()
-				text += fmt.Sprintf("%s: admitted %v, granted %v; ", name, admitted, granted)
-			}
-		}
-		return text
-	}
-	for _, anonymous := range []string{"allow_anonymous true", "allow_anonymous false"} {
-		lines := []string{anonymous, "password_file " + passwords, "acl_file " + acl}
-		want := rights(mqtttest.StartMosquitto(t, lines...).Addr)
-		if got := rights(startMigrated(t, strings.Join(lines, "\n")).Addr); got != want {
-			t.Errorf("with %s, layover gives %s\nand Mosquitto %s", anonymous, got, want)
-		}
-	}
 }
 
 func TestDebiansStockConfiguration(t *testing.T) {

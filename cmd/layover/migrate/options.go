@@ -1,7 +1,11 @@
 package migrate
 
 import (
+	"cmp"
+	"math"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -28,85 +32,150 @@ const (
 	integer
 )
 
-// option describes one of Mosquitto's options. reason and review go in the Note for a line that is not carried over.
+// option describes one of Mosquitto's options.
 type option struct {
-	scope  scope
-	kind   kind
-	reason string
-	review bool
+	scope scope
+	kind  kind
+	// A line that is not carried over gets a Note. If difference is set, it is that Note's reason and needs review, unless
+	// same holds of the line. Otherwise the reason is harmless.
+	difference, harmless string
+	same                 func(*line) bool
 }
+
+// judge gives the Note's reason for a line that was not carried over, and whether it needs review.
+func (o option) judge(l *line) (reason string, review bool) {
+	switch {
+	case o.difference == "":
+		return cmp.Or(o.harmless, "it has no effect here"), false
+	case o.same != nil && o.same(l):
+		return cmp.Or(o.harmless, "layover does the same"), false
+	}
+	return o.difference, true
+}
+
+// is reports whether the line's first word is one of these, without marking it as carried. That of a nil line is "".
+func (l *line) is(words ...string) bool {
+	if l == nil {
+		return slices.Contains(words, "")
+	}
+	return slices.Contains(words, l.words()[0])
+}
+
+func oneOf(words ...string) func(*line) bool { return func(l *line) bool { return l.is(words...) } }
+
+// within holds of a line whose numbers are all in the range, or one of the exceptions.
+func within(least, most int64, exceptions ...int64) func(*line) bool {
+	return func(l *line) bool {
+		return !slices.ContainsFunc(l.words(), func(word string) bool {
+			number, err := strconv.ParseInt(word, 10, 64)
+			return err != nil || (number < least || number > most) && !slices.Contains(exceptions, number)
+		})
+	}
+}
+
+var on, off = oneOf("true", "1"), oneOf("false", "0")
 
 // synonyms maps an older or rarer name of an option to its canonical one.
 var synonyms = map[string]string{
 	"addresses": "address", "clientid": "remote_clientid", "username": "remote_username", "password": "remote_password",
-	"auth_plugin": "plugin", "plugin_use": "plugin", "plugin_load": "global_plugin",
+	"auth_plugin": "plugin", "retained_persistence": "persistence", "maximum_qos": "max_qos",
 }
 
+const (
+	onDisk       = "layover always keeps its state on disk, in data_dir"
+	toStderr     = "layover logs to standard error, which the service manager collects"
+	queuesOnDisk = "layover queues on disk, up to max_size under [queue]"
+	noTuning     = "layover needs no such tuning"
+	noLocalLogin = "an upstream needs no login on the site, and no ACL file limits it, as none limits a bridge"
+	upTo128      = "layover sends a subscriber up to 128 messages at once, in order, or as many as an MQTT 5 client asks for"
+)
+
 var options = index(map[string]option{
-	"per_listener_settings":              {kind: boolean},
-	"message_size_limit max_packet_size": {kind: integer},
-	"global_plugin clientid_prefixes":    {},
-	"persistent_client_expiration":       {},
-	"include_dir":                        {reason: "Mosquitto reads it only in the main file"},
-	"persistence persistence_file persistence_location autosave_interval autosave_on_changes": {
-		reason: "layover always keeps its state on disk, in data_dir"},
-	"log_dest log_type log_facility log_timestamp log_timestamp_format connection_messages websockets_log_level": {
-		reason: "layover logs to standard error, which the service manager collects"},
-	"pid_file user":       {reason: "the service manager sees to this"},
-	"queue_qos0_messages": {kind: boolean},
-	"max_queued_messages max_queued_bytes": {
-		reason: "layover queues on disk, up to max_size under [queue]"},
-	"max_inflight_messages max_inflight_bytes set_tcp_nodelay sys_interval websockets_headers_size packet_buffer_size " +
-		"allow_duplicate_messages retry_interval store_clean_interval retain_expiry_interval": {reason: "layover has no such tuning"},
-	"memory_limit global_max_clients global_max_connections": {reason: "see [limits] for layover's own bounds"},
-	"max_keepalive upgrade_outgoing_qos retain_available check_retain_source enable_control_api": {
-		reason: "layover has no such setting", review: true},
+	"per_listener_settings": {kind: boolean},
+	"message_size_limit max_packet_size global_max_connections sys_interval":   {kind: integer},
+	"global_plugin plugin_load clientid_prefixes persistent_client_expiration": {},
 
-	"password_file acl_file plugin":             {scope: ofSecurity},
-	"allow_anonymous":                           {scope: ofSecurity, kind: boolean},
-	"psk_file":                                  {scope: ofSecurity, reason: "layover has no TLS-PSK"},
-	"allow_zero_length_clientid auto_id_prefix": {scope: ofSecurity, reason: "layover names a client that brings no id"},
+	"include_dir":   {harmless: "Mosquitto reads it only in the main file"},
+	"pid_file user": {harmless: "the service manager sees to this"},
+	"persistence":   {kind: boolean, same: on, harmless: onDisk, difference: "retained messages and sessions now outlive a restart, since " + onDisk},
+	"log_dest": {same: func(l *line) bool { return !l.is("topic") }, harmless: toStderr,
+		difference: "layover publishes nothing under $SYS/broker/log; it logs to standard error"},
+	"persistence_file persistence_location autosave_interval autosave_on_changes":                       {harmless: onDisk},
+	"log_type log_facility log_timestamp log_timestamp_format connection_messages websockets_log_level": {harmless: toStderr},
+	"set_tcp_nodelay websockets_headers_size packet_buffer_size retain_expiry_interval":                 {harmless: noTuning},
+	"retry_interval store_clean_interval":                                                               {harmless: "Mosquitto has ignored it since 1.5"},
 
-	"listener port bind_address bind_interface socket_domain protocol mount_point psk_hint websockets_origin " +
-		"certfile keyfile cafile capath crlfile tls_keyform": {scope: ofListener},
+	// A limit at or above Mosquitto's default was set so as to lose less. One below it was set to hold something back.
+	"max_queued_messages": {same: within(1000, math.MaxInt64, 0, -1), harmless: queuesOnDisk,
+		difference: "a client that was away gets all that it missed, and not just this many; " + queuesOnDisk},
+	"max_queued_bytes": {same: within(-1, 0), harmless: queuesOnDisk,
+		difference: "a client that was away gets all that it missed, and not just this much; " + queuesOnDisk},
+	"max_inflight_messages": {same: within(20, math.MaxInt64, 0, -1), harmless: noTuning, difference: upTo128},
+	"max_inflight_bytes":    {same: within(-1, 0), harmless: noTuning, difference: upTo128},
+	"memory_limit":          {same: within(0, 0), harmless: noTuning, difference: "layover has no one limit on its memory; see max_memory under [limits]"},
+	"global_max_clients":    {same: within(-1, 0), harmless: noTuning, difference: "see max_connections and max_sessions under [limits]"},
+	"max_keepalive":         {same: oneOf("0", "65535"), difference: "layover takes each client's own keepalive"},
+
+	"queue_qos0_messages":      {kind: boolean, same: off, difference: "a local client that is away gets no QoS 0 messages; publish those at QoS 1"},
+	"allow_duplicate_messages": {kind: boolean, same: off, difference: "a client with overlapping subscriptions gets one copy of a message"},
+	"upgrade_outgoing_qos":     {kind: boolean, same: off, difference: "layover never delivers at a higher QoS than the publisher's"},
+	"retain_available":         {kind: boolean, same: on, difference: "layover always takes retained messages"},
+	"check_retain_source":      {kind: boolean, same: off, difference: "a retained message stays when its publisher loses the right to the topic"},
+	"enable_control_api":       {kind: boolean, same: off, difference: "layover has no $CONTROL topics; see its HTTP API"},
+
+	"password_file acl_file plugin": {scope: ofSecurity},
+	"allow_anonymous":               {scope: ofSecurity, kind: boolean},
+	"psk_file":                      {scope: ofSecurity, harmless: "only a listener with psk_hint uses it"},
+	"allow_zero_length_clientid":    {scope: ofSecurity, kind: boolean, same: on, difference: "layover names a client that brings no id, and does not refuse it"},
+	"auto_id_prefix":                {scope: ofSecurity, difference: "layover has its own prefix for a client that brings no id"},
+	"listener_auto_id_prefix":       {scope: ofListener, difference: "layover has its own prefix for a client that brings no id"},
+
+	"listener port bind_address bind_interface socket_domain protocol mount_point psk_hint websockets_origin plugin_use " +
+		"certfile keyfile cafile capath crlfile tls_keyform tls_version enable_proxy_protocol": {scope: ofListener},
 	"require_certificate use_identity_as_username use_subject_as_username use_username_as_clientid listener_allow_anonymous " +
-		"enable_proxy_protocol_v2": {scope: ofListener, kind: boolean},
-	"enable_proxy_protocol":              {scope: ofListener},
-	"max_connections":                    {scope: ofListener, kind: integer, reason: "layover has one max_connections, under [limits], for all listeners"},
-	"tls_engine tls_engine_kpass_sha1":   {scope: ofListener, kind: secret, reason: "layover has no OpenSSL engines"},
-	"dhparamfile":                        {scope: ofListener, reason: "layover uses elliptic curves for key exchange"},
-	"tls_version ciphers ciphers_tls1.3": {scope: ofListener, reason: "layover takes TLS 1.2 and 1.3, with Go's default ciphers", review: true},
-	"http_dir":                           {scope: ofListener, reason: "layover serves no files", review: true},
-	"max_topic_alias max_topic_alias_broker listener_auto_id_prefix": {scope: ofListener, reason: "layover has no such tuning"},
-	"max_qos accept_protocol_versions disable_client_cert_date_checks": {
-		scope: ofListener, reason: "layover has no such setting", review: true},
+		"enable_proxy_protocol_v2 proxy_protocol_v2_require_tls": {scope: ofListener, kind: boolean},
+	"max_connections":                  {scope: ofListener, kind: integer},
+	"tls_engine tls_engine_kpass_sha1": {scope: ofListener, kind: secret, harmless: "the key is in a file, so no OpenSSL engine is needed"},
+	"dhparamfile":                      {scope: ofListener, difference: "layover has no DHE ciphers, so a device needs ECDHE or RSA key exchange"},
+	"ciphers": {scope: ofListener,
+		difference: "layover offers Go's default ciphers; if a device has only RSA key exchange or CBC with SHA-256, add legacy_ciphers = true"},
+	"ciphers_tls1.3":                  {scope: ofListener, difference: "layover offers TLS 1.3's three usual ciphers"},
+	"http_dir":                        {scope: ofListener, difference: "layover serves no files"},
+	"max_topic_alias":                 {scope: ofListener, same: within(1, 128), harmless: "layover takes 128", difference: "layover takes 128 topic aliases from a client"},
+	"max_topic_alias_broker":          {scope: ofListener, same: within(0, 0), difference: "layover sends a client no topic aliases"},
+	"max_qos":                         {scope: ofListener, same: oneOf("2"), difference: "layover takes every QoS"},
+	"accept_protocol_versions":        {scope: ofListener, difference: "layover takes MQTT 3.1, 3.1.1 and 5"},
+	"disable_client_cert_date_checks": {scope: ofListener, kind: boolean, same: off, difference: "layover refuses an expired certificate once its clock is set"},
 
-	"connection address topic remote_clientid remote_username bridge_protocol_version bridge_alpn " +
-		"bridge_cafile bridge_capath bridge_certfile bridge_keyfile bridge_identity": {scope: ofBridge},
-	"remote_password bridge_psk": {scope: ofBridge, kind: secret},
-	"keepalive_interval":         {scope: ofBridge, kind: integer},
-	"bridge_outgoing_retain bridge_insecure bridge_tls_use_os_certs round_robin notifications": {scope: ofBridge, kind: boolean},
-	"notification_topic notifications_local_only":                                              {scope: ofBridge, reason: noNotifications, review: true},
-	"cleansession local_cleansession":                                                          {scope: ofBridge, kind: boolean, reason: "no topic that it applies to is carried over"},
-	"bridge_session_expiry_interval bridge_attempt_unsubscribe": {
-		scope: ofBridge, reason: "layover always keeps its backlog, and keeps a session at the upstream if anything comes down"},
-	"local_clientid local_username":     {scope: ofBridge, reason: "an upstream needs no login on the site"},
-	"local_password":                    {scope: ofBridge, kind: secret, reason: "an upstream needs no login on the site"},
-	"try_private":                       {scope: ofBridge, reason: "layover connects as an ordinary client"},
-	"start_type idle_timeout threshold": {scope: ofBridge, reason: "layover stays connected, and always reconnects"},
-	"restart_timeout bridge_tcp_keepalive bridge_tcp_user_timeout bridge_receive_maximum bridge_max_topic_alias bridge_reload_type " +
-		"bridge_fatal_sub_errors": {scope: ofBridge, reason: "layover has no such tuning"},
-	"bridge_tls_version bridge_ciphers bridge_ciphers_tls1.3":        {scope: ofBridge, reason: "layover speaks TLS 1.2 and 1.3, with Go's default ciphers"},
-	"bridge_bind_address bridge_max_packet_size bridge_require_ocsp": {scope: ofBridge, reason: "layover has no such setting", review: true},
+	"connection address topic remote_clientid remote_username bridge_protocol_version bridge_alpn notification_topic " +
+		"bridge_cafile bridge_capath bridge_certfile bridge_keyfile bridge_identity start_type idle_timeout threshold": {scope: ofBridge},
+	"bridge_outgoing_retain bridge_insecure bridge_tls_use_os_certs round_robin notifications notifications_local_only " +
+		"try_private cleansession local_cleansession": {scope: ofBridge, kind: boolean},
+	"remote_password bridge_psk":    {scope: ofBridge, kind: secret},
+	"keepalive_interval":            {scope: ofBridge, kind: integer},
+	"local_clientid local_username": {scope: ofBridge, harmless: noLocalLogin},
+	"local_password":                {scope: ofBridge, kind: secret, harmless: noLocalLogin},
+	"bridge_attempt_unsubscribe":    {scope: ofBridge, harmless: "layover unsubscribes from just what it no longer wants"},
+	"bridge_session_expiry_interval": {scope: ofBridge, same: oneOf("0", "4294967295"), harmless: "the routes that come down follow it",
+		difference: "layover asks the upstream to keep its session for ever; to drop old commands, set ttl on the routes that come down"},
+	"restart_timeout": {scope: ofBridge, same: within(0, 60), harmless: "layover reconnects by itself, at least every 30 seconds",
+		difference: "layover tries again at least every 30 seconds, which a metered link may notice; see dial_every"},
+	"bridge_tcp_keepalive bridge_tcp_user_timeout bridge_receive_maximum bridge_max_topic_alias bridge_reload_type": {scope: ofBridge, harmless: noTuning},
+	"bridge_fatal_sub_errors": {scope: ofBridge, kind: boolean, same: off, difference: "layover goes on sending when a subscription is refused, and reports that in status"},
+	"bridge_tls_version":      {scope: ofBridge, same: oneOf("tlsv1.2"), harmless: "layover speaks TLS 1.2 and 1.3", difference: "layover speaks TLS 1.2 and 1.3 to an upstream"},
+	"bridge_bind_address":     {scope: ofBridge, difference: "layover leaves by the system's route; set interface to choose another"},
+	"bridge_max_packet_size":  {scope: ofBridge, same: within(0, 0), difference: "layover sends a message of any size, and parks one that the upstream refuses"},
+	"bridge_require_ocsp":     {scope: ofBridge, kind: boolean, same: off, difference: "layover does not check OCSP"},
+
+	"bridge_ciphers bridge_ciphers_tls1.3": {scope: ofBridge, difference: "layover offers Go's default ciphers"},
 })
 
-const noNotifications = "layover does not publish 1 and 0 at the upstream; see status_topic, whose payload is JSON"
-
-func index(groups map[string]option) map[string]option {
-	byName := map[string]option{}
-	for names, o := range groups {
+// index turns keys that list several names into a key for each.
+func index[V any](groups map[string]V) map[string]V {
+	byName := map[string]V{}
+	for names, value := range groups {
 		for name := range strings.FieldsSeq(names) {
-			byName[name] = o
+			byName[name] = value
 		}
 	}
 	return byName
@@ -123,8 +192,8 @@ func lookUp(key string) option {
 	if known, ok := options[canonicalName(key)]; ok {
 		return known
 	}
-	if strings.HasPrefix(key, "auth_opt_") || strings.HasPrefix(key, "plugin_opt_") {
-		return option{kind: secret, reason: "layover has no plugins"}
+	if isPluginOption(key) {
+		return option{kind: secret}
 	}
-	return option{kind: secret, reason: "this is not an option of Mosquitto 2 that layover knows", review: true}
+	return option{kind: secret, difference: "this is not an option of Mosquitto that layover knows"}
 }

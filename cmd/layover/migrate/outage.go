@@ -7,6 +7,7 @@ import (
 )
 
 // A Mosquitto bridge drops what is published during an outage if its session is clean, or the topic line's QoS is 0.
+// On MQTT 5 its session at the upstream also ends with the connection, unless it asks for an expiry.
 // Incoming messages of that kind may be commands that must not run late, so they become keep = "live". Outgoing ones
 // are readings at one site and commands at another, so the operator has to choose.
 
@@ -38,6 +39,8 @@ func (f *flow) whyDroppedInOutage(queuesQoS0 bool) string {
 	switch {
 	case session.flag(false):
 		return session.key + " true"
+	case f.down && f.upstream.protocol == "5" && f.upstream.get("bridge_session_expiry_interval").is("", "0"):
+		return "MQTT 5 with no session expiry"
 	case f.qos == 0 && (f.down || !queuesQoS0):
 		return "QoS 0"
 	}

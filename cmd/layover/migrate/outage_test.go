@@ -30,6 +30,8 @@ func TestWhatMosquittoForgotDuringAnOutageBecomesLive(t *testing.T) {
 	}{
 		{lines: "topic a/# in 1"},
 		{lines: "topic a/# both 2\ncleansession false"},
+		{lines: "topic a/# both 1\nbridge_protocol_version mqttv50", ifKept: "down", ifDropped: "down"},
+		{lines: "topic a/# both 1\nbridge_protocol_version mqttv50\nbridge_session_expiry_interval 3600"},
 		{lines: "topic a/# in", ifKept: "down", ifDropped: "down"},
 		{lines: "cleansession true\ntopic a/# in 1", ifKept: "down", ifDropped: "down"},
 		{lines: "topic a/#", asked: "3 QoS 0", ifDropped: "up"},
@@ -48,12 +50,12 @@ func TestWhatMosquittoForgotDuringAnOutageBecomesLive(t *testing.T) {
 		path := write(t, filepath.Join(t.TempDir(), "m.conf"), bridge+test.lines)
 		for choice, want := range map[Outage]string{Keep: test.ifKept, Drop: test.ifDropped} {
 			var asked []string
-			result, err := File(path, func(lines []Note) ([]Outage, error) {
+			result, err := File(path, on20(func(lines []Note) ([]Outage, error) {
 				for _, line := range lines {
 					asked = append(asked, fmt.Sprint(line.Line, " ", line.Reason))
 				}
 				return Always(choice)(lines)
-			})
+			}))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -70,7 +72,7 @@ func TestWhatMosquittoForgotDuringAnOutageBecomesLive(t *testing.T) {
 func TestWithoutADecisionThereIsNoResult(t *testing.T) {
 	undecided := errors.New("undecided")
 	path := write(t, filepath.Join(t.TempDir(), "m.conf"), bridge+"topic a/#")
-	if result, err := File(path, func([]Note) ([]Outage, error) { return nil, undecided }); result != nil || !errors.Is(err, undecided) {
+	if result, err := File(path, on20(func([]Note) ([]Outage, error) { return nil, undecided })); result != nil || !errors.Is(err, undecided) {
 		t.Errorf("got %v and %v", result, err)
 	}
 }

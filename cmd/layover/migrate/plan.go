@@ -38,7 +38,11 @@ func planRoutes(flows []*flow, upstreams []*upstream) []route.Rule {
 		rules, owners := rulesOf(parts)
 		table, err := route.New(rules, targets(upstreams))
 		if err == nil {
-			warnOfEchoes(upstreams, table)
+			for _, u := range upstreams {
+				// Mosquitto subscribes whether or not the upstream takes it for a bridge.
+				u.acceptEchoes = u.protocol != "5" && table.CanEcho(u.name)
+				u.noteReturningState(table)
+			}
 			noteLosses(parts)
 			return rules
 		}
@@ -59,24 +63,11 @@ func without(flows []*flow, unwanted *flow) []*flow {
 	return slices.DeleteFunc(flows, func(f *flow) bool { return f == unwanted })
 }
 
-// echoes reports whether the upstream is sure to return what it is sent. Mosquitto avoids that in MQTT 3 with an
-// extension of its own, which layover's uplink does not have.
-func (u *upstream) echoes() bool { return strings.HasPrefix(u.protocol, "3") }
-
 func targets(upstreams []*upstream) (all []route.Upstream) {
 	for _, u := range upstreams {
-		all = append(all, route.Upstream{Name: u.name, Echoes: u.echoes()})
+		all = append(all, route.Upstream{Name: u.name})
 	}
 	return all
-}
-
-func warnOfEchoes(upstreams []*upstream, table *route.Table) {
-	for _, u := range upstreams {
-		if u.protocol == "auto" && table.CanEcho(u.name) {
-			u.get("connection").warn(`carried over with protocol = "auto", and layover needs MQTT 5 ` +
-				"to send and receive the same topics; if the upstream lacks it, nothing comes down")
-		}
-	}
 }
 
 // partition returns the parts, narrowest first. If there would be more than maxParts, it returns the flow that exceeds
@@ -193,9 +184,6 @@ func noteLosses(parts []*part) {
 			case slices.Contains(p.whole, f):
 			case slices.Contains(p.onward, f):
 				f.line.warn("%q is sent up only when it came down from another bridge, and not when a device publishes it", p.filter)
-			case f.upstream.echoes() && slices.ContainsFunc(p.whole, func(other *flow) bool { return other.upstream == f.upstream && other.down != f.down }):
-				f.line.warn("%q is not %s, because with MQTT %s layover cannot send and receive the same topics; "+
-					"if the upstream has MQTT 5, set bridge_protocol_version mqttv50 and migrate again", p.filter, f.verb(), f.upstream.protocol)
 			default:
 				f.line.warn("%q is not %s, because %s has those topics too, and a route gives a topic one name and one direction",
 					p.filter, f.verb(), p.whole[0].line.place())

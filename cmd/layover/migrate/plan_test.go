@@ -61,7 +61,7 @@ func TestRoutesNeverCarryMoreAndSayWhenTheyCarryLess(t *testing.T) {
 		}
 		conf = strings.ReplaceAll(conf, "'", "")
 		lines, _ := parse("m.conf", conf)
-		result, err := translate("m.conf", lines, Always(Keep))
+		result, err := translate("m.conf", lines, on20(Always(Keep)))
 		if err != nil {
 			t.Fatalf("%v in:\n%s", err, conf)
 		}

@@ -35,6 +35,8 @@ type line struct {
 	carried bool
 	remarks []string
 	review  bool
+	// secondary is set if it is left out only because another line is.
+	secondary bool
 }
 
 func readAll(path string) ([]*line, error) {
@@ -81,19 +83,27 @@ func include(all []*line, from *line) ([]*line, error) {
 }
 
 func readFile(path string) ([]*line, error) {
+	text, err := readText(path)
+	if err != nil {
+		return nil, err
+	}
+	return parse(path, text)
+}
+
+func readText(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, &Error{File: path, Message: fmt.Sprintf("cannot read it: %v", cause(err))}
+		return "", &Error{File: path, Message: fmt.Sprintf("cannot read it: %v", cause(err))}
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, textunicode.BOMOverride(transform.Nop)), maxFileSize+1))
 	switch {
 	case err != nil:
-		return nil, &Error{File: path, Message: fmt.Sprintf("cannot read it: %v", cause(err))}
+		return "", &Error{File: path, Message: fmt.Sprintf("cannot read it: %v", cause(err))}
 	case len(text) > maxFileSize:
-		return nil, &Error{File: path, Message: "it is larger than 1 MiB"}
+		return "", &Error{File: path, Message: "it is larger than 1 MiB"}
 	}
-	return parse(path, string(text))
+	return string(text), nil
 }
 
 func cause(err error) error {
@@ -134,8 +144,10 @@ func (l *line) fault(format string, args ...any) error {
 }
 
 // words are the value's, up to a comment. The first may be the filter #.
-func (l *line) words() []string {
-	words := strings.FieldsFunc(l.value, func(r rune) bool { return r == ' ' || r == '\t' })
+func (l *line) words() []string { return splitWords(l.value) }
+
+func splitWords(value string) []string {
+	words := strings.FieldsFunc(value, func(r rune) bool { return r == ' ' || r == '\t' })
 	if comment := slices.IndexFunc(words[1:], func(word string) bool { return word[0] == '#' }); comment >= 0 {
 		return words[:comment+1]
 	}
@@ -175,10 +187,14 @@ func (l *line) path() string {
 	if l.text() == "" {
 		return ""
 	}
-	if absolute, err := filepath.Abs(l.value); err == nil {
-		return absolute
+	return absolute(l.value)
+}
+
+func absolute(path string) string {
+	if whole, err := filepath.Abs(path); err == nil {
+		return whole
 	}
-	return l.value
+	return path
 }
 
 func (l *line) flag(otherwise bool) bool {

@@ -16,31 +16,29 @@ type document struct {
 	routes    []route.Rule
 }
 
-func (d *document) render(source string, notes []Note) string {
+func (d *document) render(source, readAs string, notes []Note) string {
 	var w writer
 	w.comment(`Made from %s by "layover migrate". Test it with "layover check --connect".`, source)
+	w.comment("It follows the rules of %s.", readAs)
+	w.text("sys_interval", d.sysInterval)
 	for _, l := range d.listeners {
-		w.table("[listener]")
-		w.text("url", l.endpoint.String())
-		w.text("cert_file", l.certFile)
-		w.text("key_file", l.keyFile)
-		w.text("client_ca_file", l.clientCAFile)
-		w.list("allowed_origins", l.origins)
-		if l.anonymous {
-			w.WriteString("allow_anonymous = true\n")
-		}
+		w.listener(l, d.auth)
 	}
-	if d.auth != (authFiles{}) {
+	if d.auth != (authFiles{}) || d.wholeLevelPatterns {
 		w.table("auth")
 		w.text("password_file", d.auth.passwords)
 		w.text("acl_file", d.auth.acl)
+		w.flag("whole_level_patterns", d.wholeLevelPatterns)
 	}
-	if d.maxMessageSize > 0 || d.maxConnections > 0 || d.sessionExpiry != "" {
-		w.table("limits")
+	w.table("limits")
+	if d.maxMessageSize == mostBytes {
+		w.comment("Mosquitto had no limit. Without this line it is 4MiB, which is safer where memory is short.")
+		w.text("max_message_size", "255MiB")
+	} else {
 		w.number("max_message_size", d.maxMessageSize)
-		w.number("max_connections", d.maxConnections)
-		w.text("session_expiry", d.sessionExpiry)
 	}
+	w.number("max_connections", d.maxConnections)
+	w.text("session_expiry", d.sessionExpiry)
 	for _, u := range d.upstreams {
 		w.upstream(u)
 	}
@@ -54,6 +52,30 @@ func (d *document) render(source string, notes []Note) string {
 
 // writer leaves out keys whose values are empty. It exists because no TOML library writes comments between tables.
 type writer struct{ strings.Builder }
+
+func (w *writer) listener(l *listener, shared authFiles) {
+	w.table("[listener]")
+	w.text("url", l.endpoint.String())
+	w.flag("allow_anonymous", l.anonymous)
+	if shared.passwords == "" {
+		w.text("password_file", l.auth.passwords)
+	}
+	if shared.acl == "" {
+		w.text("acl_file", l.auth.acl)
+	}
+	w.list("allowed_origins", l.origins)
+	w.text("cert_file", l.certFile)
+	w.text("key_file", l.keyFile)
+	w.text("chain_file", l.chainFile)
+	w.text("client_ca_file", l.clientCAFile)
+	w.text("crl_file", l.crlFile)
+	w.text("certificate_user", l.certificateUser)
+	w.text("min_tls_version", l.minVersion)
+	if l.legacyCiphers {
+		w.comment("Mosquitto took these too. Remove this line if no old modem needs them.")
+		w.flag("legacy_ciphers", true)
+	}
+}
 
 func (w *writer) upstream(u *upstream) {
 	w.table("[upstream]")
@@ -73,6 +95,10 @@ func (w *writer) upstream(u *upstream) {
 	if !u.retain {
 		w.WriteString("retain = false\n")
 	}
+	w.flag("try_private", u.tryPrivate)
+	w.flag("accept_echoes", u.acceptEchoes)
+	w.text("notification_topic", u.notificationTopic)
+	w.flag("notifications_local_only", u.notificationsLocalOnly)
 }
 
 func (w *writer) route(rule route.Rule, severalUpstreams bool) {
@@ -121,6 +147,12 @@ func (w *writer) table(name string) { w.WriteString("\n[" + name + "]\n") }
 func (w *writer) text(key, value string) {
 	if value != "" {
 		w.WriteString(key + " = " + quote(value) + "\n")
+	}
+}
+
+func (w *writer) flag(key string, set bool) {
+	if set {
+		w.WriteString(key + " = true\n")
 	}
 }
 

@@ -23,9 +23,12 @@ func write(t testing.TB, path, text string) string {
 	return path
 }
 
+// on20 is for a machine that has Mosquitto 2.0.
+func on20(decide Decide) Options { return Options{Decide: decide, Installed: Version20} }
+
 func migrateText(t testing.TB, text string) (*Result, error) {
 	t.Helper()
-	return File(write(t, filepath.Join(t.TempDir(), "mosquitto.conf"), text), Always(Keep))
+	return File(write(t, filepath.Join(t.TempDir(), "mosquitto.conf"), text), on20(Always(Keep)))
 }
 
 // migrated also loads the result, as the gateway would.
@@ -64,4 +67,13 @@ func wantReview(t testing.TB, notes []Note, text, words string) {
 		}
 	}
 	t.Errorf("no note to review on %q says %q; the notes are %q", text, words, notes)
+}
+
+func needingReview(notes []Note) (some []Note) {
+	for _, note := range notes {
+		if note.Review {
+			some = append(some, note)
+		}
+	}
+	return some
 }

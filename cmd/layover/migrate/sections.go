@@ -33,7 +33,8 @@ func (s *section) omit(what string, cause *line, why string) {
 	cause.warn("the %s is left out: %s", what, why)
 	for _, l := range s.lines {
 		if l != cause {
-			l.remark("its %s is left out; see %s", what, cause.place())
+			l.secondary = l.secondary || !l.review
+			l.warn("its %s is left out; see %s", what, cause.place())
 		}
 	}
 }
@@ -45,18 +46,28 @@ type mosquitto struct {
 	defaultListener    section
 	listeners, bridges []*section
 	perListener        bool
+	// plugins has one for each line that puts it to use.
+	plugins map[*line]*plugin
+	release
 }
 
-func groupSections(lines []*line) (*mosquitto, error) {
-	m := &mosquitto{}
-	m.perListener = (&section{lines}).get("per_listener_settings").flag(false)
+func groupSections(lines []*line, options Options) (m *mosquitto, err error) {
+	for _, l := range lines {
+		if err := checkForm(l, lookUp(l.key)); err != nil {
+			return nil, err
+		}
+	}
+	m = &mosquitto{perListener: (&section{lines}).get("per_listener_settings").flag(false)}
+	if m.release, err = chooseRelease(lines, options); err != nil {
+		return nil, err
+	}
+	if m.plugins, err = readPlugins(lines); err != nil {
+		return nil, err
+	}
 	// A listener's or bridge's section ends with the file that it is in. An include_dir in the middle does not end it.
 	listenerIn, bridgeIn := map[string]*section{}, map[string]*section{}
 	for _, l := range lines {
 		option := lookUp(l.key)
-		if err := checkForm(l, option); err != nil {
-			return nil, err
-		}
 		switch l.key {
 		case "listener":
 			listenerIn[l.file] = &section{}

@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,13 +8,13 @@ import (
 
 // site holds the settings that concern the local devices: listeners, logins and limits.
 type site struct {
-	listeners                      []*listener
+	listeners []*listener
+	// auth has the files that all listeners share.
 	auth                           authFiles
 	maxMessageSize, maxConnections int64
-	sessionExpiry                  string
+	sessionExpiry, sysInterval     string
+	wholeLevelPatterns             bool
 }
-
-type authFiles struct{ passwords, acl string }
 
 func translateSite(m *mosquitto) (s site, err error) {
 	sections := m.listeners
@@ -40,55 +39,41 @@ func translateSite(m *mosquitto) (s site, err error) {
 			s.listeners = append(s.listeners, l)
 		}
 	}
-	s.shareAuth()
 	s.dropClashes()
+	s.shareAuth()
 	s.readLimits(m)
 	s.sessionExpiry = sessionExpiry(m.broker.get("persistent_client_expiration"))
-	return s, nil
+	return s, s.readPatternRules(m)
 }
 
-// shareAuth chooses the one password file and the one ACL file that keep the most listeners.
+// shareAuth moves to [auth] a file that all listeners have.
 func (s *site) shareAuth() {
-	passwords, acls := []string{""}, []string{""}
-	for _, l := range s.listeners {
-		passwords, acls = append(passwords, l.auth.passwords), append(acls, l.auth.acl)
+	if len(s.listeners) == 0 {
+		return
 	}
-	var best []*listener
-	for _, passwordFile := range slices.Compact(passwords) {
-		for _, aclFile := range slices.Compact(slices.Clone(acls)) {
-			files := authFiles{passwordFile, aclFile}
-			kept := slices.DeleteFunc(slices.Clone(s.listeners), func(l *listener) bool { return l.conflict(files) != nil })
-			if len(kept) > len(best) {
-				best, s.auth = kept, files
-			}
-		}
-	}
+	s.auth = s.listeners[0].auth
 	for _, l := range s.listeners {
-		if own := l.conflict(s.auth); own != nil {
-			l.omit("listener", own, "layover has one "+own.key+" for all listeners, and another listener's is used; merge the files if the same rights suit both")
-			continue
+		if l.auth.passwords != s.auth.passwords {
+			s.auth.passwords = ""
 		}
 		if l.auth.acl != s.auth.acl {
-			l.firstLine.warn("carried over, but %s now applies here too, since layover has one ACL file for all listeners", s.auth.acl)
-		}
-		switch {
-		case l.clientCAFile != "" || l.auth.passwords != "":
-		case s.auth.passwords != "":
-			l.firstLine.warn("carried over, but a client that gives a user name must now be in %s, since layover has one password file for all listeners", s.auth.passwords)
-		case l.auth.acl != "":
-			l.security.get("acl_file").warn("carried over, but with no password file layover believes no user name, and gives every client the anonymous rights")
+			s.auth.acl = ""
 		}
 	}
-	s.listeners = best
 }
 
-// conflict returns the line by which the listener names a password or ACL file other than the shared one, or nil.
-func (l *listener) conflict(shared authFiles) *line {
-	switch {
-	case l.auth.passwords != "" && l.auth.passwords != shared.passwords:
-		return l.security.get("password_file")
-	case l.auth.acl != "" && l.auth.acl != shared.acl:
-		return l.security.get("acl_file")
+// readPatternRules chooses how %c and %u are read in the ACL files.
+func (s *site) readPatternRules(m *mosquitto) error {
+	for _, l := range s.listeners {
+		if l.aclLine == nil {
+			continue
+		}
+		s.wholeLevelPatterns = m.Version >= Version21
+		if m.assumed {
+			if err := checkPatterns(l.aclLine); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -97,7 +82,7 @@ func (s *site) dropClashes() {
 	var kept []*listener
 	for _, l := range s.listeners {
 		if at := slices.IndexFunc(kept, func(earlier *listener) bool { return l.endpoint.Clashes(earlier.endpoint) }); at >= 0 {
-			l.omit("listener", l.firstLine, kept[at].endpoint.String()+" already has the port")
+			l.omit("listener", l.firstLine, kept[at].endpoint.String()+" already has the address")
 		} else {
 			kept = append(kept, l)
 		}
@@ -105,23 +90,43 @@ func (s *site) dropClashes() {
 	s.listeners = kept
 }
 
+// mostBytes is the highest max_message_size, which is within a thousandth of MQTT's own limit.
+const mostBytes = 255 << 20
+
 func (s *site) readLimits(m *mosquitto) {
-	const mostBytes, mostConnections = 255 << 20, 1_000_000
-	for _, key := range []string{"message_size_limit", "max_packet_size"} {
-		switch given := m.broker.get(key); {
-		case given.count() > 0:
-			s.maxMessageSize = min(given.count(), cmp.Or(s.maxMessageSize, mostBytes))
-		case given != nil:
-			given.remark("layover takes payloads up to 4 MiB unless max_message_size under [limits] says otherwise")
+	const mostConnections, defaultPacketSize21 = 1_000_000, 2_000_000
+	packet := m.broker.get("max_packet_size").count()
+	if packet <= 0 && m.Version >= Version21 {
+		packet = defaultPacketSize21
+	}
+	s.maxMessageSize = lowest(mostBytes, packet, m.broker.get("message_size_limit").count())
+
+	limits := []int64{m.broker.get("global_max_connections").count()}
+	for _, l := range s.listeners {
+		switch given := l.get("max_connections"); {
+		case given.count() <= 0:
+		case len(s.listeners) == 1:
+			limits = append(limits, given.count())
+		default:
+			given.warn("layover has one max_connections, under [limits], for all listeners")
 		}
 	}
-	if len(s.listeners) == 1 {
-		given := s.listeners[0].get("max_connections")
-		s.maxConnections = min(max(given.count(), 0), mostConnections)
-		if s.maxConnections == 0 {
-			given.remark("layover takes 10,000 connections unless max_connections under [limits] says otherwise")
+	if slices.Max(limits) > 0 {
+		s.maxConnections = lowest(mostConnections, limits...)
+	}
+	if given := m.broker.get("sys_interval"); given != nil {
+		s.sysInterval = fmt.Sprintf("%ds", min(max(given.count(), 0), secondsPerDay))
+	}
+}
+
+// lowest passes over limits that are not positive, which to Mosquitto are none.
+func lowest(most int64, limits ...int64) int64 {
+	for _, limit := range limits {
+		if limit > 0 {
+			most = min(most, limit)
 		}
 	}
+	return most
 }
 
 const secondsPerDay = 24 * 60 * 60
@@ -143,7 +148,7 @@ func sessionExpiry(given *line) string {
 	case err != nil || seconds == 0:
 		given.warn("this is not a time such as 12h, 14d, 2w, 6m or 1y, so sessions do not expire; see session_expiry under [limits]")
 	case seconds > 3650*secondsPerDay:
-		given.remark("session_expiry under [limits] is at most ten years, so sessions do not expire")
+		given.warn("session_expiry under [limits] is at most ten years, so sessions do not expire")
 	case seconds%secondsPerDay == 0:
 		return fmt.Sprintf("%dd", seconds/secondsPerDay)
 	default:

@@ -9,11 +9,14 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
 	"os"
 	"path/filepath"
 	"testing"
 	"time"
+
+	"layover/internal/testrig"
 )
 
 // CA is a certificate authority that lasts for one test. It is valid for twenty years either side of now.
@@ -44,11 +47,37 @@ type Cert struct {
 // NewCA makes an authority.
 func NewCA(t testing.TB) *CA {
 	t.Helper()
-	own := sign(t, nil, &x509.Certificate{
+	return newCA(t, nil)
+}
+
+// Intermediate makes an authority under this one.
+func (ca *CA) Intermediate(t testing.TB) *CA {
+	t.Helper()
+	return newCA(t, &ca.own.TLS)
+}
+
+// RevocationList returns a PEM file in which the authority revokes the certificates.
+func (ca *CA) RevocationList(t testing.TB, revoked ...Cert) string {
+	t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: time.Now().AddDate(0, 0, 30)}
+	for _, cert := range revoked {
+		entry := x509.RevocationListEntry{SerialNumber: cert.TLS.Leaf.SerialNumber, RevocationTime: list.ThisUpdate}
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries, entry)
+	}
+	der, err := x509.CreateRevocationList(rand.Reader, list, ca.own.TLS.Leaf, ca.own.TLS.PrivateKey.(*ecdsa.PrivateKey))
+	testrig.Must(t, err)
+	file := filepath.Join(t.TempDir(), "revoked.pem")
+	testrig.Must(t, os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: der}), 0o600))
+	return file
+}
+
+func newCA(t testing.TB, parent *tls.Certificate) *CA {
+	t.Helper()
+	own := sign(t, parent, &x509.Certificate{
 		Subject:               pkix.Name{CommonName: "test authority " + rand.Text()},
 		NotBefore:             time.Now().AddDate(-20, 0, 0),
 		NotAfter:              time.Now().AddDate(20, 0, 0),
-		KeyUsage:              x509.KeyUsageCertSign,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 	})
