@@ -166,6 +166,16 @@ var faults = []struct{ file, want string }{
 	{"[[upstream]]\nurl = 'postgres://h/db?sslmode=disable'\n»ca_file = 'ca'", "does nothing with sslmode=disable"},
 
 	// Routes
+	{overMQTT + "[[route]]\ntopic = 'a'\n»continue = 'yes'", "true or false"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»sample = 10", `such as "500ms"`},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»on_change = 'true'", "on_change = true, without quotes"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»on_change = ['state', 1]", "names of fields"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»deadband = '5%'", "deadband = 0.5"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»deadband = -1", "zero or more"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»deadband = nan", "must be a number"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n»deadband = {}", "names no field"},
+	{overMQTT + "[[route]]\ntopic = 'a'\n[route.deadband]\nrpm = 50\n»oil.bar = true", "the deadband of oil.bar must be a number"},
+	{overMQTT + "[[route]]\ntopic = 'spBv1.0/#'\n»sample = '1m'", "Sparkplug"},
 	{"[[route]]\ntopic = 'a'\n»[[route]]\nlane = 'b'", "has no topic"},
 	{overMQTT + "[[route]]\ntopic = 'a'\n»upstream = 'cloud'", `choose from ["default"]`},
 	{overMQTT + "[[route]]\ntopic = 'a'\n»upstream = []", `direction = "local"`},

@@ -125,9 +125,17 @@ func appendJSONString[Text string | []byte](to []byte, text Text) []byte {
 
 // LinkMessage gives a delivery the form in which it goes to an office.
 func LinkMessage(d *queue.Delivery) link.Message {
-	return link.Message{
+	m := link.Message{
 		Nonce: d.Nonce, Seq: d.Seq, OwnID: d.OwnID, FixedSerial: d.FixedSerial, Time: d.Time.UnixMilli(), TimeUncertain: d.TimeUncertain,
 		Lane: d.Lane, Topic: d.Topic, Payload: Payload(d), Properties: d.Properties,
 		Expiry: d.ExpiresIn, Retain: d.Retain, Raised: d.Priority > 0, Repeat: d.Repeat,
 	}
+	// A copy, or a value that was held back, has the id of another entry. As numbers that costs a few bits, and as text some bytes.
+	// A payload that goes in pieces is known by its own entry's numbers.
+	if d.OwnID != "" && d.FixedSerial == 0 && len(m.Payload) <= link.BigPayload {
+		if nonce, seq, numbered := queue.SplitID(d.OwnID); numbered {
+			m.Nonce, m.Seq, m.OwnID = nonce, seq, ""
+		}
+	}
+	return m
 }

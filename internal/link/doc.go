@@ -34,7 +34,6 @@ const (
 	maxBlockMessages = 4096
 	maxBlockBytes    = 1 << 20   // unpacked
 	maxHeading       = 160 << 10 // all of a message but its payload
-	bigPayload       = 16 << 10  // a larger one goes in pieces
 	maxWholePayload  = 32 << 10  // but see Sender.Add
 	minPiece         = 256       // but for a message's last
 	maxReceipts      = 4
@@ -46,3 +45,6 @@ const (
 
 // ErrProtocol is in every error that blames the other end's bytes. The connection must end, best with a Close frame.
 var ErrProtocol = errors.New("the link's protocol was broken")
+
+// BigPayload is the size above which a payload goes in pieces.
+const BigPayload = 16 << 10

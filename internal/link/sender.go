@@ -168,7 +168,7 @@ func (s *Sender[Tag]) Add(message Message, tag Tag, now time.Time, delay time.Du
 	switch {
 	case len(m.Payload) > s.options.Intake.MaxPayload, m.headingSize() > maxHeading:
 		m.tooLarge, m.Payload, m.Properties, m.OwnID = true, nil, nil, ""
-	case len(m.Payload) > bigPayload:
+	case len(m.Payload) > BigPayload:
 		m.identity = identityOf(&m.Message)
 		if m.Repeat && c.partial.Identity != m.identity && !s.wanted[m.Lane] {
 			// It may have been deferred, and its pieces dropped since. They must not be paid for at every retry.

@@ -202,7 +202,7 @@ func TestTheLargestHeadingFitsAFrame(t *testing.T) {
 	p.sender.classes[0].partial.Size = 100_000 // so that the largest goes whole
 	largest := noise(2, "a", maxWholePayload)
 	largest.Properties = noise(3, "", maxHeading-2).Payload
-	p.add(noise(0, "a", bigPayload), noise(1, "a", bigPayload-100), largest)
+	p.add(noise(0, "a", BigPayload), noise(1, "a", BigPayload-100), largest)
 	p.finish()
 	wantSeqs(t, p.storedSeqs(), 0, 1, 2)
 }

@@ -274,3 +274,21 @@ func FuzzImport(f *testing.F) {
 		}
 	})
 }
+
+func TestCopiesAndWhatIsHeldBackAreEachImportedOnce(t *testing.T) {
+	t.Parallel()
+	b := newBox(t, 0)
+	for _, level := range []string{"1", "2"} {
+		history := queue.Message{Upstream: "cloud", Lane: "tank", Topic: "tank", Payload: []byte("history " + level)}
+		sample := queue.Message{Upstream: "cloud", Lane: "now", Topic: "now", Payload: []byte("sample " + level), Thinning: &queue.Thinning{Sample: time.Hour}}
+		b.Submit(queue.Write{Messages: []queue.Message{sample, history}}, nil)
+	}
+	b.publish()
+	file := b.export()
+	b.expectImport(file, api.Imported{Duplicates: 4})
+	newBox(t, 0).expectImport(file, api.Imported{Queued: 4})
+	if _, err := b.Purge(t.Context(), queue.Selection{Upstream: "cloud", Lane: new("tank")}); err != nil {
+		t.Fatal(err)
+	}
+	b.expectImport(file, api.Imported{Queued: 2, Duplicates: 2})
+}

@@ -9,7 +9,8 @@ import (
 	"layover/queue"
 )
 
-// Export writes, for each upstream, its parked messages and then its pending ones in order of arrival. A lane that is not nil narrows it.
+// Export writes, for each upstream, its parked messages and then its pending ones in order of arrival, with those that thinning holds
+// back at the end. A lane that is not nil narrows it.
 func Export(ctx context.Context, q *queue.Queue, upstreams []string, lane *string, out io.Writer) error {
 	buffered := bufio.NewWriterSize(out, 64<<10)
 	write := func(m queue.Stored, parking *parked) error {

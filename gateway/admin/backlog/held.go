@@ -2,47 +2,42 @@ package backlog
 
 import (
 	"context"
-	"encoding/hex"
-	"strconv"
-	"strings"
+	"hash/crc32"
+	"slices"
 
 	"layover/queue"
 )
 
-// heldIDs is the set of generated ids among the messages that one upstream holds. The queue indexes only publishers'
-// own ids, so without this set an export that is imported where it came from would be queued again. A generated id is a
-// random nonce and a sequence number, so the set is a bitmap: a million ids take well under a megabyte.
-type heldIDs map[idBlock]uint64
+// heldIDs is the set of messages with generated ids that one upstream holds. The queue indexes only publishers' own ids, so
+// without this set an export that is imported where it came from would be queued again. A generated id is a random nonce and a
+// sequence number, so 64 of them share a block, in which each message takes four bytes.
+type heldIDs map[idBlock][]copyMark
 
 type idBlock struct {
-	nonce [8]byte
-	index uint64
+	nonce, index uint64
 }
 
-// locate returns an id's place in the bitmap. The bit is zero if layover did not generate the id.
-func locate(id string) (block idBlock, bit uint64) {
-	nonce, number, _ := strings.Cut(id, "-")
-	seq, err := strconv.ParseUint(number, 10, 64)
-	if err != nil || len(nonce) != hex.EncodedLen(len(block.nonce)) || number[0] == '0' {
-		return block, 0
-	}
-	if _, err := hex.Decode(block.nonce[:], []byte(nonce)); err != nil {
-		return block, 0
-	}
-	block.index = seq / 64
-	return block, 1 << (seq % 64)
+// copyMark has the rest of an id in its low bits, and above them a hash of the topic, since a message's copies share an id.
+type copyMark uint32
+
+const idsPerBlock = 64
+
+// locate returns a message's place in the set, or false if layover did not generate its id.
+func locate(id, topic string) (block idBlock, mark copyMark, ok bool) {
+	nonce, seq, ok := queue.SplitID(id)
+	return idBlock{nonce, seq / idsPerBlock}, copyMark(crc32.ChecksumIEEE([]byte(topic))*idsPerBlock + uint32(seq%idsPerBlock)), ok
 }
 
-func (h heldIDs) has(id string) bool {
-	block, bit := locate(id)
-	return h[block]&bit != 0
+func (h heldIDs) has(id, topic string) bool {
+	block, mark, ok := locate(id, topic)
+	return ok && slices.Contains(h[block], mark)
 }
 
 func readHeld(ctx context.Context, q *queue.Queue, upstream string) (heldIDs, error) {
 	held := heldIDs{}
 	add := func(m queue.Stored) error {
-		if block, bit := locate(m.ID); bit != 0 {
-			held[block] |= bit
+		if block, mark, ok := locate(m.ID, m.Topic); ok {
+			held[block] = append(held[block], mark)
 		}
 		return nil
 	}

@@ -181,7 +181,7 @@ func (im *importer) holds(ctx context.Context, write queue.Write) (held bool, er
 	if im.held[upstream] == nil {
 		im.held[upstream], err = readHeld(ctx, im.queue, upstream)
 	}
-	return im.held[upstream].has(write.ID), err
+	return im.held[upstream].has(write.ID, write.Messages[0].Topic), err
 }
 
 // expire subtracts a message's age from its publisher's expiry, and reports whether none is left. It does nothing

@@ -158,8 +158,8 @@ func encodeRaw(delivery *queue.Delivery) (body []byte, header http.Header, key s
 	if note.Stamp(delivery.Note) != "" && len(body) > 0 {
 		header.Set("Content-Type", "application/json") // a stamp makes an object of anything
 	}
-	if r.ownID {
-		// A publisher may use one id for two messages, and the second must not pass for a repeat.
+	if r.ownID || delivery.OwnID != "" {
+		// Copies share an id, and a publisher may use one for two messages. The second must not pass for a repeat.
 		return body, header, digest(fmt.Appendf(nil, "%q %q %s", r.ID, r.Topic, digest(body)))
 	}
 	return body, header, escape(r.ID)
