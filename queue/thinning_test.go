@@ -124,6 +124,11 @@ func TestARepeatIsSentIfTheFirstWasLost(t *testing.T) {
 			r.serve(acceptAll)
 			r.NoteRetained(message("t", ""))
 		}, "on"},
+		"restored from a backup": {func(*queue.Message) {}, func(r *rig) {
+			r.serve(acceptAll)
+			equal(r.t, "error", queue.PrepareRestored(r.memory), nil)
+			r.crash()
+		}, "on"},
 		"replaced under other rules": {func(*queue.Message) {}, func(r *rig) {
 			r.publish(routed("plain", "device", "t", "off"))
 			r.serve(acceptAll)

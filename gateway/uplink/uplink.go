@@ -208,7 +208,7 @@ func (u *Upstream) State() State {
 		add(problem.DataCapReached, "the data cap of %s is used up, so only routes of raised priority are sent. The rest waits on disk for the "+
 			"next %s.", dial.DataCap{Bytes: usage.Cap, Per: usage.Period}, usage.Period)
 	}
-	if u.Ledger().Pending == 0 {
+	if u.Ledger().InLanes() == 0 {
 		return state
 	}
 	u.consult(func(j *judge.Judge, now time.Time) {

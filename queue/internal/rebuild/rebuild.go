@@ -86,6 +86,9 @@ func Restored(store kv.Store) (err error) {
 	if err == nil {
 		err = r.each(format.SpaceOpaque, r.discardIfEmpty)
 	}
+	if err == nil {
+		err = r.each(format.SpaceThinning, r.forgetThinningRules)
+	}
 	if err != nil {
 		return err
 	}
@@ -237,7 +240,8 @@ func (r *rebuild) countHeldBack(record kv.Record) error {
 		return err
 	}
 	dest := r.destination(format.DestOf(record.Key))
-	if len(topic.Held) == 0 || r.exact && dest.Ledger.HeldBack == 0 {
+	// One that the ledger rules out has come back, and newer messages of its topic may have been delivered since.
+	if len(topic.Held) == 0 || r.exact && dest.Ledger.HeldBack == 0 && topic.Held[0].Generation < r.knownChunks {
 		return r.discard(record)
 	}
 	for i := range topic.Held {
@@ -251,5 +255,13 @@ func (r *rebuild) countHeldBack(record kv.Record) error {
 	topic.Timer, topic.Sent.Digest, topic.Sent.Payload = 1, nil, nil
 	r.view.Put(record.Key, topic.Encode())
 	r.view.Put(dest.id.TimerKey(topic.Timer, format.TopicHashOf(record.Key)), format.TimerValue)
+	return nil
+}
+
+// forgetThinningRules has each thinned topic send its next message, since the original may have sent other values meanwhile.
+func (r *rebuild) forgetThinningRules(record kv.Record) error {
+	thinning, _ := format.DecodeThinning(record.Value) // the queue too goes on with what it can read
+	thinning.Rules = ""
+	r.view.Put(record.Key, thinning.Encode())
 	return nil
 }
