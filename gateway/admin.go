@@ -15,7 +15,7 @@ func (g *Gateway) State() admin.GatewayState {
 	state := admin.GatewayState{
 		Version: g.options.Version, Started: g.started,
 		Links: g.uplinks.states(), Broker: g.broker.Stats(), Storage: g.storage.Report(), Sites: g.siteCounts(),
-		MaxMessageSize: g.config.Load().Limits.MaxMessageSize,
+		MaxMessageSize: g.config.Load().Limits.MaxMessageSize, Forecasts: g.top.Forecasts(),
 	}
 	state.BatchDelays = map[string]time.Duration{}
 	for _, upstream := range g.config.Load().Upstreams {

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"layover/gateway/admin"
+	"layover/gateway/admin/top"
 	"layover/gateway/backup"
 	"layover/gateway/config"
 	"layover/gateway/office"
@@ -58,6 +59,7 @@ type Gateway struct {
 	uplinks   *uplinks
 	admin     *admin.Server
 	drops     *dropLog
+	top       *top.Recorder
 
 	invitations *invite.Register
 	sites       *sites.Directory
@@ -153,7 +155,10 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 	if g.office, err = g.openOffice(ctx); err != nil {
 		return err
 	}
-	g.broker, err = broker.New(ctx, broker.Options{Queue: g.queue, Log: g.log, SpoolDir: g.storage.SpoolDir(), Office: g.office, Policy: g.policy(s)})
+	if g.top, err = top.Open(ctx, g.queue, dial.QueueClock(g.queue, g.clock)); err != nil {
+		return err
+	}
+	g.broker, err = broker.New(ctx, broker.Options{Queue: g.queue, Log: g.log, SpoolDir: g.storage.SpoolDir(), Office: g.office, OnPublish: g.countPublished(), Policy: g.policy(s)})
 	if err != nil {
 		return err
 	}
@@ -170,9 +175,10 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 	if err := g.uplinks.apply(s.Config); err != nil {
 		return err
 	}
+	g.top.Start(g.meteredLinks)
 	g.sites = &sites.Directory{Gateway: g, Queue: g.queue, Register: g.invitations, Commands: g.commands}
 	g.admin, err = admin.Start(admin.Options{
-		DataDir: s.DataDir, Listen: s.Admin.Listen, Queue: g.queue, Log: g.log, Gateway: g, Sites: g.sites,
+		DataDir: s.DataDir, Listen: s.Admin.Listen, Queue: g.queue, Log: g.log, Gateway: g, Sites: g.sites, Top: g.top,
 		Backup: backup.Of(g.storage, g.options.Version).Write,
 	})
 	if err != nil {
@@ -295,6 +301,9 @@ func (g *Gateway) Close() error {
 		if g.drops != nil {
 			g.drops.close(ctx, g.broker.Stats())
 		}
+	}
+	if g.top != nil {
+		g.top.Close()
 	}
 	if g.storage != nil {
 		errs = append(errs, g.storage.Close())

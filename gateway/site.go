@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"layover/gateway/admin/api"
 	"layover/gateway/uplink"
 	protocol "layover/internal/link"
 	"layover/mqtt/broker"
@@ -19,6 +20,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 		Name: plan.Name, Queue: g.queue, Clock: g.clock, Log: g.log, History: history,
 		URLs: plan.URLs, Dial: plan.Dial, RateLimits: plan.RateLimits, DataCap: plan.DataCap,
 		StandbyFor: plan.StandbyFor, DialEvery: plan.DialEvery,
+		OnSent: g.countSent(plan.Name),
 		OnChange: func(uplink.State) {
 			select {
 			case g.linkChanged <- struct{}{}:
@@ -26,6 +28,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 			}
 		},
 	}
+	received := g.top.Counter(api.Received, plan.Name)
 	site := uplink.Site{
 		ClientID:  u.identity.clientID(plan.Name),
 		Status:    func(online bool) []byte { return g.heartbeat(plan.Name, online) },
@@ -34,6 +37,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 		Downlink: uplink.Downlink{
 			Filters: plan.filters, CanEcho: plan.canEcho, MaxPayload: plan.maxPayload, Turn: u.downlinkTurn,
 			Receive: func(ctx context.Context, message uplink.Incoming, done func(error)) {
+				received.Add(message.Topic, "", sizeOf(message.Topic, message.Payload, message.Properties))
 				g.receive(ctx, plan.Name, message, done)
 			},
 		},

@@ -278,7 +278,7 @@ func (d *dispatcher) takeOne(link *Link, l *lanes.Lane, e *backlog.Entry) (size 
 		Message: messageOf(&e.Entry, dest.Name, l.Name, l.Record.Priority), ID: e.ID(), Repeat: repeat,
 		Nonce: e.Received.Nonce, Seq: e.Seq, OwnID: e.FixedID, FixedSerial: e.FixedSerial, Age: age,
 		Time: time.UnixMilli(e.Send.Received.Wall), TimeUncertain: e.Send.Received.Basis != format.TimeCertain, Queued: e.Received.At,
-		Outdated: e.Send.Outdated, BehindSuspect: l.LookingAhead(), MaxAttempts: dest.MaxAttempts, ParkedFor: e.ParkedFor,
+		Outdated: e.Send.Outdated, BehindSuspect: l.LookingAhead(), MaxAttempts: dest.MaxAttempts, ParkedFor: e.ParkedFor, Producer: e.Producer,
 		lane: l, entry: e, sendNumber: e.Send.Number,
 	}
 	delivery.Retain, delivery.Payload, delivery.Blob = e.Retain && !overtaken, payload, blob

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"layover/queue/internal/backlog"
@@ -54,6 +55,14 @@ func (w *Write) size() (size, local int) {
 		size += len(record.Key) + len(record.Value)
 	}
 	return size, local
+}
+
+// CutProducer gives the part of a producer's name that is stored with its messages, where it counts only as Overhead.
+func CutProducer(name string) string {
+	if len(name) <= Overhead {
+		return name
+	}
+	return strings.Clone(strings.ToValidUTF8(name[:Overhead], ""))
 }
 
 func (w *Write) gated() bool { return w.Gate != nil && !w.PassGate }
@@ -157,6 +166,9 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 				e.FixedID = format.JoinID(c.nonce, seq) // an upstream's entries each need a number of their own
 			}
 			e.SetSerial(w.serial(c.nonce, seq))
+			if !dest.Local {
+				e.Producer = CutProducer(w.Producer)
+			}
 			c.place(t, e, imported)
 			if e.Indexed {
 				queuedIDs = append(queuedIDs, t.ownID)

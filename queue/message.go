@@ -178,6 +178,8 @@ type Delivery struct {
 	Attempts, MaxAttempts int
 	// ParkedFor is set on a message that was retried from parking: its last error, up to the first ": ".
 	ParkedFor string
+	// Producer is CutProducer of its write's. It is not kept for Local.
+	Producer string
 
 	lane       *lanes.Lane
 	entry      *backlog.Entry

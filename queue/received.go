@@ -24,8 +24,9 @@ type receivedLane struct {
 
 // SettleReceived gives messages their outcomes without sending them again, and returns when those and all earlier
 // outcomes are on disk. It goes from each lane's head, and stops at the first message that has still to be sent, so
-// that all behind that is sent again too. It leaves alone a lane that has anything in flight.
-func (q *Queue) SettleReceived(ctx context.Context, upstream string, received []Received) error {
+// that all behind that is sent again too. It leaves alone a lane that has anything in flight. settled, if it is not nil, is
+// shown the Message and Producer of each, on the writer's goroutine.
+func (q *Queue) SettleReceived(ctx context.Context, upstream string, received []Received, settled func(*Delivery)) error {
 	left := groupByLane(received)
 	for more := true; more; {
 		var err error
@@ -36,7 +37,7 @@ func (q *Queue) SettleReceived(ctx context.Context, upstream string, received []
 				if err != nil {
 					return false, err
 				}
-				finished, err := c.dispatcher.settleReceived(l, left[0])
+				finished, err := c.dispatcher.settleReceived(l, left[0], settled)
 				if !finished {
 					return true, err
 				}
@@ -65,7 +66,7 @@ func groupByLane(received []Received) (groups []*receivedLane) {
 }
 
 // settleReceived does one lane, as far as the read budget goes.
-func (d *dispatcher) settleReceived(l *lanes.Lane, received *receivedLane) (finished bool, err error) {
+func (d *dispatcher) settleReceived(l *lanes.Lane, received *receivedLane, settled func(*Delivery)) (finished bool, err error) {
 	if len(l.Messages.Window()) > 0 {
 		return true, nil
 	}
@@ -86,6 +87,9 @@ func (d *dispatcher) settleReceived(l *lanes.Lane, received *receivedLane) (fini
 		if err == nil && r != nil && r.Nonce == e.Received.Nonce {
 			outcome = attempt.Checked(r.Outcome)
 			e.Send.Received, err = l.ReceiveTime(&e.Entry)
+			if err == nil && settled != nil {
+				settled(&Delivery{Message: messageOf(&e.Entry, l.Dest.Name, l.Name, l.Record.Priority), Producer: e.Producer})
+			}
 		}
 		if outcome.Verdict == 0 || err != nil {
 			return err == nil, err

@@ -66,7 +66,7 @@ func TestSettleReceivedKeepsEachLaneUnbroken(t *testing.T) {
 		}
 	}
 	time.Sleep(expired.TTL + 10*time.Millisecond)
-	err := q.SettleReceived(t.Context(), "up", received)
+	err := q.SettleReceived(t.Context(), "up", received, nil)
 	_, left := peek(t, q, queue.Budget{})
 	ledger := q.Status().Upstreams["up"]
 	if err != nil || !slices.Equal(left, []string{"behind", "other nonce", "unsent"}) || ledger.Delivered != 1 || ledger.Parked != 1 || !ledger.Balanced() {
@@ -94,7 +94,7 @@ func TestSettleReceivedGoesOnOverSeveralTurns(t *testing.T) {
 	}
 	q.Close()
 	q = openWith(t, store)
-	err := q.SettleReceived(t.Context(), "up", received)
+	err := q.SettleReceived(t.Context(), "up", received, nil)
 	if ledger := q.Status().Upstreams["up"]; err != nil || ledger.Pending != 0 || ledger.Delivered != 600 {
 		t.Errorf("the ledger is %+v: %v", ledger, err)
 	}

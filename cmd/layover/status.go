@@ -149,13 +149,20 @@ func (s *screen) upstream(up api.Upstream, now time.Time) {
 	switch {
 	case up.Connected:
 		s.row("  Link", fmt.Sprintf("up for %s: %s (protocol %s)", since(up.Since), up.Address, up.Protocol))
+	case up.State == api.Standby:
+		s.row("  Link", "not needed while "+up.StandbyFor+" can deliver")
+	case up.State == api.BetweenCalls:
+		s.row("  Link", "next call in "+api.Span(up.NextCall.Sub(now).Seconds()))
 	case !up.Since.IsZero():
 		s.row("  Link", strings.TrimSuffix(fmt.Sprintf("down for %s: %s", since(up.Since), up.Address), ": "))
 	}
 	if up.Pending == 0 {
 		s.row("  Waiting", "nothing")
-	} else {
+	} else if up.Pending > up.HeldBack {
 		s.row("  Waiting", fmt.Sprintf("%s (%s) in %s, the oldest for %s", api.Count(up.Pending, "message"), byteSize(up.PendingBytes), api.Count(up.Lanes, "lane"), up.Oldest))
+	}
+	if up.HeldBack > 0 {
+		s.row("  Held back", api.Count(up.HeldBack, "message")+" of thinned topics, until due or replaced")
 	}
 	if up.Parked > 0 {
 		s.row("  Parked", api.Count(up.Parked, "message"))
@@ -164,7 +171,7 @@ func (s *screen) upstream(up api.Upstream, now time.Time) {
 		return
 	}
 	if up.DrainSeconds != nil {
-		s.row("  Draining", fmt.Sprintf("%s, about %s left", progressBar(float64(up.DrainFrom-up.Pending), float64(up.DrainFrom)), api.Span(*up.DrainSeconds)))
+		s.row("  Draining", fmt.Sprintf("%s, about %s left", progressBar(float64(up.DrainFrom-(up.Pending-up.HeldBack)), float64(up.DrainFrom)), api.Span(*up.DrainSeconds)))
 	}
 	delivery := "no delivery since the start"
 	if !up.LastDelivery.IsZero() {
@@ -177,6 +184,9 @@ func (s *screen) upstream(up api.Upstream, now time.Time) {
 	}
 	if up.Wire.Period != "" {
 		s.row("  Wire", wire)
+	}
+	if up.Forecast != nil && up.Forecast.CapBytes > 0 {
+		s.row("  Forecast", forecastText(*up.Forecast, now))
 	}
 	for _, reason := range slices.Sorted(maps.Keys(up.DownlinkDropped)) {
 		s.row("  Downlink", fmt.Sprintf("%s dropped: %s", api.Count(up.DownlinkDropped[reason], "message"), strings.ReplaceAll(reason, "_", " ")))
@@ -191,11 +201,16 @@ func (s *screen) upstream(up api.Upstream, now time.Time) {
 
 func (s *screen) disk(disk api.Disk) {
 	text := fmt.Sprintf("%s of %s used", byteSize(disk.UsedBytes), byteSize(disk.BudgetBytes))
+	if disk.Fullness >= 0.01 {
+		text += fmt.Sprintf("; the fullest queue is at %d%%", int(100*disk.Fullness))
+	}
 	if disk.WrittenPerDay != nil {
 		text += fmt.Sprintf("; writing %s a day", byteSize(*disk.WrittenPerDay))
 	}
 	s.row("Disk", text)
-	if days := disk.RoomDays; days != nil {
+	if disk.Fullness == 1 {
+		s.row("Room", "none: a queue is full")
+	} else if days := disk.RoomDays; days != nil {
 		room := api.Span(*days * 24 * 60 * 60)
 		if *days > 3650 {
 			room = "over ten years"

@@ -18,6 +18,7 @@ import (
 
 	"layover/gateway/admin/api"
 	"layover/gateway/admin/monitor"
+	"layover/gateway/admin/top"
 	"layover/mqtt/broker"
 	"layover/queue"
 )
@@ -56,6 +57,8 @@ type Options struct {
 	Log     zerolog.Logger
 	Gateway Gateway
 	Sites   Sites
+	// Top is nil for a stopped gateway, whose counts are read from the queue.
+	Top *top.Recorder
 	// Backup writes a backup of the data directory.
 	Backup func(context.Context, io.Writer) error
 }

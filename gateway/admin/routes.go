@@ -40,6 +40,7 @@ func (s *Server) newRoutes() http.Handler {
 	open("/status", withQuery(func(r *http.Request, q *query) (api.Status, error) { return s.monitor.Status(r.Context()), q.check() }))
 	open("/history", withQuery(func(_ *http.Request, q *query) (api.History, error) { return s.monitor.History(), q.check() }))
 	open("/devices", withQuery(s.devices))
+	open("/top", withQuery(s.top))
 	open("/lanes", withQuery(s.lanes))
 	open("/parked", withQuery(s.parkedList))
 	open("/sites", withQuery(s.sites))

@@ -64,7 +64,7 @@ func Start(options Options) (*Server, error) {
 		return nil, errors.New("admin needs a queue, a gateway and a data directory")
 	}
 	s := newServer(options)
-	s.workers.Go(func() { s.monitor.Run(s.running) })
+	s.workers.Go(func() { s.monitor.Run(s.running, s.log) })
 	s.keepTrying("The commands cannot reach this gateway: %v. Make room in the data directory, on a file system that can hold a socket.", s.openSocket)
 	if options.Listen != "" {
 		s.token = loadToken(options.DataDir)
@@ -83,7 +83,6 @@ func (s *Server) keepTrying(format string, attempt func() error) {
 		return
 	}
 	p := problem.Problem{Code: problem.AdminUnavailable, Message: fmt.Sprintf(format, err)}
-	s.log.Warn().Str("code", string(p.Code)).Str("detail", p.Message).Msg("part of the admin API is unavailable")
 	s.locked(func() { s.problems = append(s.problems, p) })
 	s.workers.Go(func() {
 		for dial.Sleep(s.running, reopenEvery) == nil {

@@ -66,17 +66,11 @@ func nearestExisting(dir string) string {
 	return dir
 }
 
-// publish replaces the report, and logs the problems that are new in it. The caller must hold the mutex.
+// publish replaces the report. The caller must hold the mutex.
 func (s *Storage) publish(p plan, a allowance) {
 	report := &Report{Budget: a.budget, Used: s.usage.used, Free: s.usage.free, Damage: s.damage}
 	report.Problems = slices.Concat(s.locationProblems, s.spaceProblems(p, a), s.damageProblems())
-	before := s.report.Swap(report)
-	for _, p := range report.Problems {
-		same := func(other problem.Problem) bool { return other.Code == p.Code }
-		if !s.readOnly && (before == nil || !slices.ContainsFunc(before.Problems, same)) {
-			s.log.Warn().Str("code", string(p.Code)).Str("problem", p.Message).Msg("the data directory needs attention")
-		}
-	}
+	s.report.Store(report)
 }
 
 func (s *Storage) spaceProblems(p plan, a allowance) []problem.Problem {

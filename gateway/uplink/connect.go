@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"layover/gateway/uplink/dial"
@@ -51,6 +52,7 @@ func (u *Upstream) Connect(ctx context.Context, minInterval time.Duration, open 
 		session, opened := next, next != nil
 		if opened {
 			target = u.options.URLs[0]
+			u.Health.log.Info().Str("address", Address(target)).Msg("moving back to the upstream's first address")
 		} else {
 			session, ending.Err = c.attempt(ctx, target)
 			opened = ending.Err == nil
@@ -88,6 +90,8 @@ type connector struct {
 	open     func(context.Context, *url.URL) (Session, error)
 	failover *dial.Failover
 	returned chan Session // with the first address
+	// probing is closed when the latest try of the first address has failed, or has handed over its session.
+	probing  atomic.Pointer[chan struct{}]
 	failures int
 }
 
@@ -133,7 +137,10 @@ func (c *connector) serve(ctx context.Context, session Session) (ending Ending, 
 	for {
 		select {
 		case ending = <-ended:
-			return ending, nil
+			if ending.Err != nil {
+				next = c.awaitProbe(ctx)
+			}
+			return ending, next
 		case <-c.flushed:
 			c.failures = 0
 		case next = <-c.returned:
@@ -141,6 +148,26 @@ func (c *connector) serve(ctx context.Context, session Session) (ending Ending, 
 			return <-ended, next
 		}
 	}
+}
+
+// takeoverGrace is how long the answer of the first address may lag behind the end of the session that it displaces.
+const takeoverGrace = 5 * time.Second
+
+// awaitProbe gives the session of a try of the first address that is under way, if that succeeds. Where both addresses lead
+// to one broker, the try itself ends the session in use, and that is no loss of the link.
+func (c *connector) awaitProbe(ctx context.Context) Session {
+	probing := c.probing.Load()
+	if probing == nil {
+		return nil
+	}
+	select {
+	case session := <-c.returned:
+		return session
+	case <-*probing:
+	case <-time.After(takeoverGrace):
+	case <-ctx.Done():
+	}
+	return nil
 }
 
 // delayAfter records how an attempt or a session ended, and gives the wait before the next.
@@ -185,7 +212,11 @@ func (c *connector) watchFirst(ctx context.Context) {
 	for {
 		var session Session
 		err := c.failover.AwaitFirst(ctx, func(ctx context.Context, first *url.URL) (err error) {
+			c.probing.Store(new(make(chan struct{})))
 			session, err = c.open(ctx, first)
+			if err != nil {
+				close(*c.probing.Load())
+			}
 			return err
 		})
 		if err != nil {
@@ -196,5 +227,6 @@ func (c *connector) watchFirst(ctx context.Context) {
 		case <-ctx.Done():
 			session.Serve(ctx) // which closes it
 		}
+		close(*c.probing.Load())
 	}
 }

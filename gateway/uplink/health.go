@@ -13,9 +13,9 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// flapGrace is how long an upstream must be out of reach before that is a problem, and how long an idle
+// FlapGrace is how long an upstream must be out of reach before that is a problem, and how long an idle
 // connection must last to show that the trouble is over.
-const flapGrace = 10 * time.Second
+const FlapGrace = 10 * time.Second
 
 // inheritedLife is how long a connection must last to end a problem that only an earlier uplink has raised.
 const inheritedLife = time.Minute
@@ -58,6 +58,9 @@ type State struct {
 	CertificateExpires time.Time     `json:"certificate_expires,omitzero"`
 	StandbyFor         string        `json:"standby_for,omitempty"`
 	DialEvery          time.Duration `json:"dial_every_ns,omitempty"`
+	// PeriodLeft is how long it is until Usage starts again. LimitedBy is the rate limit that a backlog waits for, if any.
+	PeriodLeft time.Duration  `json:"-"`
+	LimitedBy  dial.RateLimit `json:"-"`
 }
 
 // Healthy reports whether the upstream is connected, or is waiting on purpose.
@@ -211,9 +214,6 @@ func (h *Health) Note(key, text string) {
 func (h *Health) Raise(p problem.Problem) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if _, known := h.problems[p.Code]; !known {
-		h.log.Warn().Str("code", string(p.Code)).Str("detail", p.Message).Msg("upstream has a problem")
-	}
 	h.problems[p.Code] = p
 	delete(h.inherited, p.Code)
 }
@@ -222,10 +222,7 @@ func (h *Health) Raise(p problem.Problem) {
 func (h *Health) Clear(code problem.Code) {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
-	if _, known := h.problems[code]; known {
-		h.log.Info().Str("code", string(code)).Msg("upstream problem is over")
-		delete(h.problems, code)
-	}
+	delete(h.problems, code)
 }
 
 // State returns a snapshot.
@@ -265,7 +262,7 @@ func (h *Health) endInherited() {
 }
 
 func (h *Health) steady() bool {
-	return h.state.Connected && time.Since(h.state.Since) >= flapGrace
+	return h.state.Connected && time.Since(h.state.Since) >= FlapGrace
 }
 
 // inTrouble is true also of an upstream that accepts each connection and then hangs up, in between times.
@@ -273,5 +270,5 @@ func (h *Health) inTrouble() bool {
 	if h.troubleSince.IsZero() || h.state.Connected {
 		return false
 	}
-	return h.troubleCode != problem.UpstreamUnreachable || time.Since(h.troubleSince) >= flapGrace
+	return h.troubleCode != problem.UpstreamUnreachable || time.Since(h.troubleSince) >= FlapGrace
 }

@@ -95,6 +95,9 @@ func (l *Link) TrialMissed(waiting *queue.Delivery) {
 
 // Settle gives a message that was sent an outcome that says nothing about it, or needs no judge.
 func (l *Link) Settle(m *queue.Delivery, outcome queue.Outcome) {
+	if count := l.upstream.options.OnSent; count != nil {
+		count(m)
+	}
 	l.upstream.Pacer.Settle(l.link, m, outcome)
 	l.follow(m, outcome.Verdict)
 }

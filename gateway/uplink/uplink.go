@@ -64,6 +64,8 @@ type Options struct {
 	ReturnAfter time.Duration
 	// OnChange, if set, is called when the upstream connects or disconnects. It must not block.
 	OnChange func(State)
+	// OnSent, if set, is called each time that a message which was sent gets an outcome. It must not block.
+	OnSent func(*queue.Delivery)
 }
 
 // History is what has been learnt of an upstream, which one uplink hands on to the next.
@@ -198,6 +200,7 @@ func (u *Upstream) Ledger() queue.UpstreamStatus {
 func (u *Upstream) State() State {
 	state := u.Health.State()
 	state.Usage, state.CertificateExpires = u.Meter.Usage(), u.Dialer.CertificateExpires()
+	state.PeriodLeft = u.Meter.PeriodLeft()
 	state.StandbyFor, state.DialEvery = u.options.StandbyFor, u.options.DialEvery
 	add := func(code problem.Code, format string, args ...any) {
 		if !slices.ContainsFunc(state.Problems, func(shown problem.Problem) bool { return shown.Code == code }) {
@@ -211,6 +214,7 @@ func (u *Upstream) State() State {
 	if u.Ledger().InLanes() == 0 {
 		return state
 	}
+	state.LimitedBy = u.Pacer.LimitedBy()
 	u.consult(func(j *judge.Judge, now time.Time) {
 		big, cut := j.Oversize(now)
 		last, refusing := j.Refusing(now)

@@ -43,6 +43,7 @@ const (
 	UpstreamTopic         Code = "upstream-topic"
 	UpstreamReplicas      Code = "upstream-replicas"
 	UpstreamWebPage       Code = "upstream-web-page"
+	DataCapForecast       Code = "data-cap-forecast"
 	DataCapReached        Code = "data-cap-reached"
 	MessageTooBigForLink  Code = "message-too-big-for-link"
 	StatusTopicRefused    Code = "status-topic-refused"
@@ -231,6 +232,10 @@ var table = map[Code]Definition{
 			"counts as delivered.",
 		NextStep: "Messages wait on disk. Log in to the network's portal, or check the path in url. If the receiver really answers " +
 			"with a page, set accept_html = true.",
+	},
+	DataCapForecast: {
+		Meaning:  "At its recent rate, the upstream will use up its data cap before the day or month ends.",
+		NextStep: "See which topics spend it with 'layover top', and thin those or raise data_cap.",
 	},
 	DataCapReached: {
 		Meaning:  "The data cap is used up. Only raised priorities are sent until the next day or month, in UTC.",

@@ -33,6 +33,7 @@ type Broker struct {
 	inbound   inbound
 	spoolDir  string
 	office    Office
+	onPublish func(clientID, topic string, payload, properties []byte)
 	admitting atomic.Int64 // bytes in all admission queues
 	counters  counters
 	traffic   traffic
@@ -102,6 +103,7 @@ func New(ctx context.Context, options Options) (*Broker, error) {
 		lastRunWills: map[string][]*will{},
 		spoolDir:     options.SpoolDir,
 		office:       options.Office,
+		onPublish:    options.OnPublish,
 		room:         room{wake: make(chan struct{}, 1), changed: make(chan struct{})},
 		ownIDs:       map[queue.Fingerprint]ownID{},
 		injected:     map[string]*admission{},

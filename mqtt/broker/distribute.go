@@ -72,6 +72,9 @@ func (b *Broker) distribute(p *publication) (heard bool) {
 		b.received++
 		b.traffic.payloadReceived.Add(uint64(len(p.payload)))
 	}
+	if b.onPublish != nil && p.clientID != "" {
+		b.onPublish(p.clientID, p.topic, p.payload, p.properties)
+	}
 	b.noteOwnID(p)
 	if p.repeat {
 		return true

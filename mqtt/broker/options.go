@@ -20,6 +20,8 @@ type Options struct {
 	SpoolDir string
 	// Office, if set, is handed the connections of other layovers.
 	Office Office
+	// OnPublish, if set, is shown each message that is taken from a client or a site. It must not block, or call the broker.
+	OnPublish func(clientID, topic string, payload, properties []byte)
 	Policy
 }
 

@@ -86,6 +86,9 @@ type Ledger struct {
 	Duplicates uint64 `json:"duplicates"`
 	Unheard    uint64 `json:"unheard"`
 
+	// HeldBack is the part of Pending that thinning holds, in no lane, until it is due.
+	HeldBack uint64 `json:"held_back,omitempty"`
+
 	PendingBytes uint64 `json:"pending_bytes"`
 	ParkedBytes  uint64 `json:"parked_bytes"`
 	Lanes        uint64 `json:"lanes"`

@@ -12,7 +12,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"layover/gateway/admin/api"
+	"layover/gateway/admin/internal/wear"
 	"layover/gateway/storage"
 	"layover/gateway/uplink"
 	"layover/internal/problem"
@@ -22,6 +25,8 @@ import (
 
 const (
 	sampleEvery = time.Second
+	// Reading lanes takes a turn of the writer, so with nobody asking it is done rarely, and only while some are failing.
+	samplesPerLaneRead = 10
 	// writerHungAfter is how long the writer may make no progress before it counts as hung. A worn SD card can take many
 	// seconds over one sync.
 	writerHungAfter = 30 * time.Second
@@ -36,10 +41,12 @@ type GatewayState struct {
 	Links []uplink.State
 	// BatchDelays has, by name, how long an upstream may hold messages back on purpose.
 	BatchDelays map[string]time.Duration
-	Broker      broker.Stats
-	Listeners   []api.Listener
-	Sites       api.SiteCounts
-	Storage     storage.Report
+	// Forecasts has, by name, what each upstream will have carried by the end of its billing period.
+	Forecasts map[string]*api.Forecast
+	Broker    broker.Stats
+	Listeners []api.Listener
+	Sites     api.SiteCounts
+	Storage   storage.Report
 	// Problems are the gateway's own.
 	Problems []problem.Problem
 	// MaxMessageSize bounds imported and amended payloads. Zero is 4 MiB.
@@ -51,71 +58,82 @@ type Monitor struct {
 	queue        *queue.Queue
 	gatewayState func() GatewayState
 	began        time.Time
+	// observing is held from reading the gateway's state until that has been recorded, so that none replaces a newer one.
+	observing sync.Mutex
 
 	mutex    sync.Mutex
 	trends   map[string]*trend
 	history  history
+	budget   wear.Budget
+	savedAt  time.Time
 	turns    uint64
 	lastTurn time.Time
 }
 
-// New takes the first sample.
+// New takes the first sample. For a running gateway, it carries on from the history that the queue holds.
 func New(q *queue.Queue, gatewayState func() GatewayState) *Monitor {
-	m := &Monitor{queue: q, gatewayState: gatewayState, began: time.Now(), lastTurn: time.Now(), trends: map[string]*trend{}}
-	m.sample()
+	now := time.Now()
+	m := &Monitor{
+		queue: q, gatewayState: gatewayState, began: now, trends: map[string]*trend{}, history: newHistory(now), savedAt: now, lastTurn: now,
+	}
+	if !gatewayState().Started.IsZero() {
+		m.load()
+	}
+	m.observe(true)
 	return m
 }
 
-// Run samples until the context ends. It carries on the history that the queue holds, and saves it there.
-func (m *Monitor) Run(ctx context.Context) {
-	m.loadHistory(ctx)
-	defer m.saveHistory()
-	samples, saves := time.NewTicker(sampleEvery), time.NewTicker(time.Hour)
+// Run samples until the context ends. It logs each problem as it starts and ends, and saves the history in the queue.
+func (m *Monitor) Run(ctx context.Context, log zerolog.Logger) {
+	samples := time.NewTicker(sampleEvery)
 	defer samples.Stop()
-	defer saves.Stop()
-	for {
+	problems := problemLog{log: log, open: map[problemKey][]openProblem{}}
+	problems.update(m.observe(false).Problems)
+	for count := 1; ctx.Err() == nil; count++ {
 		select {
 		case <-samples.C:
-			m.sample()
-		case <-saves.C:
-			if m.history.worthSaving { // which only this goroutine touches
-				m.saveHistory()
-			}
 		case <-ctx.Done():
-			return
+		}
+		if count%samplesPerLaneRead == 0 && m.mayHaveStuckLane() {
+			m.readLanes(ctx)
+		}
+		status := m.observe(true)
+		problems.update(status.Problems)
+		if m.saveDue() && ctx.Err() == nil {
+			m.save(status)
 		}
 	}
+	m.save(m.observe(false))
 }
 
-func (m *Monitor) sample() {
-	state, status := m.gatewayState(), m.queue.Status()
+// observe describes the gateway without reading the store, and brings the outages up to date. With keep, it also adds a
+// sample to the trends and the history.
+func (m *Monitor) observe(keep bool) api.Status {
+	m.observing.Lock()
+	defer m.observing.Unlock()
+	health, state := m.Health(), m.gatewayState()
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	now := time.Now()
-	if status.Turns != m.turns {
-		m.turns, m.lastTurn = status.Turns, now
+	counters, now := m.queue.Status(), time.Now()
+	status := m.describe(now, state, counters, health)
+	m.history.mark(now, status)
+	if !keep {
+		return status
 	}
-	backlog, down := point{At: now}, map[string]api.State{}
-	for _, link := range upstreams(state, status) {
-		stats := status.Upstreams[link.Name]
-		m.trend(link.Name, now, stats).add(now, stats, link.Connected)
-		backlog.Pending += stats.Pending
-		backlog.Bytes += stats.PendingBytes
+	if counters.Turns != m.turns {
+		m.turns, m.lastTurn = counters.Turns, now
 	}
-	for _, link := range state.Links {
-		if status.Upstreams[link.Name].Pause == queue.Paused {
-			down[link.Name] = api.Paused
-		} else if !link.Connected && link.LastError != "" {
-			down[link.Name] = api.Offline
-		}
+	for _, up := range status.Upstreams {
+		m.trends[up.Name].add(sampleOf(now, counters.Upstreams[up.Name]))
 	}
-	m.history.add(backlog, down)
+	m.history.add(now, status)
+	return status
 }
 
 // trend returns an upstream's trend, and creates it if need be. The caller must hold the mutex.
 func (m *Monitor) trend(name string, now time.Time, stats queue.UpstreamStatus) *trend {
 	if m.trends[name] == nil {
-		m.trends[name] = &trend{samples: []sample{sampleOf(now, stats)}, lastProgress: now, sendingSince: now}
+		m.trends[name] = &trend{samples: []sample{sampleOf(now, stats)}, lastProgress: now, sendingSince: now, lastMoved: now}
 	}
 	return m.trends[name]
 }

@@ -1,6 +1,7 @@
 package monitor_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"layover/gateway/admin/api"
 	"layover/gateway/admin/monitor"
@@ -23,15 +26,16 @@ import (
 
 // site is a real queue and a monitor in a bubble's time. The test plays the devices and the upstream "cloud".
 type site struct {
-	t       *testing.T
-	store   *storetest.Faulty
-	policy  queue.Policy
-	queue   *queue.Queue
-	monitor *monitor.Monitor
-	stop    func()
+	t           *testing.T
+	store       *storetest.Faulty
+	policy      queue.Policy
+	queue       *queue.Queue
+	monitor     *monitor.Monitor
+	stopMonitor func()
 
 	mutex sync.Mutex
 	state monitor.GatewayState
+	log   bytes.Buffer
 }
 
 func inSite(t *testing.T, policy queue.Policy, play func(*site)) {
@@ -40,7 +44,7 @@ func inSite(t *testing.T, policy queue.Policy, play func(*site)) {
 		s := &site{t: t, store: storetest.NewFaulty(queue.NewMemoryStore()), policy: policy}
 		s.state = monitor.GatewayState{Started: time.Now(), Links: []uplink.State{{Name: "cloud"}}}
 		s.start(true)
-		defer func() { s.stop() }()
+		defer s.stop()
 		play(s)
 	})
 }
@@ -61,10 +65,22 @@ func (s *site) start(clockTrusted bool) {
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { s.monitor.Run(ctx) })
-	s.stop = func() { cancel(); running.Wait(); s.queue.Close() }
+	running.Go(func() { s.monitor.Run(ctx, zerolog.New(s)) })
+	s.stopMonitor = func() { cancel(); running.Wait() }
 	// Off the beat of the samples, so that their order is certain.
 	time.Sleep(time.Millisecond)
+}
+
+func (s *site) stop() {
+	s.stopMonitor()
+	s.queue.Close()
+}
+
+// Write takes the monitor's log.
+func (s *site) Write(line []byte) (int, error) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.log.Write(line)
 }
 
 func (s *site) set(change func(*monitor.GatewayState)) {
@@ -313,52 +329,6 @@ func TestHealthIsTheWriters(t *testing.T) {
 		s.publish(1, reading)
 		expect(monitor.ErrStoreFailing)
 		s.expect(api.Critical, "Failing", problem.StoreFailing)
-	})
-}
-
-func TestHistorySurvivesARestart(t *testing.T) {
-	inSite(t, queue.Policy{}, func(s *site) {
-		s.link(false)
-		s.flow(600, 1, 0)
-		s.link(true)
-		s.flow(60, 0, 10)
-		time.Sleep(time.Hour)
-		s.stop()
-		time.Sleep(2 * time.Hour)
-		s.start(true)
-
-		history := s.monitor.History()
-		peak := slices.MaxFunc(history.Points, func(a, b api.Point) int { return int(a.Pending) - int(b.Pending) })
-		if len(history.Outages) != 2 || history.Outages[0].State != api.Offline || history.Outages[1].State != api.Stopped || peak.Pending != 600 {
-			t.Fatalf("the peak is %+v, and the outages are %+v", peak, history.Outages)
-		}
-		near(t, "the outage", history.Outages[0].To.Sub(history.Outages[0].From).Seconds(), 600)
-		near(t, "the stop", history.Outages[1].To.Sub(history.Outages[1].From).Seconds(), 7200)
-		near(t, "the peak's age", history.Time.Sub(peak.Time).Hours(), 3)
-	})
-}
-
-func TestHistoryIsBoundedAndCostsFewWrites(t *testing.T) {
-	inSite(t, queue.Policy{}, func(s *site) {
-		writes := 0
-		s.store.BeforeSave(func(changes []queue.Change) error {
-			if slices.ContainsFunc(changes, func(c queue.Change) bool { return strings.HasSuffix(string(c.Key), "history") }) {
-				s.set(func(*monitor.GatewayState) { writes++ })
-			}
-			return nil
-		})
-		for n := range 2 * 60 * 12 {
-			s.link(n%2 == 1)
-			time.Sleep(30 * time.Second)
-		}
-		time.Sleep(13 * time.Hour)
-		history := s.monitor.History()
-		near(t, "the points", float64(len(history.Points)), 900)
-		near(t, "the outages", float64(len(history.Outages)), 500)
-		if span := history.Time.Sub(history.Points[0].Time); span > 24*time.Hour+time.Second {
-			t.Errorf("the history spans %v", span)
-		}
-		s.set(func(*monitor.GatewayState) { near(t, "the writes", float64(writes), 12) })
 	})
 }
 

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"layover/gateway/admin/api"
 	"layover/gateway/uplink"
+	"layover/gateway/uplink/dial"
 	"layover/internal/buildtime"
 	"layover/internal/problem"
 	"layover/queue"
@@ -132,9 +135,15 @@ func (f *findings) ofUpstream(up api.Upstream, reported []problem.Problem, stats
 	}
 	f.ofCertificate(up.Name, fmt.Sprintf("upstream %q: the client certificate", up.Name), up.CertificateExpires)
 
+	if forecast := up.Forecast; forecast != nil && outrunsCap(*forecast) {
+		add(stageLink, problem.DataCapForecast, "at the rate of the last %s, its data cap of %s will be used up in %s, which is %s before the %s ends.",
+			api.Span(forecast.BasisSeconds), humanize.IBytes(uint64(forecast.CapBytes)), api.Span(forecast.CapReached.Sub(f.now).Seconds()),
+			api.Span(forecast.Ends.Sub(forecast.CapReached).Seconds()), forecast.Period)
+	}
+
 	now := sampleOf(f.now, stats)
 	switch {
-	case up.Pending == 0 || up.State == api.Paused:
+	case now.pending == 0 || up.State == api.Paused:
 	case slices.ContainsFunc(reported, isRefusal), slices.ContainsFunc(reported, isOfficeWait): // which say why nothing moves
 	case t.stuck.Failures >= stuckFailures:
 		add(stageFlow, problem.LaneStuck, "lane %q has failed %d times in a row: %s. Other lanes go on.",
@@ -152,7 +161,7 @@ func (f *findings) ofUpstream(up api.Upstream, reported []problem.Problem, stats
 		add(stageRoom, problem.QueueFull, "its queue is full. A new message that another upstream stores is acknowledged, and this one never gets it. "+
 			"Any other is refused (%d so far).", up.Refused)
 	case up.ShareBytes == 0:
-	case filling && left < secondsPerDay:
+	case filling && left < secondsPerDay && (up.State != api.BetweenCalls || left < up.NextCall.Sub(f.now).Seconds()):
 		add(stageRoom, problem.QueueFilling, "at this rate its queue is full in %s.", api.Span(left))
 	case up.UsedBytes > up.ShareBytes/4*3: // the biggest lanes find no room from nine tenths on
 		add(stageRoom, problem.QueueFilling, "its queue is %d%% full.", min(100, up.UsedBytes*100/up.ShareBytes))
@@ -166,6 +175,17 @@ func (f *findings) ofUpstream(up api.Upstream, reported []problem.Problem, stats
 		add(stageOther, problem.MessagesParked, "%s that it would not take.",
 			api.Count(up.Parked, "parked message"))
 	}
+}
+
+// outrunsCap reports whether a forecast passes its cap even if the bytes that it goes by are spread over at least a day, or
+// for a daily cap an hour. So the handshakes of a first start raise no alarm, and a real flood does at once.
+func outrunsCap(forecast api.Forecast) bool {
+	least := 24 * time.Hour
+	if forecast.Period == string(dial.Day) {
+		least = time.Hour
+	}
+	toCome := float64(forecast.Bytes-forecast.UsedBytes) * min(forecast.BasisSeconds/least.Seconds(), 1)
+	return !forecast.CapReached.IsZero() && toCome > float64(forecast.CapBytes-forecast.UsedBytes)
 }
 
 func isRefusal(p problem.Problem) bool { return p.Code == problem.UpstreamRefusing }

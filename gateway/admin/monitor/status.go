@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -25,12 +26,11 @@ const (
 // Status describes the gateway. It reads only counters and a bounded number of lanes.
 func (m *Monitor) Status(ctx context.Context) api.Status {
 	m.readLanes(ctx)
-	health, state := m.Health(), m.gatewayState()
-	m.mutex.Lock()
-	defer m.mutex.Unlock()
-	// Read under the mutex, so that no sample is newer.
-	counters, now := m.queue.Status(), time.Now()
+	return m.observe(false)
+}
 
+// describe makes the status of one moment. The caller must hold the mutex.
+func (m *Monitor) describe(now time.Time, state GatewayState, counters queue.Status, health error) api.Status {
 	status := api.Status{
 		Running: !state.Started.IsZero(), Version: state.Version, Time: now.Round(time.Millisecond),
 		ClockTrusted: counters.ClockTrusted, Ledger: ledgerOf(), Sessions: ledgerOf(counters.Upstreams[queue.Local].Ledger),
@@ -47,9 +47,13 @@ func (m *Monitor) Status(ctx context.Context) api.Status {
 	for i, link := range upstreams(state, counters) {
 		stats := counters.Upstreams[link.Name]
 		t, present := m.trend(link.Name, now, stats), sampleOf(now, stats)
-		t.observe(present, stats, link.Connected)
-		up := upstreamOf(link, stats, t.oldest)
-		sinceProgress := now.Sub(t.lastProgress) - state.BatchDelays[link.Name]
+		if i < len(state.Links) {
+			link = t.lastRun.resume(link, stats.Pause, now)
+		}
+		t.observe(present, stats.Pause, link)
+		up, batchDelay := upstreamOf(link, stats, t.oldest), state.BatchDelays[link.Name]
+		up.Forecast = state.Forecasts[link.Name]
+		sinceProgress := now.Sub(t.lastProgress) - batchDelay
 		switch {
 		case i >= len(state.Links):
 			up.State = api.Removed
@@ -58,11 +62,18 @@ func (m *Monitor) Status(ctx context.Context) api.Status {
 		default:
 			up.State = stateOf(link, stats, sinceProgress)
 		}
-		t.fillRates(&up, present)
+		if up.State == api.Limited && !link.Usage.Capped {
+			up.Notes = append(slices.Clip(up.Notes), fmt.Sprintf("Its backlog is held to the rate limit of %v.", link.LimitedBy))
+		}
+		t.fillRates(&up, present, batchDelay)
+		if link.LimitedBy.Per > rateSpan/2 || link.Usage.Capped {
+			up.DrainSeconds = nil // the last minute says nothing of the next hour
+		}
 		found.ofUpstream(up, link.Problems, stats, t, sinceProgress)
 		if days := up.RoomDays; days != nil && (status.Disk.RoomDays == nil || *days < *status.Disk.RoomDays) {
 			status.Disk.RoomDays = days
 		}
+		status.Disk.Fullness = max(status.Disk.Fullness, fullnessOf(up))
 		status.Upstreams, ledgers = append(status.Upstreams, up), append(ledgers, stats.Ledger)
 	}
 	found.ofSessions(state.Broker.Room)
@@ -81,16 +92,34 @@ func stateOf(link uplink.State, stats queue.UpstreamStatus, sinceProgress time.D
 	switch {
 	case stats.Pause == queue.Paused:
 		return api.Paused
+	case link.Waiting == uplink.OnStandby:
+		return api.Standby
+	case link.Waiting == uplink.BetweenCalls:
+		return api.BetweenCalls
 	case !link.Connected && link.LastError == "":
 		return api.Connecting
 	case !link.Connected:
 		return api.Offline
-	case stats.Pending == 0:
+	case stats.InLanes() == 0:
 		return api.Idle
 	case sinceProgress >= stalledAfter || slices.ContainsFunc(link.Problems, isRefusal):
 		return api.Stalled
+	case isLimited(link):
+		return api.Limited
 	}
 	return api.Delivering
+}
+
+func isLimited(link uplink.State) bool { return link.LimitedBy.Amount > 0 || link.Usage.Capped }
+
+func fullnessOf(up api.Upstream) float64 {
+	switch {
+	case up.Full:
+		return 1
+	case up.ShareBytes == 0:
+		return 0
+	}
+	return min(float64(up.UsedBytes)/float64(up.ShareBytes), 1)
 }
 
 // PauseOf is the API's name for a pause.
@@ -109,7 +138,7 @@ func upstreamOf(link uplink.State, stats queue.UpstreamStatus, oldest queue.Age)
 		Address: link.Address, Protocol: link.Protocol, Notes: link.Notes, Wire: link.Usage, DownlinkDropped: link.DownlinkDropped,
 		LastDelivery: link.LastDelivery, LastError: link.LastError, LastErrorAt: link.LastErrorAt,
 		CertificateExpires: link.CertificateExpires, Ledger: ledgerOf(stats.Ledger), InFlight: stats.InFlight,
-		UsedBytes: stats.Used, ShareBytes: stats.MaxBytes, Full: stats.Full,
+		UsedBytes: stats.Used, ShareBytes: stats.MaxBytes, Full: stats.Full, StandbyFor: link.StandbyFor, NextCall: link.NextCall,
 	}
 	if stats.Pending > 0 {
 		up.Oldest = AgeOf(oldest)
@@ -123,6 +152,7 @@ func ledgerOf(ledgers ...queue.Ledger) api.Ledger {
 		sum.Accepted += l.Accepted
 		sum.Delivered += l.Delivered
 		sum.Pending += l.Pending
+		sum.HeldBack += l.HeldBack
 		sum.Parked += l.Parked
 		sum.Refused += l.Refused
 		sum.Duplicates += l.Duplicates
@@ -162,6 +192,19 @@ func brokerOf(state GatewayState) api.Broker {
 }
 
 var errStopIteration = errors.New("enough")
+
+// mayHaveStuckLane reports whether any lane is backing off, or was stuck at the last look.
+func (m *Monitor) mayHaveStuckLane() bool {
+	counters := m.queue.Status()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for name, t := range m.trends {
+		if counters.Upstreams[name].WaitingLanes > 0 || t.stuck.Failures >= stuckFailures {
+			return true
+		}
+	}
+	return false
+}
 
 // readLanes finds each upstream's oldest message and a stuck lane. A failed read leaves what was known; the
 // store's failure is a problem of its own.

@@ -1,15 +1,21 @@
 package monitor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 
 	"layover/gateway/admin/api"
 	"layover/internal/problem"
 )
 
-// verdictOf sums up the status by the upstream that is doing worst. It says "Healthy" only if nothing needs attention
-// and every upstream is either acknowledging messages or has none to take.
+// verdictOf sums up the status by the upstreams that are not delivering, the worst first. It says "Healthy" only if
+// nothing needs attention, and every upstream is acknowledging messages, has none to take, or waits as it is configured to.
 func verdictOf(status api.Status) api.Verdict {
 	has := func(codes ...problem.Code) bool {
 		return slices.ContainsFunc(status.Problems, func(p api.Problem) bool { return slices.Contains(codes, p.Code) })
@@ -56,24 +62,58 @@ type upstreamStatus struct {
 
 // waitsFor reports whether it would be sending, but for a problem.
 func (up upstreamStatus) waitsFor(code problem.Code) bool {
-	return up.Pending > 0 && up.State != api.Paused && slices.ContainsFunc(up.problems, func(p api.Problem) bool { return p.Code == code && p.Upstream == up.Name })
+	return up.Pending > up.HeldBack && up.State != api.Paused && slices.ContainsFunc(up.problems, func(p api.Problem) bool { return p.Code == code && p.Upstream == up.Name })
 }
 
-// obstacles are the reasons why data may not be flowing, the worst first.
+// obstacles are the reasons why data may not be flowing, the worst first. Each has its text for one upstream, and if that
+// differs, for several.
 var obstacles = []struct {
-	applies func(upstreamStatus) bool
-	text    string
+	applies      func(upstreamStatus) bool
+	one, several string
 }{
-	{func(up upstreamStatus) bool { return up.State == api.Offline }, "Offline: cannot deliver to %q."},
-	{func(up upstreamStatus) bool { return up.Wire.Capped }, "Capped: only raised priorities go to %q."},
-	{func(up upstreamStatus) bool { return up.waitsFor(problem.OfficeFull) }, "Waiting: the office behind %q is full."},
-	{func(up upstreamStatus) bool { return up.waitsFor(problem.OfficeNotTaking) }, "Waiting: nothing at the office behind %q takes some or all of the readings."},
-	{func(up upstreamStatus) bool { return up.State == api.Stalled }, "Stalled: %q is connected, but nothing is getting through."},
-	{func(up upstreamStatus) bool { return up.State == api.Paused }, "Paused: nothing goes to %q until 'layover resume'."},
-	{func(up upstreamStatus) bool { return up.Pause == api.PauseBulk }, "Paused for bulk: only raised priorities go to %q until 'layover resume'."},
-	{func(up upstreamStatus) bool { return up.State == api.Connecting }, "Connecting to %q."},
-	{func(up upstreamStatus) bool { return up.Pending > 0 && up.LastDelivery.Before(up.Since) }, "Connected to %q, which has acknowledged nothing yet."},
+	{applies: func(up upstreamStatus) bool { return up.State == api.Offline }, one: "Offline: cannot deliver to %s."},
+	{applies: func(up upstreamStatus) bool { return up.Wire.Capped && up.State != api.Standby }, one: "Capped: only raised priorities go to %s."},
+	{
+		func(up upstreamStatus) bool { return up.waitsFor(problem.OfficeFull) },
+		"Waiting: the office behind %s is full.", "Waiting: the offices behind %s are full.",
+	},
+	{
+		func(up upstreamStatus) bool { return up.waitsFor(problem.OfficeNotTaking) },
+		"Waiting: nothing at the office behind %s takes some or all of the readings.",
+		"Waiting: nothing at the offices behind %s takes some or all of the readings.",
+	},
+	{
+		func(up upstreamStatus) bool { return up.State == api.Stalled },
+		"Stalled: %s is connected, but nothing is getting through.", "Stalled: %s are connected, but nothing is getting through.",
+	},
+	{applies: func(up upstreamStatus) bool { return up.State == api.Paused }, one: "Paused: nothing goes to %s until 'layover resume'."},
+	{
+		applies: func(up upstreamStatus) bool { return up.Pause == api.PauseBulk },
+		one:     "Paused for bulk: only raised priorities go to %s until 'layover resume'.",
+	},
+	{applies: func(up upstreamStatus) bool { return up.State == api.Connecting }, one: "Connecting to %s."},
+	{
+		func(up upstreamStatus) bool { return up.State == api.Delivering && up.LastDelivery.Before(up.Since) },
+		"Connected to %s, which has acknowledged nothing yet.", "Connected to %s, which have acknowledged nothing yet.",
+	},
 }
+
+// namesShown bounds the upstreams that one sentence names.
+const namesShown = 5
+
+// list joins what text gives for each upstream: `"a", "b" and "c"`.
+func list(upstreams []api.Upstream, text func(api.Upstream) string) string {
+	var words []string
+	for _, up := range upstreams[:min(len(upstreams), namesShown)] {
+		words = append(words, text(up))
+	}
+	if more := len(upstreams) - len(words); more > 0 {
+		words = append(words, api.Count(more, "other"))
+	}
+	return english.WordSeries(words, "and")
+}
+
+func quotedName(up api.Upstream) string { return strconv.Quote(up.Name) }
 
 func flowOf(status api.Status) (text string, flowing bool) {
 	configured := slices.DeleteFunc(slices.Clone(status.Upstreams), func(up api.Upstream) bool { return up.State == api.Removed })
@@ -83,27 +123,97 @@ func flowOf(status api.Status) (text string, flowing bool) {
 	if len(configured) == 0 {
 		return "No upstream is configured: layover is a local broker, and queues nothing.", false
 	}
+	var sentences []string
+	var blocked []api.Upstream
+	free := configured
 	for _, obstacle := range obstacles {
-		for _, up := range configured {
-			if obstacle.applies(upstreamStatus{up, status.Problems}) {
-				return fmt.Sprintf(obstacle.text, up.Name) + " " + waiting(up.Pending), false
+		first := len(blocked)
+		free = slices.DeleteFunc(free, func(up api.Upstream) bool {
+			applies := obstacle.applies(upstreamStatus{up, status.Problems})
+			if applies {
+				blocked = append(blocked, up)
 			}
+			return applies
+		})
+		if these := blocked[first:]; len(these) == 1 {
+			sentences = append(sentences, fmt.Sprintf(obstacle.one, quotedName(these[0])))
+		} else if len(these) > 1 {
+			sentences = append(sentences, fmt.Sprintf(cmp.Or(obstacle.several, obstacle.one), list(these, quotedName)))
 		}
 	}
-	pending, seconds, known := uint64(0), 0.0, true
-	for _, up := range configured {
+	if len(blocked) == 0 {
+		return progressOf(free), true
+	}
+	sentences = append(sentences, waitingFor(blocked))
+	for _, up := range free {
+		if up.StandbyFor != "" && up.State != api.Standby {
+			sentences = append(sentences, fmt.Sprintf("The standby %q is in use in place of %q.", up.Name, up.StandbyFor))
+		}
+	}
+	return strings.Join(sentences, " "), false
+}
+
+// waitingFor counts what waits for some upstreams, in all and for each.
+func waitingFor(upstreams []api.Upstream) string {
+	total := pendingOf(upstreams)
+	if len(upstreams) == 1 || total == 0 {
+		return waiting(total)
+	}
+	shares := list(upstreams, func(up api.Upstream) string { return humanize.Comma(int64(up.Pending)) + " for " + quotedName(up) })
+	return strings.TrimSuffix(waiting(total), ".") + ": " + shares + "."
+}
+
+func pendingOf(upstreams []api.Upstream) (pending uint64) {
+	for _, up := range upstreams {
 		pending += up.Pending
+	}
+	return pending
+}
+
+// progressOf describes upstreams that have no obstacle. What a standby holds is only copies of what its main one is sending.
+func progressOf(upstreams []api.Upstream) string {
+	var connected, calling, limited []api.Upstream
+	for _, up := range upstreams {
+		if up.State == api.BetweenCalls {
+			calling = append(calling, up)
+		} else if up.State != api.Standby {
+			connected = append(connected, up)
+		}
+		if up.State == api.Limited {
+			limited = append(limited, up)
+		}
+	}
+	var sentences []string
+	if len(connected) > 0 || len(calling) == 0 {
+		sentences = append(sentences, drainOf(connected))
+	}
+	if len(limited) > 0 {
+		sentences = append(sentences, "The pace is set by the rate_limit of "+list(limited, quotedName)+".")
+	}
+	if len(calling) > 0 {
+		sentences = append(sentences, "Between calls to "+list(calling, quotedName)+".", waitingFor(calling))
+	}
+	return strings.Join(sentences, " ")
+}
+
+// drainOf says how far connected upstreams have to go.
+func drainOf(upstreams []api.Upstream) string {
+	pending, seconds, known := uint64(0), 0.0, true
+	for _, up := range upstreams {
+		pending += up.Pending - up.HeldBack
 		if up.DrainSeconds != nil {
 			seconds = max(seconds, *up.DrainSeconds)
-		} else if up.Pending > 0 {
+		} else if !up.KeepingUp && up.State != api.Idle {
 			known = false
 		}
 	}
-	switch {
+	switch thinned := pendingOf(upstreams) - pending; {
+	case pending == 0 && thinned > 0:
+		return fmt.Sprintf("Connected, with only %s held back by thinning.", api.Count(thinned, "message"))
 	case pending == 0:
-		return "Connected, and nothing is waiting.", true
+		return "Connected, and nothing is waiting."
 	case known && seconds >= 1:
-		return fmt.Sprintf("Catching up: %s to go, about %s.", api.Count(pending, "message"), api.Span(seconds)), true
+		return fmt.Sprintf("Catching up: %s to go, about %s.", api.Count(pending, "message"), api.Span(seconds))
 	}
-	return fmt.Sprintf("Delivering: %s to go.", api.Count(pending, "message")), true
+	return fmt.Sprintf("Delivering: %s to go.", api.Count(pending, "message"))
 }

@@ -123,6 +123,19 @@ func (m *Meter) Usage() Usage {
 	}
 }
 
+// PeriodLeft is how long the present period still has to run, whether or not the clock is trusted.
+func (m *Meter) PeriodLeft() time.Duration {
+	now, trusted := m.clock()
+	if trusted {
+		_, end := m.limit.Bounds(now)
+		return end.Sub(now)
+	}
+	run := m.queue.Now().Run
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	return max(m.limit.Per.longest()-time.Duration(run-min(m.count.BeganRun, run))*time.Millisecond, 0)
+}
+
 // updateAccounts charges the packets that go with no read or write: acknowledgements and resends.
 func (m *Meter) updateAccounts() {
 	for open := range m.accounts.Range {

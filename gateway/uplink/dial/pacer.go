@@ -38,6 +38,9 @@ type Pacer struct {
 	slowDowns   int
 	narrowed    int64         // how many messages may be out after a slow-down; zero is any number
 	changed     chan struct{} // non-nil while someone waits; closed when they should look again
+	// limitedBy is the limit that a sender last waited for, which holds it until limitedUntil.
+	limitedBy    RateLimit
+	limitedUntil time.Time
 
 	stored, reserved bool // the queue has a record of the windows, and one that allows for more to be sent
 }
@@ -200,6 +203,7 @@ func (p *Pacer) admit(ctx context.Context, link *queue.Link, batch []queue.Deliv
 		for i := range p.windows {
 			p.windows[i].send(now, p.out, size)
 		}
+		p.limitedUntil = wakeup.Earlier(p.limitedUntil, now.Add(limitedGrace))
 		*out = load{out.messages + size.messages, out.bytes + size.bytes}
 		p.out = load{p.out.messages + size.messages, p.out.bytes + size.bytes}
 		return true
@@ -222,6 +226,9 @@ func (p *Pacer) await(ctx context.Context, ready func(now time.Time) bool) error
 		next := p.resumesAt()
 		if !next.After(now) {
 			next = now.Add(time.Hour)
+			if p.narrowed == 0 || p.narrowed > p.out.messages {
+				p.noteLimited(now)
+			}
 			for i := range p.windows {
 				next = wakeup.Earlier(next, p.windows[i].nextChange(now))
 			}

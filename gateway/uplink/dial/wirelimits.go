@@ -43,6 +43,7 @@ func (l *WireLimits) Allowance() Allowance {
 			room = max(room, least)
 		} else {
 			room, a.Changes = 0, wakeup.Earlier(a.Changes, w.nextChange(now))
+			p.noteLimited(now)
 		}
 		a.Ordinary, a.Raised = min(a.Ordinary, room), min(a.Raised, max(free, 0))
 	}

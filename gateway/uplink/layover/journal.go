@@ -76,7 +76,7 @@ func (u *Uplink) startJournal(ctx context.Context, address, site string, welcome
 		return nil
 	})
 	if err == nil && len(received) > 0 {
-		err = q.SettleReceived(ctx, u.options.Name, received)
+		err = q.SettleReceived(ctx, u.options.Name, received, u.options.OnSent)
 		u.Health.Delivered()
 	}
 	if err != nil {

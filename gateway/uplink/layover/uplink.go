@@ -118,6 +118,15 @@ func (u *Uplink) Run(ctx context.Context) {
 	})
 }
 
+// State adds the limits in bytes, which the pacer does not know of.
+func (u *Uplink) State() uplink.State {
+	state := u.Upstream.State()
+	if u.byteLimits != nil {
+		state.LimitedBy = cmp.Or(state.LimitedBy, u.byteLimits.LimitedBy())
+	}
+	return state
+}
+
 // Flush also ends the batch delay of all that is queued.
 func (u *Uplink) Flush() {
 	u.flushedBefore.Store(u.options.Queue.Now().Run + 1)

@@ -191,21 +191,26 @@ func TestFailoverAndReturn(t *testing.T) {
 }
 
 // Two addresses of one cluster: the return takes over the connection in use.
-func TestReturnWithinAClusterIsNoClash(t *testing.T) {
+func TestReturnWithinAClusterIsNoClashAndNoLoss(t *testing.T) {
 	t.Parallel()
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
-	link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{})
+	// The delay lets the old connection end before the new one has its answer.
+	link := mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 100 * time.Millisecond})
 	link.Down()
 	s := newSite(t, link.URL(), upstream.URL)
 	s.options.ReturnAfter = 100 * time.Millisecond
 	s.start()
 	s.awaitConnected()
+	before := s.uplink.State()
 	link.Up()
 	s.keepPublishing("the return", func() bool { state := s.uplink.State(); return state.Connected && state.Address == link.URL() })
 	s.drain(0)
 	s.audit(upstream.Accepted(), noGaps)
 	if message, found := s.problem(problem.UpstreamClientIDClash); found {
 		t.Error(message)
+	}
+	if after := s.uplink.State(); after.LastError != before.LastError {
+		t.Errorf("the return counts as a loss: %s", after.LastError)
 	}
 }
 

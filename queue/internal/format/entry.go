@@ -30,6 +30,8 @@ type Entry struct {
 	Blob Blob
 	// ParkedFor is queue.Delivery.ParkedFor.
 	ParkedFor string
+	// Producer is queue.Delivery.Producer.
+	Producer string
 }
 
 // InlineSize is the size of what the entry itself holds, which leaves out a Blob.
@@ -106,6 +108,7 @@ const (
 	hasBlob
 	hasParkedFor
 	hasFixedSerial
+	hasProducer // otherwise it is that of the previous entry
 )
 
 // previous has the fields of the entry before, which the next one stores only where it differs.
@@ -113,6 +116,7 @@ type previous struct {
 	seq      uint64
 	received Arrival
 	topic    string
+	producer string
 }
 
 // encode appends the entry, and then makes it the previous one.
@@ -122,7 +126,7 @@ func (e *Entry) encode(value *encoder, before *previous) {
 		flagIf(len(e.Note) > 0, hasNote) | flagIf(e.TTL > 0 || e.Expiry > 0, hasLifetime) |
 		flagIf(e.LatestOnly, isLatestOnly) | flagIf(e.FixedID != "", hasFixedID) | flagIf(e.Indexed, isIndexed) |
 		flagIf(e.Live, isLive) | flagIf(e.Blob.Size > 0, hasBlob) | flagIf(e.ParkedFor != "", hasParkedFor) |
-		flagIf(e.FixedSerial != 0, hasFixedSerial)
+		flagIf(e.FixedSerial != 0, hasFixedSerial) | flagIf(e.Producer != before.producer, hasProducer)
 	value.uint(flags, e.Seq-before.seq)
 	before.seq = e.Seq
 	if flags&hasArrival != 0 {
@@ -156,6 +160,10 @@ func (e *Entry) encode(value *encoder, before *previous) {
 	}
 	if flags&hasFixedSerial != 0 {
 		value.uint(uint64(e.FixedSerial))
+	}
+	if flags&hasProducer != 0 {
+		value.string(e.Producer)
+		before.producer = e.Producer
 	}
 	value.bytes(e.Payload)
 }
@@ -197,7 +205,10 @@ func (e *Entry) decode(d *decoder, before *previous) {
 	if flags&hasFixedSerial != 0 {
 		e.FixedSerial = uint32(d.uint())
 	}
-	e.Payload = d.bytes()
+	if flags&hasProducer != 0 {
+		before.producer = d.string()
+	}
+	e.Producer, e.Payload = before.producer, d.bytes()
 }
 
 // ParkReason says why a message was set aside.

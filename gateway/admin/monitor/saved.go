@@ -1,0 +1,172 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"layover/gateway/admin/api"
+	"layover/gateway/uplink"
+	"layover/internal/problem"
+	"layover/queue"
+)
+
+const (
+	// The history is saved when an outage starts or ends, and then ever less often: after a quarter of the time since that.
+	// The wait is from shortestSaveGap to outageSaveGap while an outage lasts, and otherwise up to longestSaveGap.
+	shortestSaveGap = 5 * time.Second
+	outageSaveGap   = 15 * time.Minute
+	longestSaveGap  = time.Hour
+	// An outage is drawn across a stop of up to bridgedStop, which covers the time between a crash and the save before it.
+	bridgedStop = 2 * outageSaveGap
+)
+
+var historyKey = []byte("a/history")
+
+// savedHistory is the stored form of a history. Its times are seconds before Moment, so a step of the wall clock does not
+// affect them.
+type savedHistory struct {
+	Moment queue.Moment
+	// Points are seconds ago, messages and bytes.
+	Points    [][3]uint64
+	Outages   []savedOutage
+	Upstreams map[string]savedUpstream `json:",omitempty"`
+}
+
+type savedOutage struct {
+	Upstream string
+	State    api.State
+	From, To uint64
+	Open     bool `json:",omitempty"`
+}
+
+// savedUpstream is what status should still say of an upstream after a restart.
+type savedUpstream struct {
+	// Delivered is the ledger's count. If that has moved on, LastDelivery and OfflineSince are out of date.
+	Delivered    uint64
+	LastDelivery *uint64 `json:",omitempty"`
+	// OfflineSince, Address and LastError are set in an outage.
+	OfflineSince       *uint64 `json:",omitempty"`
+	Address, LastError string  `json:",omitempty"`
+	Intake             intake
+}
+
+// lastRun is what an earlier run knew of an upstream's link.
+type lastRun struct {
+	lastDelivery time.Time
+	// offlineSince is zero unless that run ended in an outage which has lasted until now.
+	offlineSince, stoppedAt time.Time
+	address, lastError      string
+}
+
+// resume gives a link's state as it would be had there been no restart.
+func (r *lastRun) resume(link uplink.State, pause queue.Pause, now time.Time) uplink.State {
+	if link.Healthy() || !link.LastDelivery.IsZero() {
+		r.offlineSince = time.Time{}
+	}
+	if link.LastDelivery.IsZero() && !r.lastDelivery.IsZero() {
+		link.LastDelivery = onCurrentClock(r.lastDelivery, now)
+	}
+	if r.offlineSince.IsZero() {
+		return link
+	}
+	link.Since = onCurrentClock(r.offlineSince, now)
+	if link.LastError == "" {
+		link.Address, link.LastError, link.LastErrorAt = r.address, r.lastError, onCurrentClock(r.stoppedAt, now)
+	}
+	onlyTheCap := !slices.ContainsFunc(link.Problems, func(p problem.Problem) bool { return p.Code != problem.DataCapReached })
+	if onlyTheCap && pause != queue.Paused && now.Sub(r.offlineSince) >= uplink.FlapGrace {
+		unreachable := problem.New(problem.UpstreamUnreachable, "upstream %q: %s: %s", link.Name, link.Address, link.LastError)
+		link.Problems = append([]problem.Problem{unreachable}, link.Problems...)
+	}
+	return link
+}
+
+// saveDue reports whether it is time to save the history.
+func (m *Monitor) saveDue() bool {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	h, longest := &m.history, longestSaveGap
+	if h.inOutage() {
+		longest = outageSaveGap
+	}
+	gap := min(max(time.Since(h.changedAt)/4, shortestSaveGap), longest)
+	return m.budget.Allows() && (h.changedAt.After(m.savedAt) || h.worthSaving && time.Since(m.savedAt) >= gap)
+}
+
+// save submits the history to the queue without waiting. A failure is ignored, as it is not worth a problem of its own.
+func (m *Monitor) save(status api.Status) {
+	counters := m.queue.Status()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	now, saved := time.Now(), savedHistory{Moment: m.queue.Now(), Upstreams: map[string]savedUpstream{}}
+	ago := func(then time.Time) uint64 { return uint64(max(now.Sub(then).Round(time.Second)/time.Second, 0)) }
+	m.history.thin(now)
+	for _, p := range m.history.points {
+		saved.Points = append(saved.Points, [3]uint64{ago(p.At), p.Pending, p.Bytes})
+	}
+	for _, outage := range m.history.outages {
+		saved.Outages = append(saved.Outages, savedOutage{outage.Upstream, outage.State, ago(outage.From), ago(cmp.Or(outage.To, now)), isOpen(outage)})
+	}
+	for _, up := range status.Upstreams {
+		kept := savedUpstream{Delivered: up.Delivered, Intake: m.trends[up.Name].intake(sampleOf(now, counters.Upstreams[up.Name]))}
+		if !up.LastDelivery.IsZero() {
+			kept.LastDelivery = new(ago(up.LastDelivery))
+		}
+		if up.State == api.Offline {
+			kept.OfflineSince, kept.Address, kept.LastError = new(ago(up.Since)), up.Address, up.LastError
+		}
+		saved.Upstreams[up.Name] = kept
+	}
+	value, _ := json.Marshal(saved) // finite numbers and strings cannot fail
+	m.queue.Submit(queue.Write{Records: []queue.Change{{Key: historyKey, Value: value}}, Patient: true}, nil)
+	m.budget.Spend(len(value))
+	m.history.worthSaving, m.savedAt = false, now
+}
+
+// load takes over what an earlier run saved. If that cannot be read, the history starts empty.
+func (m *Monitor) load() {
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
+	defer cancel()
+	var saved savedHistory
+	if value, _, err := m.queue.Record(ctx, historyKey); err != nil || json.Unmarshal(value, &saved) != nil {
+		return
+	}
+	age, err := m.queue.Age(ctx, saved.Moment)
+	if err != nil {
+		return
+	}
+	then, h := m.began.Add(-age.Elapsed), &m.history
+	at := func(ago uint64) time.Time { return then.Add(-time.Duration(ago) * time.Second) }
+	for _, p := range saved.Points {
+		h.points = append(h.points, point{At: at(p[0]), Pending: p[1], Bytes: p[2]})
+	}
+	for _, past := range saved.Outages {
+		outage := api.Outage{Upstream: past.Upstream, State: past.State, From: at(past.From)}
+		if !past.Open || age.Elapsed > bridgedStop {
+			outage.To = at(past.To)
+		}
+		h.outages = append(h.outages, outage)
+	}
+	if age.Elapsed < historySpan {
+		h.outages = append(h.outages, api.Outage{State: api.Stopped, From: then, To: m.began})
+	}
+	counters := m.queue.Status()
+	for name, kept := range saved.Upstreams {
+		stats := counters.Upstreams[name]
+		t := m.trend(name, m.began, stats)
+		t.earlierIntake = kept.Intake
+		if stats.Delivered != kept.Delivered {
+			continue
+		}
+		if kept.LastDelivery != nil {
+			t.lastRun.lastDelivery = at(*kept.LastDelivery)
+		}
+		if kept.OfflineSince != nil {
+			t.lastRun.offlineSince, t.lastRun.stoppedAt = at(*kept.OfflineSince), then
+			t.lastRun.address, t.lastRun.lastError = kept.Address, kept.LastError
+		}
+	}
+}
