@@ -70,6 +70,7 @@ type progress struct {
 type repair struct {
 	Options
 	progress
+	room       roomWait
 	files      vfs.FS
 	salvageDir string
 	store      *pebblestore.Store
@@ -161,7 +162,9 @@ func (r *repair) intoScratch(dir string, underWay bool) error {
 
 func (r *repair) run(dir string) (err error) {
 	options := r.Store
-	options.ReadOnly, options.Verify = false, 0
+	options.ReadOnly, options.Verify, options.MakeRoom = false, 0, r.room.after(options.MakeRoom)
+	r.room.allow()
+	defer r.room.end()
 	if r.store, err = pebblestore.Open(dir, options); err != nil {
 		return err
 	}
@@ -231,6 +234,7 @@ func (r *repair) save(changes []queue.Change) error {
 	if err != nil {
 		return err
 	}
+	r.room.allow()
 	return r.store.Save(append(changes, queue.Change{Key: []byte(progressKey), Value: value}))
 }
 
