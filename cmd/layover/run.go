@@ -14,6 +14,7 @@ import (
 
 func (a *app) runCommand() *cobra.Command {
 	var verbose bool
+	var logFile string
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Run the gateway",
@@ -28,6 +29,14 @@ func (a *app) runCommand() *cobra.Command {
 			}
 			if err := a.runAsOwner(); err != nil {
 				return err
+			}
+			if logFile != "" {
+				file, err := logging.OpenFile(logFile, logging.MaxFileSize)
+				if err != nil {
+					return usagef("--log-file: %w", err)
+				}
+				// It stays open to the end of the process, for the error that may end that.
+				a.errOut = file
 			}
 			log, flush := logging.New(a.errOut, level)
 			defer flush()
@@ -44,6 +53,7 @@ func (a *app) runCommand() *cobra.Command {
 	flags.StringArrayVar(&overrides.Listen, "listen", nil, "a `URL` that devices connect to (default mqtt://127.0.0.1:1883); may be repeated")
 	flags.BoolVar(&overrides.AllowAnonymous, "allow-anonymous", false, "let anyone connect, also beyond loopback")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "log more")
+	flags.StringVar(&logFile, "log-file", "", "log to `FILE`, which is rotated at 4 MiB, in place of standard error")
 	a.dataDirFlag(command)
 	return command
 }
