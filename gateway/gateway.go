@@ -43,6 +43,9 @@ type Options struct {
 	Version string
 	// Clock defaults to the system's.
 	Clock queue.Clock
+
+	// repair, if set, is given the progress of a repair as a sentence, and is emptied at its end.
+	repair *atomic.Pointer[string]
 }
 
 // Gateway is a running layover. It is safe for concurrent use.
@@ -139,7 +142,7 @@ func startOnce(options Options) (*Gateway, error) {
 }
 
 func (g *Gateway) start(ctx context.Context, s settings) (err error) {
-	g.storage, err = storage.Open(storage.Options{Dir: s.DataDir, Clock: g.clock, Log: g.log, Settings: s.storage(), OnLocalDrop: g.commands.Dropped})
+	g.storage, err = g.openStorage(s)
 	if err != nil {
 		return err
 	}

@@ -24,6 +24,7 @@ type Program struct {
 
 // NewProgram starts nothing yet.
 func NewProgram(options Options) *Program {
+	options.repair = new(atomic.Pointer[string])
 	return &Program{options: options, failed: make(chan error, 1), stopping: make(chan struct{})}
 }
 
@@ -83,6 +84,17 @@ func (p *Program) Progress() uint64 {
 		return p.progress.Load() + g.queue.Status().Turns
 	}
 	return p.progress.Add(1)
+}
+
+// Status is a line for the service manager to show, or empty if all is as usual.
+func (p *Program) Status() string {
+	if repair := p.options.repair.Load(); repair != nil && *repair != "" {
+		return *repair
+	}
+	if g := p.current.Load(); g != nil && g.reloadError.Load() != nil {
+		return `The last reload failed, so the old configuration is in force. See "layover status".`
+	}
+	return ""
 }
 
 // Failed yields the error that ended the program, if one does.

@@ -57,7 +57,7 @@ func (a *app) rootCommand() *cobra.Command {
 	addGroup(root, "Set up and run",
 		a.demoCommand(), a.runCommand(), a.checkCommand(), a.reloadCommand("layover reload"), a.serviceCommand(), a.passwdCommand(), a.migrateCommand())
 	addGroup(root, "See the queue",
-		a.statusCommand(), a.topCommand(), a.pageCommand(), a.lanesCommand(), a.sessionsCommand())
+		a.statusCommand(), a.healthCommand(), a.topCommand(), a.pageCommand(), a.lanesCommand(), a.sessionsCommand())
 	addGroup(root, "Change the queue",
 		a.parkedCommand(), a.purgeCommand(), a.exportCommand(), a.importCommand())
 	addGroup(root, "Keep a copy",

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -118,7 +119,7 @@ func (a *app) serviceStatus(manager *service.Manager) error {
 	if a.json {
 		err = printJSON(a.out, status)
 	} else {
-		_, err = fmt.Fprintf(a.out, "%s (%s)\n", status.State, status.Manager)
+		_, err = fmt.Fprintln(a.out, strings.TrimSpace(fmt.Sprintf("%s (%s)\n%s", status.State, status.Manager, status.Text)))
 	}
 	if err == nil && status.State != service.Running {
 		return errReported

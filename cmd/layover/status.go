@@ -101,6 +101,10 @@ func (a *app) drawStatus(status api.Status) error {
 
 func (s *screen) status(status api.Status) {
 	s.row(status.Verdict.Text)
+	if status.Repair != nil {
+		s.row("Devices can connect when that is done. Leave layover running.")
+		return
+	}
 	for _, up := range status.Upstreams {
 		if up.State != api.Removed || up.Pending+up.Parked > 0 {
 			s.row()

@@ -44,7 +44,9 @@ func withSocketPath[T any](dir string, use func(path string) (T, error)) (result
 	return use(filepath.Join(link, socketName))
 }
 
-func (s *Server) openSocket() error {
+func (s *Server) openSocket() error { return s.serveSocket(s.socketRoutes()) }
+
+func (s *Server) serveSocket(handler http.Handler) error {
 	path := filepath.Join(s.options.DataDir, socketName)
 	_ = os.Remove(path) // left by a crash; if it cannot go, listening says why
 	listener, err := withSocketPath(s.options.DataDir, func(short string) (*net.UnixListener, error) {
@@ -57,7 +59,7 @@ func (s *Server) openSocket() error {
 	if err := os.Chmod(path, 0o600); err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	s.serve(listener, s.socketRoutes())
+	s.serve(listener, handler)
 	s.workers.Go(func() {
 		<-s.running.Done()
 		_ = os.Remove(path) // a stale one does no harm

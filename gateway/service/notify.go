@@ -55,11 +55,19 @@ func (n notifier) feedWatchdog(ctx context.Context, progress func() uint64) {
 // goes on serving.
 func (n notifier) reload(apply func() error) {
 	n.send(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
-	status := ""
-	if apply() != nil {
-		status = `The last reload failed, so the old configuration is in force. See "layover status".`
-	}
-	n.send(daemon.SdNotifyReady + "\nSTATUS=" + status)
+	_ = apply() // the program logs a failure, and has it in its status
+	n.send(daemon.SdNotifyReady)
+}
+
+// showStatus gives systemd the program's status whenever that has changed, until ctx ends.
+func (n notifier) showStatus(ctx context.Context, status func() string) {
+	shown := ""
+	every(ctx, time.Second, func() {
+		if now := status(); now != shown {
+			shown = now
+			n.send("STATUS=" + now)
+		}
+	})
 }
 
 func every(ctx context.Context, period time.Duration, f func()) {

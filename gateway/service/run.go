@@ -15,8 +15,8 @@ import (
 // Name is what the service and its user are called.
 const Name = "layover"
 
-// Program is what Run keeps running. Progress is called from a goroutine of its own, between Start and Stop, and must
-// not block. The other methods are called one at a time.
+// Program is what Run keeps running. Status is called at any time, and Progress between Start and Stop, each from a
+// goroutine of its own, and they must not block. The other methods are called one at a time.
 type Program interface {
 	// Start returns once the program serves. If it fails, it leaves nothing to stop.
 	Start() error
@@ -24,6 +24,8 @@ type Program interface {
 	Reload() error
 	// Progress rises every second or two unless the program hangs.
 	Progress() uint64
+	// Status is one line for the service manager to show, or empty.
+	Status() string
 	// Failed yields the error that the program cannot go on from.
 	Failed() <-chan error
 	Stop() error
@@ -69,6 +71,7 @@ func (j *job) Stop(kardianos.Service) error {
 
 // supervise starts, reloads and stops p, and tells the service manager of each step.
 func supervise(ctx context.Context, p Program, reloads <-chan os.Signal, n notifier) error {
+	defer background(func(ctx context.Context) { n.showStatus(ctx, p.Status) })()
 	stopExtending := background(n.extendStart)
 	err := p.Start()
 	stopExtending()

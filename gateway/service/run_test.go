@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -19,6 +20,7 @@ type program struct {
 	start, reload func() error
 	stopErr       error
 	failed        chan error
+	status        atomic.Pointer[string]
 	hung          atomic.Bool
 	turns         atomic.Uint64
 	stops         atomic.Int32
@@ -32,6 +34,8 @@ func newProgram() *program {
 func (p *program) Start() error         { return p.start() }
 func (p *program) Reload() error        { return p.reload() }
 func (p *program) Failed() <-chan error { return p.failed }
+
+func (p *program) Status() string { return *cmp.Or(p.status.Load(), new("")) }
 
 func (p *program) Stop() error {
 	p.stops.Add(1)
@@ -131,20 +135,29 @@ func TestSlowStartIsExtendedUpToALimit(t *testing.T) {
 	})
 }
 
-func TestFailedReloadIsShownUntilOneSucceeds(t *testing.T) {
+func TestItIsReadyAgainAfterAFailedReload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newProgram()
-		outcomes := make(chan error, 1)
-		p.reload = func() error { return <-outcomes }
+		p.reload = func() error { return errors.New("line 3\nMAINPID=1") }
 		s := superviseForTest(t, p)
 		s.after(0)
-		for _, outcome := range []error{errors.New("line 3\nMAINPID=1"), nil} {
-			outcomes <- outcome
-			s.reloads <- syscall.SIGHUP
-			sent := s.after(0)
-			if len(sent) != 2 || !strings.HasPrefix(sent[0], "RELOADING=1\n") || !strings.HasPrefix(sent[1], "READY=1\nSTATUS=") ||
-				strings.Contains(sent[1], "failed") != (outcome != nil) || strings.Contains(sent[1], "MAINPID") {
-				t.Errorf("sent %q for the outcome %v", sent, outcome)
+		s.reloads <- syscall.SIGHUP
+		if sent := s.after(0); len(sent) != 2 || !strings.HasPrefix(sent[0], "RELOADING=1\n") || sent[1] != "READY=1" {
+			t.Errorf("sent %q", sent)
+		}
+	})
+}
+
+func TestEachNewStatusIsShownOnceEvenDuringTheStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, repaired := newProgram(), make(chan error)
+		defer close(repaired)
+		p.start = func() error { return <-repaired }
+		s := superviseForTest(t, p)
+		for _, status := range []string{"Repairing: 1%", "Repairing: 2%", ""} {
+			p.status.Store(&status)
+			if sent := s.after(3 * time.Second); !slices.Equal(sent, []string{"STATUS=" + status}) {
+				t.Errorf("sent %q for %q", sent, status)
 			}
 		}
 	})

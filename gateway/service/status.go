@@ -34,6 +34,8 @@ type Status struct {
 	Manager string `json:"manager"`
 	// Packaged is set if the service came with a package and not from Install.
 	Packaged bool `json:"packaged"`
+	// Text is what the gateway has told systemd, such as how far a repair has come.
+	Text string `json:"text,omitempty"`
 }
 
 // Status asks the service manager.
@@ -41,7 +43,7 @@ func (m *Manager) Status() (status Status, err error) {
 	if m.platform == systemd {
 		// The library takes a crash loop for running, and a reload for not installed.
 		var properties string
-		properties, err = execute("systemctl", "show", "--property=LoadState,ActiveState,SubState,FragmentPath", Name+".service")
+		properties, err = execute("systemctl", "show", "--property=LoadState,ActiveState,SubState,FragmentPath,StatusText", Name+".service")
 		status = systemdStatus(properties)
 	} else {
 		status.State, err = m.libraryState()
@@ -60,7 +62,7 @@ func systemdStatus(properties string) Status {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		unit[name] = value
 	}
-	status := Status{State: Stopped, Packaged: within(unit["FragmentPath"], "/lib", "/usr/lib")}
+	status := Status{State: Stopped, Packaged: within(unit["FragmentPath"], "/lib", "/usr/lib"), Text: unit["StatusText"]}
 	switch active := unit["ActiveState"]; {
 	case unit["LoadState"] == "not-found":
 		status.State = NotInstalled

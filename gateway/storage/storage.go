@@ -59,7 +59,12 @@ type Options struct {
 	Settings Settings
 	// OnLocalDrop is the queue's.
 	OnLocalDrop func(queue.LocalDrop)
+	// OnRepair, if set, is called on Open's goroutine as a repair goes on. Dir is locked by then.
+	OnRepair func(RepairProgress)
 }
+
+// RepairProgress is how far a repair has come.
+type RepairProgress = salvage.Progress
 
 // Settings can change while the queue runs.
 type Settings struct {
@@ -139,7 +144,7 @@ func open(options Options) (*Storage, error) {
 	s.held.Store(s.usage.tables)
 	p := s.planOn(s.usage.total)
 	roomy := p.roomy(s.usage, false)
-	if err := s.openQueue(p, roomy, options.Clock, options.OnLocalDrop); err != nil {
+	if err := s.openQueue(p, roomy, options); err != nil {
 		s.onError(err)
 		return nil, errors.Join(err, s.closeStore())
 	}
@@ -150,7 +155,7 @@ func open(options Options) (*Storage, error) {
 	return s, nil
 }
 
-func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock, onLocalDrop func(queue.LocalDrop)) error {
+func (s *Storage) openQueue(p plan, roomy bool, given Options) error {
 	options := salvage.Options{
 		Store: pebblestore.Options{
 			FS: vfs.Default, ReadOnly: s.readOnly, Buffer: p.buffer, Roomy: roomy, Verify: verifiedAtStart,
@@ -159,7 +164,8 @@ func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock, onLocalDrop f
 			OnFatal: func(err error) { s.log.Fatal().Err(err).Msg("the store cannot go on") },
 		},
 		DamagedDir: filepath.Join(s.dir, damagedDir), MaxDamagedBytes: p.maxDamagedBytes(), RecordKind: broker.RecordKind,
-		OnRepair: func(cause string) { s.log.Warn().Str("cause", cause).Msg("repairing the store") },
+		OnRepair:   func(cause string) { s.log.Warn().Str("cause", cause).Msg("repairing the store") },
+		OnProgress: given.OnRepair,
 		Scratch: func() (_ string, err error) {
 			s.scratch, err = os.MkdirTemp("", "layover-")
 			return s.scratch, err
@@ -180,8 +186,8 @@ func (s *Storage) openQueue(p plan, roomy bool, clock queue.Clock, onLocalDrop f
 	// The first refresh sets the real shares before anyone else has the queue. Until then it needs only the upstreams'
 	// names.
 	s.Queue, err = queue.Open(s.store, queue.Options{
-		Clock: clock, NotBefore: buildtime.Time(), ReadOnly: s.readOnly, OnError: s.onError, RecordKind: broker.RecordKind,
-		Upstreams: p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}), OnLocalDrop: onLocalDrop,
+		Clock: given.Clock, NotBefore: buildtime.Time(), ReadOnly: s.readOnly, OnError: s.onError, RecordKind: broker.RecordKind,
+		Upstreams: p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}), OnLocalDrop: given.OnLocalDrop,
 	})
 	return err
 }

@@ -6,6 +6,7 @@ const (
 	GatewayStopped  Code = "gateway-stopped"
 	StoreFailing    Code = "store-failing"
 	StoreHung       Code = "store-hung"
+	StoreRepairing  Code = "store-repairing"
 	StoreDamaged    Code = "store-damaged"
 	DiskFull        Code = "disk-full"
 	DiskNearlyFull  Code = "disk-nearly-full"
@@ -93,6 +94,11 @@ var table = map[Code]Definition{
 		Critical: true,
 		Meaning:  "One disk operation has taken over 30 seconds. Nothing is acknowledged or sent.",
 		NextStep: "Look for I/O errors in the kernel's log, and restart the box.",
+	},
+	StoreRepairing: {
+		Critical: true,
+		Meaning:  "The store is damaged and is being repaired, so devices cannot connect yet.",
+		NextStep: "Leave layover running, and it starts by itself when the repair is done.",
 	},
 	StoreDamaged: {
 		Critical: true,

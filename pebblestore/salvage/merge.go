@@ -94,10 +94,9 @@ func (r *repair) survey() (*survey, error) {
 	}
 	slices.Sort(names)
 	found, flushed := &survey{}, uint64(0)
-	for _, name := range names {
-		if !raw.IsTable(name) {
-			continue
-		}
+	tables := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !raw.IsTable(name) })
+	for i, name := range tables {
+		r.report(stepCheck, int64(i), int64(len(tables)))
 		table, err := raw.OpenTable(r.files, r.files.PathJoin(r.salvageDir, name))
 		if err != nil {
 			return nil, err

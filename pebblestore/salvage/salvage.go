@@ -42,6 +42,8 @@ type Options struct {
 	RecordKind queue.RecordKind
 	// OnRepair is called when a repair starts, or resumes after an interruption.
 	OnRepair func(cause string)
+	// OnProgress is called from then on, on Open's goroutine, with each further percent.
+	OnProgress func(Progress)
 }
 
 // Report is what a repair found.
@@ -63,7 +65,9 @@ type progress struct {
 	Exact   bool   `json:"exact"`
 	Through []byte `json:"through"` // every key up to this one has been copied
 	Copied  bool   `json:"copied"`
-	Rebuilt bool   `json:"rebuilt"`
+	// CopiedBytes counts keys and values.
+	CopiedBytes int64 `json:"copied_bytes"`
+	Rebuilt     bool  `json:"rebuilt"`
 }
 
 // repair makes a new store from the files of a damaged one.
@@ -74,6 +78,7 @@ type repair struct {
 	files      vfs.FS
 	salvageDir string
 	store      *pebblestore.Store
+	reported   Progress
 }
 
 // DirOf is where a store's files are while they are salvaged.
@@ -104,6 +109,7 @@ func Open(dir string, options Options) (*pebblestore.Store, error) {
 	if options.OnRepair != nil {
 		options.OnRepair(r.Cause)
 	}
+	r.report(stepCheck, 0, 1)
 	if options.Store.ReadOnly {
 		err = r.intoScratch(dir, underWay)
 	} else {
@@ -178,7 +184,7 @@ func (r *repair) run(dir string) (err error) {
 	if err != nil || r.Rebuilt {
 		return err
 	}
-	if r.LostMessages, err = queue.Rebuild(r.store, r.Exact); err != nil {
+	if r.LostMessages, err = queue.Rebuild(&rebuildMeter{Store: r.store, repair: r}, r.Exact); err != nil {
 		return err
 	}
 	if r.RecordKind != nil {
@@ -199,6 +205,7 @@ func (r *repair) copy(starting bool) error {
 		r.Files, r.LostBytes, r.Exact = found.damaged, found.lostBytes, found.exact
 	}
 	var changes []queue.Change
+	blocks := found.blocksLeft()
 	size, enough := 0, int(cmp.Or(r.Store.Buffer, pebblestore.DefaultBuffer)/4)
 	for !r.Copied {
 		entry, more, err := found.next()
@@ -218,6 +225,8 @@ func (r *repair) copy(starting bool) error {
 		if size < enough && len(found.finished) == 0 && !r.Copied {
 			continue
 		}
+		r.CopiedBytes += int64(size)
+		r.report(stepCopy, blocks-found.blocksLeft(), blocks)
 		if err := r.save(changes); err != nil {
 			return err
 		}

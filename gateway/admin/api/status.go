@@ -36,6 +36,8 @@ type Status struct {
 	Listeners   []Listener  `json:"listeners"`
 	// Sites is absent while the gateway is stopped, and until a site has connected.
 	Sites SiteCounts `json:"sites,omitzero"`
+	// Repair is there only while a damaged store is repaired. Running is then false, and there are no figures.
+	Repair *Repair `json:"repair,omitempty"`
 }
 
 // SiteCounts counts the sites that have used the link to this gateway.
