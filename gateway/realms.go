@@ -11,6 +11,9 @@ import (
 func loadRealms(cfg *config.Config) (shared auth.Realm, byListener map[string]*auth.Realm, err error) {
 	loader := auth.NewLoader(cfg.WholeLevelPatterns)
 	shared, err = loader.Load(cfg.Auth.PasswordFile, cfg.Auth.ACLFile)
+	if err == nil && cfg.Login.User != "" {
+		shared.Passwords, err = auth.OnePassword(cfg.Login.User, []byte(cfg.Login.Password))
+	}
 	if err != nil {
 		return shared, nil, err
 	}

@@ -23,6 +23,8 @@ type Config struct {
 	Site
 	// TrustClock trusts the system's clock even if the kernel does not report it as synchronised.
 	TrustClock bool
+	// Login is from the environment, and stands in for the password file under [auth].
+	Login Login
 	// WholeLevelPatterns gives %c and %u, in every ACL file, the meaning that they have in Mosquitto 2.1.
 	WholeLevelPatterns bool
 	// SysInterval is how often the totals under $SYS/broker are published. Zero turns that tree off.

@@ -11,7 +11,7 @@ type Error struct {
 	// File and Line say where it is. Line is zero for the file as a whole.
 	File string
 	Line int
-	// Flag is set in their place when the value came from the command line.
+	// Flag is set in their place when the value came from the command line, or from a variable.
 	Flag string
 	// Message gives the cause and the fix.
 	Message string

@@ -98,7 +98,7 @@ func readListener(t table, c *Config) (Listener, listen.Endpoint) {
 	if l.ClientCAFile != "" && !certifies && l.Auth.PasswordFile == "" && !t.has("allow_anonymous") && !c.Office.Declared {
 		t.fail("certificate_user", `with certificate_user = "none" a client must still log in; add a password_file, or allow_anonymous = true`)
 	}
-	l.AllowAnonymous = readAnonymous(t, endpoint, l.Auth.PasswordFile != "" || certifies, c.Office.Declared)
+	l.AllowAnonymous = readAnonymous(t, endpoint, l.Auth.PasswordFile != "" || c.Login.User != "" || certifies, c.Office.Declared)
 	return l, endpoint
 }
 
@@ -132,6 +132,9 @@ func readAnonymous(t table, endpoint listen.Endpoint, authenticates, office bool
 	case allowed || authenticates || office:
 	case t.has("allow_anonymous"):
 		t.fail("allow_anonymous", "nobody could log in to %s, since there are no users; %s", endpoint, addPasswords)
+	case t.doc.flagAt(t.at.key("url")) == listenVariable:
+		t.fail("url", "%s can be reached from other machines, and has no authentication; set %s and %s, or %s=true to let anyone in",
+			endpoint, userVariable, passwordVariable, anonymousVariable)
 	case t.fromFlag("url"):
 		t.fail("url", "%s can be reached from other machines, and has no authentication; pass --allow-anonymous to let anyone in, "+
 			"or in a configuration file %s", endpoint, addPasswords)

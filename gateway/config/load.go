@@ -117,6 +117,7 @@ func decode[T Config | Site](o Options, path string, text []byte, read func(root
 	}
 	doc := &document{options: o, file: path, text: text, offsets: map[place]int{}, flags: map[place]string{}}
 	root := doc.parse()
+	root.applyEnvironment()
 	root.applyOverrides(o.Overrides)
 	result := read(root)
 	if doc.fault != nil {
@@ -130,6 +131,7 @@ func readConfig(root table) *Config {
 		Site:               *readSite(root),
 		TrustClock:         root.boolean("trust_clock", false),
 		SysInterval:        readSysInterval(root),
+		Login:              readLogin(root.doc),
 		Limits:             readLimits(root.table("limits")),
 		Upstreams:          readUpstreams(root),
 		WholeLevelPatterns: root.table("auth").boolean("whole_level_patterns", false),

@@ -89,7 +89,7 @@ func Check(cfg *config.Config, o Options) *Report {
 		r.noteFile("acl_file", err)
 	}
 	for _, l := range cfg.Listeners {
-		r.checkListener(l)
+		r.checkListener(l, cfg.Login)
 	}
 	for _, u := range cfg.Upstreams {
 		r.checkUpstream(u)
@@ -116,14 +116,14 @@ func (r *Report) noteFile(owner string, err error) {
 	}
 }
 
-func (r *Report) checkListener(l config.Listener) {
-	admits := "anyone"
+func (r *Report) checkListener(l config.Listener, login config.Login) {
+	admits, hasUsers := "anyone", l.Auth.PasswordFile != "" || login.User != ""
 	switch {
 	case l.ClientCAFile != "" && l.CertificateUser != listen.UserFromLogin:
 		admits = "clients with a certificate"
-	case l.Auth.PasswordFile != "" && l.AllowAnonymous:
+	case hasUsers && l.AllowAnonymous:
 		admits = "users with a password, and anonymous clients"
-	case l.Auth.PasswordFile != "":
+	case hasUsers:
 		admits = "users with a password"
 	case !l.AllowAnonymous:
 		admits = "only invited sites"

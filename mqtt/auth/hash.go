@@ -130,6 +130,10 @@ func saltAndDigest(encoding *base64.Encoding, fields []string) (salt, digest []b
 func newHash(password []byte) (string, error) {
 	salt := make([]byte, newSaltSize)
 	_, _ = rand.Read(salt) // documented never to fail
+	return saltedHash(password, salt)
+}
+
+func saltedHash(password, salt []byte) (string, error) {
 	key, err := pbkdf2.Key(sha512.New, string(password), salt, newIterations, sha512.Size)
 	if err != nil {
 		return "", err
