@@ -12,6 +12,7 @@ const (
 	overMQTT     = "[[upstream]]\nurl = 'mqtt://cloud.example'\n"
 	overHTTP     = "[[upstream]]\nurl = 'https://cloud.example'\n"
 	overKafka    = "[[upstream]]\nurl = 'kafka://a.example'\n"
+	aPin         = "pin = 'AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA'\n"
 	overPostgres = "[[upstream]]\nurl = 'postgres://db.example/plant'\n"
 )
 
@@ -50,6 +51,12 @@ var faults = []struct{ file, want string }{
 	{"[office]\n»prefix = 'sites/{site}'", "end with a slash"},
 	{"[office]\n»prefix = '+/{site}/'", "+, # or NUL"},
 	{"[office]\n»prefix = '$SYS/{site}/'", "cannot start with $"},
+	{"[[upstream]]\nurl = 'https://h'\n»pin = 'short'", "a pin has 43 characters"},
+	{"[[upstream]]\nurl = 'http://h'\n»" + aPin, "does nothing without TLS"},
+	{"[[upstream]]\nurl = 'postgres://h?sslmode=disable'\n»" + aPin, "does nothing with sslmode=disable"},
+	{"[[upstream]]\nurl = 'https://h'\n" + aPin + "»ca_file = 'ca'", "pin says which key"},
+	{"[[upstream]]\nurl = 'mqtts://h?pin=" + strings.Repeat("A", 43) + "'\n»" + aPin, "the pin in the url says which key"},
+	{"[[upstream]]\nurl = 'mqtts://h'\n»server_name = 'h:8883'", "with no port"},
 	{"[[upstream]]\n»url = 'mqtts://boat:hunter2@h?pin=short'", "a pin has 43 characters"},
 	{"[[upstream]]\n»url = 'mqtt://boat:hunter2@h?pin=" + strings.Repeat("A", 43) + "'", "does nothing without TLS"},
 	{"[[upstream]]\nurl = 'mqtts://h?pin=" + strings.Repeat("A", 43) + "'\n»ca_file = 'ca'", "the pin in the url says which key"},
@@ -101,6 +108,19 @@ var faults = []struct{ file, want string }{
 	{"\n»[[listener]]", "has no url"},
 	{"[[listener]]\n»url = 'mqtt://u:hunter2@localhost'", "no user or password"},
 	{"[[listener]]\n»url = 'mqtts://localhost'\ncert_file = 'c'", "key_file"},
+	{"[[listener]]\n»url = 'unix://mqtt.sock'", "whole path"},
+	{"[[listener]]\n»url = 'unix:///" + strings.Repeat("x", 103) + "'", "at most 103 bytes"},
+	{"[[listener]]\nurl = 'unix:///s'\n[[listener]]\n»url = 'unix:///a/../s'", "already has"},
+	{"[[listener]]\nurl = 'unix:///s'\n»cert_file = 'c'", "has no TLS"},
+	{"[[listener]]\nurl = 'mqtt://localhost'\n»legacy_ciphers = true", "mqtts://"},
+	{"[[listener]]\nurl = 'mqtts://localhost'\n»legacy_ciphers = true\nmin_tls_version = '1.3'", "does nothing with"},
+	{"[[listener]]\nurl = 'mqtts://localhost'\n»min_tls_version = 1.2", "with the quotes"},
+	{"[[listener]]\nurl = 'mqtts://localhost'\n»chain_file = 'c'", "needs cert_file"},
+	{"[[listener]]\nurl = 'mqtts://localhost'\n»crl_file = 'c'", "needs client_ca_file"},
+	{"[[listener]]\nurl = 'mqtts://0.0.0.0'\nclient_ca_file = 'c'\n»certificate_user = 'none'", "must still log in"},
+	{"[[listener]]\nurl = 'mqtt://:1'\npassword_file = 'p'\n[[listener]]\n»url = 'mqtt://:2'", "has no authentication"},
+	{"[office]\n»prefix = ''\n[[listener]]\nurl = 'mqtt://:1'\nacl_file = 'a'\n[[listener]]\nurl = 'mqtt://:2'", "only an ACL file"},
+	{"[auth]\n»whole_level_patterns = true", "without an acl_file"},
 	{"[[listener]]\nurl = 'ws://localhost'\n»client_ca_file = 'c'", "wss://"},
 	{"[[listener]]\nurl = 'mqtt://localhost'\n»allowed_origins = ['*']", "only for ws"},
 	{"[[listener]]\nurl = 'ws://localhost'\n»allowed_origins = ['dash']", "an origin is"},

@@ -30,6 +30,17 @@ const maxFileSize = 16 << 20
 // ReadPEM reads a PEM file, however it was saved. An empty path gives nothing. It refuses a file that ends inside a block:
 // the standard library would take the blocks before it, and so load half a chain.
 func ReadPEM(path string) ([]byte, error) {
+	text, err := readBlocks(path)
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		_, encrypted := block.Headers["DEK-Info"]
+		if encrypted || block.Type == "ENCRYPTED PRIVATE KEY" {
+			return nil, fmt.Errorf(`%s has a passphrase; remove it with "openssl pkey"`, path)
+		}
+	}
+	return text, err
+}
+
+func readBlocks(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -47,14 +58,10 @@ func ReadPEM(path string) ([]byte, error) {
 	}
 	blocks := 0
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		_, encrypted := block.Headers["DEK-Info"]
-		if encrypted || block.Type == "ENCRYPTED PRIVATE KEY" {
-			return nil, fmt.Errorf(`%s has a passphrase; remove it with "openssl pkey"`, path)
-		}
 		blocks++
 	}
 	switch {
-	case blocks < len(blockStart.FindAllIndex(text, -1)):
+	case blocks < bytes.Count(text, []byte("-----BEGIN")):
 		return nil, fmt.Errorf("%s is not a whole PEM file", path)
 	case blocks == 0:
 		return nil, fmt.Errorf("%s holds no PEM certificate or key", path)
@@ -62,18 +69,15 @@ func ReadPEM(path string) ([]byte, error) {
 	return text, nil
 }
 
-var (
-	blockStart = regexp.MustCompile(`(?m)^-----BEGIN`)
-	// hashedName is what "openssl rehash" calls a certificate.
-	hashedName = regexp.MustCompile(`^[0-9a-f]{8}\.[0-9]+$`)
-)
+// hashedName is what "openssl rehash" calls a certificate.
+var hashedName = regexp.MustCompile(`^[0-9a-f]{8}\.[0-9]+$`)
 
-// ReadBundle is ReadPEM for a path that may also be a directory. There it reads only the files that OpenSSL would find, so
-// that a certificate which merely lies in the directory is not trusted.
+// ReadBundle is ReadPEM for authorities, whose file may hold their locked key too. The path may be a directory. There it reads only
+// the files that OpenSSL would find, so that a certificate which merely lies in the directory is not trusted.
 func ReadBundle(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil || !info.IsDir() {
-		return ReadPEM(path)
+		return readBlocks(path)
 	}
 	entries, err := os.ReadDir(path)
 	if err != nil {
@@ -84,7 +88,7 @@ func ReadBundle(path string) ([]byte, error) {
 		if !hashedName.MatchString(entry.Name()) {
 			continue
 		}
-		text, err := ReadPEM(filepath.Join(path, entry.Name()))
+		text, err := readBlocks(filepath.Join(path, entry.Name()))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue // a link to a certificate that has been removed
 		}

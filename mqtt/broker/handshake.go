@@ -9,11 +9,8 @@ import (
 	"layover/mqtt/wire"
 )
 
-// The first bytes of a CONNECT and of a TLS handshake.
-const (
-	startsConnect = 0x10
-	startsTLS     = 0x16
-)
+// startsTLS is the first byte of a TLS handshake.
+const startsTLS = 0x16
 
 // handshake accepts the client or says why not. What came behind the CONNECT stays in the buffer.
 func (c *conn) handshake() error {
@@ -69,13 +66,12 @@ func (c *conn) readConnect() (*wire.Connect, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch first {
-	case startsConnect:
-	case startsTLS:
+	switch {
+	case first == startsTLS:
 		return nil, wire.Errorf(wire.MalformedPacket, "the client speaks TLS, and this listener does not")
-	case 'G':
+	case first == 'G':
 		return nil, wire.Errorf(wire.MalformedPacket, "the client speaks HTTP or WebSocket, and this listener does not")
-	default:
+	case wire.Type(first>>4) != wire.CONNECT:
 		return nil, wire.Errorf(wire.ProtocolError, "the first packet is not a CONNECT: it starts with 0x%02X", first)
 	}
 	header, body, err := c.nextPacket(maxConnectSize)

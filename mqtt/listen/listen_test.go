@@ -303,6 +303,8 @@ func TestParseURL(t *testing.T) {
 		"mqtt://0.0.0.0:1":          "mqtt://0.0.0.0:1 false",
 		"mqtt://localhost.example":  "mqtt://localhost.example:1883 false",
 		"mqtt://[fe80::1%25enP1]:1": "mqtt://[fe80::1%25enP1]:1 false",
+		"unix:///run//a%20b.sock":   "unix:///run/a%20b.sock true",
+		"unix:mqtt.sock":            "whole path",
 		"127.0.0.1:1883":            "expected a URL",
 		"tcp://127.0.0.1":           "must start with",
 		"mqtt://u:p@127.0.0.1":      "no user",

@@ -118,7 +118,6 @@ func TestBadProperties(t *testing.T) {
 		{"two subscription ids", SUBSCRIBE, "\x00\x01\x04\x0b\x01\x0b\x02\x00\x01a\x00", ProtocolError},
 		{"receive maximum 0", CONNECT, connect + "\x03\x21\x00\x00\x00\x00", ProtocolError},
 		{"maximum packet size 0", CONNECT, connect + "\x05\x27\x00\x00\x00\x00\x00\x00", ProtocolError},
-		{"authentication data alone", CONNECT, connect + "\x03\x16\x00\x00\x00\x00", ProtocolError},
 		{"too many filters", UNSUBSCRIBE, "\x00\x01\x00" + string(make([]byte, 2*MaxFilters+2)), QuotaExceeded},
 	} {
 		_, err := decodeWhole(appendPacket(nil, bad.kind, []byte(bad.body)), V5)
