@@ -16,7 +16,7 @@ import (
 func (g *Gateway) Sites() *sites.Directory { return g.sites }
 
 func (g *Gateway) siteCounts() (counts api.SiteCounts) {
-	counts.Total, counts.Connected = g.office.Count()
+	counts.Total, counts.Connected, counts.BetweenCalls = g.office.Count()
 	return counts
 }
 

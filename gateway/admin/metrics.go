@@ -49,9 +49,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		e.with("upstream", up.Name).upstream(up)
 	}
 	e.broker(status)
-	if status.Sites.Total > 0 {
-		e.sites(c.server)
-	}
+	e.sites(c.server)
 }
 
 func (e emitter) upstream(up api.Upstream) {

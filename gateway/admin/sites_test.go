@@ -120,6 +120,7 @@ func TestWhatAnOfficeMayCall(t *testing.T) {
 		r.publish(secret, "parked")
 		r.parkAll()
 		r.publish(secret, "waiting")
+		r.hold(secret, "panel")
 		managed := map[bool]int{false: http.StatusForbidden, true: http.StatusOK}[manage]
 		for line, want := range map[string]int{
 			"GET /status": 200, "GET /lanes?fresh=true": 200, "GET /parked": 200, "GET /history": 200, "GET /devices": 200,

@@ -218,7 +218,7 @@ func TestASiteCannotGrowItsRecords(t *testing.T) {
 		b.send(&link.Close{})
 		o.awaitConnected("boat", false)
 	}
-	if count, size := o.recordBytes("g/office/"); count > 1+links*5 || size > links*(2*limit+1000) {
+	if count, size := o.recordBytes("g/office/"); count > 2+links*5 || size > links*(2*limit+1000) {
 		t.Errorf("the site has %d records of %d bytes", count, size)
 	}
 

@@ -31,6 +31,8 @@ type Site struct {
 	// Silent says that it has been away for longer than SilentAfter, while the office ran.
 	Silent      bool
 	SilentAfter time.Duration
+	// BetweenCalls says that it has dial_every, and has not missed a call.
+	BetweenCalls bool
 	// Hours has the percentage of each of the last 24 in which it was connected.
 	Hours [24]int
 	// Contacts are oldest first, and are given only for a site that is asked for by name.
@@ -62,16 +64,19 @@ func (o *Office) Sites(only string) []Site {
 	return describe(o.sites, only, o.uptime())
 }
 
-// Count gives how many sites there are, and how many of them are connected.
-func (o *Office) Count() (total, connected int) {
+// Count gives how many sites there are, how many are connected, and how many others are not due to call yet.
+func (o *Office) Count() (total, connected, betweenCalls int) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
+	uptime := o.uptime()
 	for _, s := range o.sites {
 		if s.connected() {
 			connected++
+		} else if s.betweenCalls(uptime) {
+			betweenCalls++
 		}
 	}
-	return len(o.sites), connected
+	return len(o.sites), connected, betweenCalls
 }
 
 // StoredSites is Sites for a queue that no office is using, and changes nothing.
@@ -100,7 +105,7 @@ func (s *site) describe(now time.Time, uptime time.Duration) Site {
 	described := Site{
 		Name: s.name, Connected: s.connected(), Address: s.Address, Version: s.Version, LastSeen: s.LastSeen, Counts: s.Counts, Backlog: s.Backlog,
 		Report: s.report, Silent: s.silent(now, uptime), SilentAfter: s.presence.silentAfter(now, s.dialEvery()),
-		Hours: s.presence.percentages(now, s.connected()),
+		BetweenCalls: s.betweenCalls(uptime), Hours: s.presence.percentages(now, s.connected()),
 	}
 	for _, c := range s.connections {
 		described.Waiting = cmp.Or(c.shown.code(), described.Waiting)

@@ -131,12 +131,15 @@ func TestASiteIsNotSilentForTheTimeWhenItsOfficeWasStopped(t *testing.T) {
 			time.Sleep(48 * time.Hour)
 			l.start()
 		}
+		if _, _, betweenCalls := l.Count(); betweenCalls != 1 {
+			t.Error("it has missed a call")
+		}
 		if got := l.silentAfter(); got != 25*time.Minute {
 			t.Errorf("it was silent after %v more", got)
 		}
 		l.stop()
 		l.start()
-		if !l.Sites("boat")[0].Silent {
+		if site := l.Sites("boat")[0]; !site.Silent || site.BetweenCalls {
 			t.Error("a restart ended its silence")
 		}
 	})

@@ -84,6 +84,10 @@ func (s *site) away(uptime time.Duration) time.Duration {
 	return max(0, uptime-s.SeenUptime)
 }
 
+func (s *site) betweenCalls(uptime time.Duration) bool {
+	return !s.connected() && s.away(uptime) < 2*s.dialEvery()
+}
+
 func (s *site) silent(now time.Time, uptime time.Duration) bool {
 	away := s.away(uptime)
 	return away > leastSilence && away > s.presence.silentAfter(now, s.dialEvery())

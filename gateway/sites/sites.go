@@ -52,7 +52,10 @@ func (d *Directory) List(ctx context.Context, only string) ([]api.Site, error) {
 	for _, invitation := range d.Register.List() {
 		byName.site(invitation.Name).Invitation = StateOf(invitation)
 	}
-	err := errors.Join(d.addLinks(ctx, byName, only), d.addSessions(ctx, byName))
+	err := d.addLinks(ctx, byName, only)
+	if err == nil && len(byName) > 0 { // a gateway that is no office is spared the reading of its sessions at each scrape
+		err = d.addSessions(ctx, byName)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -122,6 +125,9 @@ func (d *Directory) addLinks(ctx context.Context, byName index, only string) err
 		site.Pending, site.Parked = min(known.Pending, math.MaxInt64), min(known.Parked, math.MaxInt64)
 		site.BytesIn, site.BytesOut = known.BytesIn, known.BytesOut
 		site.Report, site.Silent, site.SilentAfterSeconds, site.Hours = reportOf(known.Report), known.Silent, known.SilentAfter.Seconds(), known.Hours
+		if known.BetweenCalls {
+			site.State = api.SiteBetweenCalls
+		}
 		for _, contact := range known.Contacts {
 			site.Contacts = append(site.Contacts, api.Contact(contact))
 		}

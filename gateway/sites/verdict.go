@@ -15,7 +15,7 @@ import (
 // levels are in the order of link.Severity.
 var levels = [...]api.Level{link.OK: api.OK, link.Notice: api.Notice, link.Warning: api.Warning, link.Critical: api.Critical}
 
-// judge sets a site's State and Verdict. A site that has gone keeps any trouble that it last reported.
+// judge sets a site's Verdict, and its State unless that is between calls. A site that has gone keeps any trouble that it last reported.
 func judge(site *api.Site, now time.Time) {
 	say := func(state api.SiteState, level api.Level, format string, args ...any) {
 		site.State, site.Verdict = state, api.Verdict{Level: level, Text: fmt.Sprintf(format, args...)}
@@ -36,7 +36,7 @@ func judge(site *api.Site, now time.Time) {
 		say(api.SiteInvited, api.Notice, "It has not connected yet.")
 	case site.LastSeen == nil:
 		say(api.SiteAway, api.Notice, "Away.")
-	case report != nil && away < 2*report.DialEverySeconds:
+	case site.State == api.SiteBetweenCalls:
 		say(api.SiteBetweenCalls, api.OK, "Between calls, which are %s apart.", api.Span(report.DialEverySeconds))
 	default:
 		say(api.SiteAway, api.Notice, "Away for %s.", api.Span(away))

@@ -26,9 +26,9 @@ func TestTheOfficesVerdict(t *testing.T) {
 		{api.Site{Connected: true, Report: healthy, Waiting: problem.OfficeFull}, api.Warning, "connected", "office-full"},
 		{api.Site{Connected: true, Report: full, Waiting: problem.OfficeFull}, api.Critical, "connected", "Full."},
 		{api.Site{LastSeen: ago(time.Minute), Report: healthy}, api.Notice, "away", "Away for 1m 0s."},
-		{api.Site{LastSeen: ago(14 * time.Minute), Report: calling}, api.OK, "between calls", "15m 0s apart"},
+		{api.Site{LastSeen: ago(14 * time.Minute), Report: calling, State: api.SiteBetweenCalls}, api.OK, "between calls", "15m 0s apart"},
 		{api.Site{LastSeen: ago(31 * time.Minute), Report: calling}, api.Notice, "away", "Away for 31m"},
-		{api.Site{LastSeen: ago(time.Minute), Report: full}, api.Critical, "between calls", "It last said: Full."},
+		{api.Site{LastSeen: ago(time.Minute), Report: full, State: api.SiteBetweenCalls}, api.Critical, "between calls", "It last said: Full."},
 		{api.Site{LastSeen: ago(time.Hour), Report: calling, Silent: true}, api.Warning, "silent", "Silent for 1h 0m"},
 		{api.Site{LastSeen: ago(time.Hour), Report: full, Silent: true}, api.Critical, "silent", "It last said: Full."},
 	} {

@@ -44,6 +44,8 @@ type Status struct {
 type SiteCounts struct {
 	Total     int `json:"total"`
 	Connected int `json:"connected"`
+	// BetweenCalls are not connected, and not due to be.
+	BetweenCalls int `json:"between_calls,omitempty"`
 }
 
 // Level says how much attention something needs.

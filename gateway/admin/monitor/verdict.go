@@ -118,7 +118,11 @@ func quotedName(up api.Upstream) string { return strconv.Quote(up.Name) }
 func flowOf(status api.Status) (text string, flowing bool) {
 	configured := slices.DeleteFunc(slices.Clone(status.Upstreams), func(up api.Upstream) bool { return up.State == api.Removed })
 	if sites := status.Sites; len(configured) == 0 && sites.Total > 0 {
-		return fmt.Sprintf("An office with %d of %s connected. Readings go to its subscribers.", sites.Connected, api.Count(sites.Total, "site")), sites.Connected > 0
+		text = fmt.Sprintf("An office with %d of %s connected", sites.Connected, api.Count(sites.Total, "site"))
+		if sites.BetweenCalls > 0 {
+			text += fmt.Sprintf(", and %d between calls", sites.BetweenCalls)
+		}
+		return text + ". Readings go to its subscribers.", sites.Connected+sites.BetweenCalls > 0
 	}
 	if len(configured) == 0 {
 		return "No upstream is configured: layover is a local broker, and queues nothing.", false
