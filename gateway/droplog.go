@@ -109,6 +109,8 @@ func (d *dropLog) logLedger(upstream, reason string, total uint64, now time.Time
 	switch reason {
 	case queue.DroppedSuperseded.String(), queue.DroppedThinned.String():
 		level = zerolog.InfoLevel // it is what keep = "latest" and thinning are for
+	case queue.DroppedStandby.String():
+		level, message = zerolog.InfoLevel, "dropped a standby's copies of delivered messages"
 	case refusedReason:
 		message = "refused messages, which are lost unless their publishers send them again"
 	}

@@ -102,7 +102,10 @@ func (s settings) storage() storage.Settings {
 	for _, upstream := range s.Upstreams {
 		attempts[upstream.Name] = upstream.MaxAttempts
 	}
-	return storage.Settings{MaxSize: s.Queue.MaxSize, DropOldest: s.Queue.DropOldest, MaxAckDelay: s.Queue.MaxAckDelay, MaxAttempts: attempts}
+	return storage.Settings{
+		MaxSize: s.Queue.MaxSize, DropOldest: s.Queue.DropOldest, MaxAckDelay: s.Queue.MaxAckDelay, MaxAttempts: attempts,
+		StandbyFor: mainsByStandby(s.Config),
+	}
 }
 
 func (g *Gateway) policy(s settings) broker.Policy {

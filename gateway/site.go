@@ -21,6 +21,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 		URLs: plan.URLs, Dial: plan.Dial, RateLimits: plan.RateLimits, DataCap: plan.DataCap,
 		StandbyFor: plan.StandbyFor, DialEvery: plan.DialEvery,
 		OnSent: g.countSent(plan.Name),
+		Main:   func() *uplink.History { return u.historyOf(plan.StandbyFor) },
 		OnChange: func(uplink.State) {
 			select {
 			case g.linkChanged <- struct{}{}:
@@ -30,10 +31,11 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 	}
 	received := g.top.Counter(api.Received, plan.Name)
 	site := uplink.Site{
-		ClientID:  u.identity.clientID(plan.Name),
-		Status:    func(online bool) []byte { return g.heartbeat(plan.Name, online) },
-		StateLost: func() { g.queue.NoteStateLost(plan.Name) },
-		Operator:  uplink.Operator{Status: g.reportedStatus, Calls: g.officeCalls},
+		ClientID:      u.identity.clientID(plan.sessionOwner),
+		SharesSession: plan.sharesSession,
+		Status:        func(online bool) []byte { return g.heartbeat(plan.Name, online) },
+		StateLost:     func() { g.queue.NoteStateLost(plan.Name) },
+		Operator:      uplink.Operator{Status: g.reportedStatus, Calls: g.officeCalls},
 		Downlink: uplink.Downlink{
 			Filters: plan.filters, CanEcho: plan.canEcho, MaxPayload: plan.maxPayload, Turn: u.downlinkTurn,
 			Receive: func(ctx context.Context, message uplink.Incoming, done func(error)) {

@@ -21,11 +21,15 @@ type upstreamPlan struct {
 	canEcho    bool
 	downTTL    bool // some route that comes down from it has a ttl
 	maxPayload int
+	// These are from sessionOf.
+	sessionOwner  string
+	sharesSession []string
 }
 
 func plansOf(cfg *config.Config) (plans []upstreamPlan) {
 	for _, upstream := range cfg.Upstreams {
 		plan := upstreamPlan{Upstream: upstream, filters: cfg.Routes.Subscriptions(upstream.Name)}
+		plan.sessionOwner, plan.sharesSession = sessionOf(cfg, upstream.Name)
 		if len(plan.filters) > 0 {
 			plan.canEcho, plan.maxPayload = cfg.Routes.CanEcho(upstream.Name), cfg.Limits.MaxMessageSize
 			plan.downTTL = slices.ContainsFunc(cfg.Routes.Describe(), func(r route.Description) bool {

@@ -95,7 +95,7 @@ func (c *core) turn(commands []command, setStatus func(Status)) time.Duration {
 		}
 	}
 	if !c.options.ReadOnly {
-		for _, job := range [...]func(){c.expiry.Sweep, c.table.CollectGarbage, c.placer.Sweep} {
+		for _, job := range [...]func(){c.expiry.Sweep, c.table.CollectGarbage, c.table.DropReturnedCopies, c.placer.Sweep} {
 			c.env.ResetReadBudget()
 			job()
 		}
@@ -172,6 +172,7 @@ func (c *core) setPolicies(policies map[string]Policy) {
 	for _, dest := range c.table.Destinations() {
 		dest.MaxAttempts = cmp.Or(policies[dest.Name].MaxAttempts, defaultMaxAttempts)
 	}
+	c.table.SetStandbys(func(dest *lanes.Destination) string { return policies[dest.Name].StandbyFor })
 	c.room.SetPolicies(policies[Local].MaxRoom, func(dest *lanes.Destination) room.Policy {
 		policy := policies[dest.Name]
 		return room.Policy{MaxBytes: policy.MaxBytes, DropOldest: policy.DropOldest, NoRoom: policy.NoRoom}

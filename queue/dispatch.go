@@ -320,8 +320,8 @@ func (d *dispatcher) check(l *lanes.Lane, e *backlog.Entry) (drop Verdict, overt
 }
 
 // compareWithNewest looks for a newer message on an entry's topic, and sets the entry's Send.Outdated. superseded means
-// that the newer one replaces it. overtaken means that both are retained, and the newer is in another lane and so may
-// land first.
+// that the newer one replaces it. overtaken means that both are retained, and the newer may land first, since it is in
+// another lane or goes by a standby too.
 func compareWithNewest(l *lanes.Lane, e *backlog.Entry) (superseded, overtaken bool, err error) {
 	if l.Dest.Local {
 		return false, false, nil
@@ -338,5 +338,5 @@ func compareWithNewest(l *lanes.Lane, e *backlog.Entry) (superseded, overtaken b
 	}
 	r, err := l.Dest.Newest.Retained(e.Topic)
 	e.Send.Outdated = r.Seq > e.Seq
-	return superseded, e.Send.Outdated && r.Lane != l.Name, err
+	return superseded, e.Send.Outdated && (r.Lane != l.Name || l.Dest.SharesReceiver()), err
 }

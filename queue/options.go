@@ -48,6 +48,9 @@ type Policy struct {
 	DropOldest bool
 	// NoRoom refuses every write, whatever the share: the disk itself is full.
 	NoRoom bool
+	// StandbyFor names the upstream that this one stands in for. When that delivers a message, or its own main upstream does,
+	// this one's copies of it are dropped, if they were queued under such a policy.
+	StandbyFor string
 }
 
 // Limits bound what the queue holds. Zero means the default.

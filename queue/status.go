@@ -32,6 +32,8 @@ const (
 	DroppedEmpty = ledger.DroppedEmpty
 	// DroppedThinned: its Thinning left it out.
 	DroppedThinned = ledger.DroppedThinned
+	// DroppedStandby: it waited for a standby, and the main upstream has delivered it.
+	DroppedStandby = ledger.DroppedStandby
 )
 
 // Ledger is a destination's counters: Accepted = Delivered + Pending + Parked + the sum of Dropped.
@@ -54,6 +56,8 @@ type UpstreamStatus struct {
 	LastRetry string
 	// ResendDue is set from NoteStateLost until ResendRetained has finished.
 	ResendDue bool
+	// MayHaveRaised is set whenever Outlook.Raised would be, and seldom otherwise.
+	MayHaveRaised bool
 }
 
 // Status is a snapshot of the queue's counters. Its map must not be changed.
@@ -93,7 +97,7 @@ func (c *core) status() Status {
 	for _, dest := range c.table.Destinations() {
 		activity := dest.Activity()
 		status.Upstreams[dest.Name] = UpstreamStatus{
-			Ledger: dest.Book.Totals(), Pause: dest.Pause(), ResendDue: dest.Newest.ResendDue(),
+			Ledger: dest.Book.Totals(), Pause: dest.Pause(), ResendDue: dest.Newest.ResendDue(), MayHaveRaised: dest.MayHaveRaised(),
 			InFlight: activity.InFlight, Intake: activity.Intake, LastRetry: activity.LastRetry,
 			Used: dest.DiskUse(), MaxBytes: c.room.Limit(dest), Full: c.room.Full(dest), NoRoom: c.room.NoRoom(dest),
 		}

@@ -115,7 +115,7 @@ func (p plan) shares(a allowance, settings Settings, status queue.Status) map[st
 	policies := map[string]queue.Policy{queue.Local: {MaxBytes: local, MaxRoom: p.fullRoom()}}
 	for name, attempts := range settings.MaxAttempts {
 		policies[name] = queue.Policy{
-			MaxAttempts: attempts, DropOldest: settings.DropOldest, NoRoom: a.noRoom,
+			MaxAttempts: attempts, DropOldest: settings.DropOldest, NoRoom: a.noRoom, StandbyFor: settings.StandbyFor[name],
 			MaxBytes: max(rest, p.buffer/4) / int64(len(settings.MaxAttempts)),
 		}
 	}

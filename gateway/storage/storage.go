@@ -76,6 +76,8 @@ type Settings struct {
 	MaxAckDelay time.Duration
 	// MaxAttempts has a key for every configured upstream.
 	MaxAttempts map[string]int
+	// StandbyFor has each upstream's queue.Policy.StandbyFor.
+	StandbyFor map[string]string
 }
 
 // Storage is a queue with the store beneath it. It is safe for concurrent use.

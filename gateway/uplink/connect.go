@@ -35,8 +35,18 @@ type Ending struct {
 // Connect is the connect loop of every kind. It opens and serves one session after another, at least
 // minInterval apart, until the context ends or the queue closes. While another address is in use, open is
 // also called for the first now and then, and a session that it gives takes over. Its context bounds only
-// the opening.
+// the opening. With DialEvery or StandbyFor, it does so only while a connection is wanted: see ErrHangUp.
 func (u *Upstream) Connect(ctx context.Context, minInterval time.Duration, open func(context.Context, *url.URL) (Session, error)) {
+	connect := func(ctx context.Context) bool { return u.stayConnected(ctx, minInterval, open) }
+	if u.options.DialEvery == 0 && u.options.StandbyFor == "" {
+		connect(ctx)
+	} else {
+		u.runSchedule(ctx, connect)
+	}
+}
+
+// stayConnected reports whether it has ended because the queue has closed.
+func (u *Upstream) stayConnected(ctx context.Context, minInterval time.Duration, open func(context.Context, *url.URL) (Session, error)) bool {
 	ctx, stop := context.WithCancel(ctx)
 	c := &connector{Upstream: u, open: open, failover: dial.NewFailover(u.options.URLs, u.options.ReturnAfter), returned: make(chan Session)}
 	var watcher sync.WaitGroup
@@ -63,12 +73,17 @@ func (u *Upstream) Connect(ctx context.Context, minInterval time.Duration, open 
 			began = time.Now() // an attempt that hangs, in contrast, does not stretch the gap
 		}
 		if errors.Is(ending.Err, queue.ErrClosed) && next == nil {
-			return
+			return true
 		}
 		if next == nil && ctx.Err() == nil {
-			next = c.wait(ctx, max(c.delayAfter(target, ending)-time.Since(began), minInterval))
+			delay := c.delayAfter(target, ending)
+			next = c.wait(ctx, max(delay-time.Since(began), minInterval))
+			if next == nil && delay > 0 {
+				c.awaitRedial(ctx, began)
+			}
 		}
 	}
+	return false
 }
 
 // refusalsToFailOver doubles with each move, in case it is the messages that are bad.
@@ -103,6 +118,11 @@ const flushGrace = 3 * time.Second
 
 // attempt opens a session. If it fails after a flush, or that cuts it short, the error is errFlushed.
 func (c *connector) attempt(ctx context.Context, target *url.URL) (Session, error) {
+	c.awaitMainProof(ctx)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	began := time.Now()
 	select {
 	case <-c.flushed: // this is the attempt that it asked for
 	default:
@@ -125,6 +145,7 @@ func (c *connector) attempt(ctx context.Context, target *url.URL) (Session, erro
 	if err != nil && flushed {
 		return nil, errFlushed
 	}
+	c.dialTook.Store(int64(time.Since(began)))
 	return session, err
 }
 
@@ -202,6 +223,7 @@ func (c *connector) wait(ctx context.Context, delay time.Duration) Session {
 	case <-ctx.Done():
 	case <-c.flushed:
 		c.failures = 0
+	case <-c.urgent:
 	case session := <-c.returned:
 		return session
 	}

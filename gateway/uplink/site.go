@@ -13,6 +13,8 @@ import (
 type Site struct {
 	// ClientID names this gateway to this upstream, unless the user has chosen a name.
 	ClientID string
+	// SharesSession names the other upstreams that have the same ClientID: a main one and its standbys.
+	SharesSession []string
 	// Status gives what the upstream's subscribers are told of the gateway. It does not block.
 	Status func(online bool) []byte
 	// StateLost is for when the upstream has lost its retained messages. It does not block.

@@ -55,6 +55,8 @@ type Options struct {
 	DataCap    dial.DataCap
 	// StandbyFor, if set, names the main upstream. This one is then used only while that cannot deliver.
 	StandbyFor string
+	// Main must be set with StandbyFor. It gives the History of that upstream's present uplink, or nil, and must not block.
+	Main func() *History
 	// DialEvery, if set, is the time from one call to the next. The upstream is not connected in between.
 	DialEvery time.Duration
 
@@ -70,8 +72,9 @@ type Options struct {
 
 // History is what has been learnt of an upstream, which one uplink hands on to the next.
 type History struct {
-	health *Health
-	speed  atomic.Int64 // bytes a second, when the link last carried a load
+	health  *Health
+	running atomic.Pointer[Upstream]
+	speed   atomic.Int64 // bytes a second, when the link last carried a load
 
 	mutex  sync.Mutex
 	judge  *judge.Judge
@@ -94,6 +97,11 @@ type Upstream struct {
 
 	wake    chan struct{} // asks for the waiting lanes to be woken
 	flushed chan struct{} // asks the connect loop to start afresh
+
+	// These join the connect loop to the schedule of an upstream with DialEvery or StandbyFor.
+	urgent              chan struct{} // a message of raised priority has come
+	hasRaised, keptCall atomic.Bool
+	dialTook            atomic.Int64 // the time.Duration of the last attempt to connect
 }
 
 // New reads the upstream's saved state from the queue, and touches neither the network nor any file.
@@ -108,7 +116,7 @@ func New(options Options) (*Upstream, error) {
 	}
 	u := &Upstream{
 		Clock: dial.QueueClock(options.Queue, options.Clock), Health: history.health, options: options, history: history,
-		wake: make(chan struct{}, 1), flushed: make(chan struct{}, 1),
+		wake: make(chan struct{}, 1), flushed: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
 	}
 	var err error
 	if u.Meter, err = dial.NewMeter(options.Queue, options.Name, options.DataCap, u.Clock, u.Health.log); err != nil {
@@ -133,7 +141,9 @@ func (u *Upstream) Run(work func()) {
 	helpers.Go(func() { u.Meter.Run(ctx) })
 	helpers.Go(func() { u.wakeLanes(ctx) })
 	u.Health.begin()
+	u.history.running.Store(u)
 	work()
+	u.history.running.Store(nil)
 	u.Health.Stopped()
 	u.Pacer.Save()
 	stop()

@@ -151,6 +151,9 @@ func New(options Options) (*Uplink, error) {
 	if min(options.Concurrency, options.MaxMessages, options.MaxBytes) < 0 || min(options.Delay, options.SilenceTimeout) < 0 {
 		return nil, errors.New("a count or duration is negative")
 	}
+	if options.DialEvery > 0 {
+		options.Delay = 0 // messages have gathered between calls
+	}
 	options.Concurrency = cmp.Or(options.Concurrency, queue.DefaultConcurrency)
 	options.MaxMessages = cmp.Or(options.MaxMessages, maxBatchMessages)
 	options.SilenceTimeout = cmp.Or(options.SilenceTimeout, 8*time.Second)

@@ -136,6 +136,13 @@ func (m *Meter) PeriodLeft() time.Duration {
 	return max(m.limit.Per.longest()-time.Duration(run-min(m.count.BeganRun, run))*time.Millisecond, 0)
 }
 
+// Capped reports whether the cap is used up.
+func (m *Meter) Capped() bool {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	return m.capped
+}
+
 // updateAccounts charges the packets that go with no read or write: acknowledgements and resends.
 func (m *Meter) updateAccounts() {
 	for open := range m.accounts.Range {

@@ -197,6 +197,10 @@ func (c *commands) take(ctx context.Context, in *inbox, frame link.Frame) error 
 		return fmt.Errorf("using the store: %w", err)
 	}
 	in.receiver.Stored(batch, time.Now())
+	if c.options.DialEvery > 0 {
+		in.receiver.Hurry(time.Now()) // the call may end before a lazy acknowledgement is due
+		in.session.KeepCall()
+	}
 	return nil
 }
 

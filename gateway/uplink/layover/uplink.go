@@ -74,6 +74,9 @@ func New(options Options) (*Uplink, error) {
 	options.Dial.TLSSchemes = Kind().TLSSchemes
 	options.Backoff = cmp.Or(options.Backoff, queue.Backoff{First: 250 * time.Millisecond, Max: 30 * time.Second})
 	options.Keepalive = cmp.Or(options.Keepalive, defaultKeepalive)
+	if options.DialEvery > 0 {
+		options.BatchDelay = 0 // messages have gathered between calls
+	}
 	options.SilenceTimeout = cmp.Or(options.SilenceTimeout, 15*time.Second)
 	options.Downlink.MaxPayload = cmp.Or(options.Downlink.MaxPayload, 4<<20)
 	if options.Downlink.Turn == nil {

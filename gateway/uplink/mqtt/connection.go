@@ -47,6 +47,8 @@ type connection struct {
 	// retiring connections send nothing more, and say goodbye when nothing is in flight.
 	retiring bool
 	closing  closing
+	// closeBy, if set, is how long a retiring connection waits for what is in flight, both ways.
+	closeBy time.Time
 	// acksOverdue says that the wait for some acknowledgements was given up, although they may still come.
 	acksOverdue bool
 

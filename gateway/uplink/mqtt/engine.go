@@ -89,7 +89,7 @@ func (e *engine) run(ctx context.Context) {
 		case <-timer.C:
 		case <-stop:
 			stop = nil
-			e.stopBy = time.Now().Add(min(max(2*e.window.latency, shortestLinger), longestLinger))
+			e.stopBy = e.lingerUntil()
 		}
 		// Answers that are already here come before any judgement that they are overdue.
 		e.now = time.Now()
@@ -112,16 +112,17 @@ func (e *engine) turn() {
 		}
 		if stopping {
 			c.retire(publishWill)
+			c.closeBy = e.stopBy
 		}
 		if !c.retiring {
 			e.feed(c)
 		}
 		e.watch(c) // after feeding, so that what was just sent has its deadline
-		switch {
+		switch last := !c.closeBy.IsZero(); {
 		case c.ended, !c.retiring:
-		case len(c.byID) == 0 && (!stopping || e.downlink.idle()), stopping && e.reached(e.stopBy):
+		case len(c.byID) == 0 && (!last || e.downlink.idle()), last && e.reached(c.closeBy):
 			e.closeRetired(c)
-		case stopping:
+		case last:
 			e.wakeBy(e.now.Add(10 * time.Millisecond)) // the downlink does not report
 		}
 	}
@@ -165,7 +166,10 @@ func (e *engine) listen(c *connection) listener {
 				}
 			})
 		},
-		received: func(message *wire.Publish, fault error) { e.downlink.offer(c, message, fault) },
+		received: func(message *wire.Publish, fault error) {
+			e.upstream.KeepCall()
+			e.downlink.offer(c, message, fault)
+		},
 	}
 }
 

@@ -120,7 +120,7 @@ func (s *Settings) Traits() uplink.Traits {
 func (s *Settings) Open(u uplink.Config, shared uplink.Options, site uplink.Site) (uplink.Uplink, error) {
 	options := Options{
 		Options: shared, Concurrency: u.Concurrency, Username: u.Username, Password: string(u.Password), PasswordFile: u.PasswordFile,
-		ClientID: cmp.Or(s.ClientID, site.ClientID), ClientIDConfigured: s.ClientID != "",
+		ClientID: cmp.Or(s.ClientID, site.ClientID), ClientIDConfigured: s.ClientID != "", SharesSession: site.SharesSession,
 		Protocol: s.Protocol, Preset: s.Preset, Keepalive: s.Keepalive, LaneWindow: s.LaneWindow,
 		OmitMetadata: !s.Metadata, StripRetain: !s.Retain, TryPrivate: s.TryPrivate, AcceptEchoes: s.AcceptEchoes,
 		Status: s.status(site.Status), Downlink: site.Downlink,

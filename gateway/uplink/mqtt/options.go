@@ -31,6 +31,8 @@ type Options struct {
 	ClientID string
 	// ClientIDConfigured says that the user chose ClientID, so no other may be derived from it.
 	ClientIDConfigured bool
+	// SharesSession is as in uplink.Site.
+	SharesSession      []string
 	Username, Password string
 	// PasswordFile replaces Password, and is read for each connection.
 	PasswordFile string

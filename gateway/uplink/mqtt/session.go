@@ -34,14 +34,19 @@ type sessions struct {
 	key    []byte
 
 	mutex sync.Mutex
-	saved struct {
-		// Secret is part of the mark on messages that can echo. It never changes.
-		Secret    string              `json:"secret"`
-		ByAddress map[string]*session `json:"sessions"`
-	}
+	saved savedSessions
 	// lostProblem ends the problem of a lost session.
 	lostProblem *time.Timer
 }
+
+// savedSessions is the stored form of sessions.
+type savedSessions struct {
+	// Secret is part of the mark on messages that can echo. It never changes.
+	Secret    string              `json:"secret"`
+	ByAddress map[string]*session `json:"sessions"`
+}
+
+func sessionsKey(upstream string) []byte { return []byte("u/sessions/" + upstream) }
 
 // session is what is known of the session at one address.
 type session struct {
@@ -60,7 +65,7 @@ type session struct {
 }
 
 func newSessions(settings *settings, health *uplink.Health) *sessions {
-	return &sessions{settings: settings, health: health, key: []byte("u/sessions/" + settings.Name)}
+	return &sessions{settings: settings, health: health, key: sessionsKey(settings.Name)}
 }
 
 func (s *sessions) load(ctx context.Context) {
@@ -89,6 +94,7 @@ func (s *sessions) foreign(target *url.URL) bool {
 
 // begin takes in a first connection's CONNACK, before anything more is read.
 func (s *sessions) begin(c *connection, connack wire.Connack) {
+	shared := s.sharedCatchUp(c.running, c.hello.ClientID)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	address, now := uplink.Address(c.target), s.Queue.Now()
@@ -114,6 +120,9 @@ func (s *sessions) begin(c *connection, connack wire.Connack) {
 		known.Losses = 0
 	default:
 		s.lost(c.running, known)
+	}
+	if resumed && shared.Run > known.CaughtUp.Run {
+		known.CaughtUp = shared
 	}
 	if len(s.Downlink.Filters) > 0 && (resumed || !first) {
 		c.backlog.afterOutage(known.CaughtUp, resumed)

@@ -71,6 +71,9 @@ func (s firstConnection) Serve(ctx context.Context) uplink.Ending {
 	case ending := <-c.ending:
 		return ending
 	case <-ctx.Done():
+		if errors.Is(context.Cause(ctx), uplink.ErrHangUp) {
+			e.awaitHangUp(c)
+		}
 		return uplink.Ending{}
 	}
 }

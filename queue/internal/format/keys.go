@@ -31,6 +31,7 @@ const (
 	SpaceThinning    = 'v'
 	SpaceWaiting     = 'w'
 	SpaceOpaque      = 'x'
+	SpaceStandby     = 'y'
 )
 
 // SpaceStart is the lowest key of a space.

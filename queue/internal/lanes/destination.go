@@ -40,6 +40,7 @@ type Destination struct {
 	lanes    map[string]*Lane
 	toDrop   map[string]ledger.DropReason // lanes to drop as soon as they can be read
 	links    links
+	standby  standby
 	activity Activity
 	// newestNext says whether the next Picker that prefers accepted lanes also takes the newest lane.
 	newestNext bool
@@ -126,6 +127,7 @@ func (d *Destination) MoveToBlob(e *format.Entry) {
 
 // forget clears what the indexes say about a message that has left.
 func (d *Destination) forget(e *format.Entry) {
+	d.forgetCopy(e)
 	if e.Indexed {
 		d.table.OwnIDs.MessageLeft(ownids.Key(d.ID, e.FixedID, e.Topic, e.Payload))
 	}

@@ -80,6 +80,7 @@ func (l *Lane) enqueue(e *backlog.Entry, placing Placing) {
 		l.place.Woken = dest.links.attached > 0
 	}
 	l.Messages.Append(e, placing.ExpiryDue)
+	l.noteCopy(e)
 	l.Record.Priority, l.Overflow.Finished = format.ClampPriority(placing.Priority), false
 	dest.activity.Intake += int64(e.Size() + format.Overhead)
 	l.touch()

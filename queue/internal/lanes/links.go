@@ -8,6 +8,8 @@ type links struct {
 	attached int
 	// raisedOnly is what the last request for a batch asked.
 	raisedOnly bool
+	// holdOrdinary is as for HoldOrdinary.
+	holdOrdinary bool
 	// Messages below these sequence numbers came before the end of an outage: for raised priorities, and for the others.
 	raisedFrom, bulkFrom uint64
 }

@@ -24,7 +24,8 @@ type Picker struct {
 
 // NewPicker starts a batch. raisedOnly and acceptedFirst are as in queue.Budget. Close must follow in the same turn.
 func (d *Destination) NewPicker(h *Holder, raisedOnly, acceptedFirst bool) Picker {
-	return Picker{dest: d, holder: h, raisedOnly: raisedOnly || d.pause == format.BulkPaused, acceptedFirst: acceptedFirst}
+	raisedOnly = raisedOnly || d.pause == format.BulkPaused || d.links.holdOrdinary
+	return Picker{dest: d, holder: h, raisedOnly: raisedOnly, acceptedFirst: acceptedFirst}
 }
 
 // Idle reports, without reading, that an upstream has nothing to send at a running time.

@@ -60,13 +60,17 @@ func Open(env *turn.Env, options Options) (t *Table, err error) {
 		return nil, err
 	}
 	from, to := format.SpaceStart(format.SpaceDestination), format.SpaceEnd(format.SpaceDestination)
-	return t, env.View.Each(from, to, func(record kv.Record) error {
+	err = env.View.Each(from, to, func(record kv.Record) error {
 		stored, err := format.DecodeDestination(record.Value)
 		if err != nil {
 			return err
 		}
 		return t.add(format.DestOf(record.Key), stored).Newest.Load()
 	})
+	if err != nil {
+		return nil, err
+	}
+	return t, t.findStandbyRecords()
 }
 
 // Destinations returns them all, in the order of their Index. The caller must not change the slice.

@@ -22,11 +22,14 @@ const (
 	DroppedOffline
 	DroppedEmpty
 	DroppedThinned
+	DroppedStandby
 	dropReasons
 )
 
 func (r DropReason) String() string {
-	return [dropReasons]string{"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned", "purged", "offline", "empty", "thinned"}[r]
+	return [dropReasons]string{
+		"expired", "superseded", "overflow", "discarded", "amended", "damaged", "abandoned", "purged", "offline", "empty", "thinned", "standby",
+	}[r]
 }
 
 // Ledger is a destination's counters: Accepted = Delivered + Pending + Parked + the sum of Dropped.

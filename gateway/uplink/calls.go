@@ -1,0 +1,198 @@
+package uplink
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"layover/gateway/uplink/dial"
+	"layover/internal/wakeup"
+	"layover/queue"
+)
+
+// ErrHangUp is the cause of a session's context when the uplink goes on without a connection: a call is over, or the main
+// upstream is back. The session should finish what is under way, and leave no sign of an outage.
+var ErrHangUp = errors.New("hanging up")
+
+const (
+	// lookEvery is how often an upstream with DialEvery or StandbyFor considers dialling or hanging up.
+	lookEvery = 250 * time.Millisecond
+	// A call that has sent its messages waits for commands for as long as it took to connect, within these bounds.
+	shortestQuiet, longestQuiet = 2 * time.Second, 30 * time.Second
+	// quietBytes is more than pings bring in that time, and less than a part of a big command.
+	quietBytes = 512
+	// callStall ends a call in which the upstream takes nothing.
+	callStall = 30 * time.Second
+)
+
+// KeepCall says that something has just come down, or is expected, so that a call does not end yet.
+func (u *Upstream) KeepCall() { u.keptCall.Store(true) }
+
+// schedule says when an upstream that is not always connected should be.
+type schedule struct {
+	*Upstream
+	main     *mainWatch // nil unless it is a standby
+	nextCall time.Time
+	// raised says that a message of raised priority was waiting at the last look.
+	raised bool
+}
+
+// runSchedule calls connect for each period in which the upstream should be connected, until that reports that the
+// queue has closed or the context ends.
+func (u *Upstream) runSchedule(ctx context.Context, connect func(context.Context) (closed bool)) {
+	s := &schedule{Upstream: u}
+	if u.options.StandbyFor != "" {
+		s.main = &mainWatch{Upstream: u, lastLook: time.Now()}
+	}
+	tick := time.NewTicker(lookEvery)
+	defer tick.Stop()
+	for closed := false; !closed && s.awaitPeriod(ctx, tick.C); {
+		period, hangUp := context.WithCancelCause(ctx)
+		var watcher sync.WaitGroup
+		watcher.Go(func() {
+			s.awaitEnd(period, tick.C)
+			hangUp(ErrHangUp)
+		})
+		closed = connect(period)
+		hangUp(nil)
+		watcher.Wait()
+		u.options.Queue.HoldOrdinary(u.options.Name, false)
+	}
+}
+
+// look reports whether the upstream is in use, as opposed to on standby.
+func (s *schedule) look(ctx context.Context) (inUse bool) {
+	was := s.raised
+	s.raised = false
+	if s.Ledger().MayHaveRaised {
+		outlook, _ := s.options.Queue.Outlook(ctx, s.options.Name) // the queue reports a failed read itself
+		s.raised = outlook.Raised
+	}
+	s.hasRaised.Store(s.raised)
+	if s.raised && !was {
+		wakeup.Signal(s.urgent)
+	}
+	return s.main == nil || s.main.look(s.raised)
+}
+
+// awaitPeriod returns when it is time to dial, or else false when the context ends.
+func (s *schedule) awaitPeriod(ctx context.Context, tick <-chan time.Time) bool {
+	var shown Waiting
+	for ctx.Err() == nil {
+		why, nextCall := OnStandby, time.Time{}
+		if s.look(ctx) {
+			if s.raised || s.options.DialEvery == 0 || !time.Now().Before(s.nextCall) {
+				return true
+			}
+			why, nextCall = BetweenCalls, s.nextCall
+		}
+		if why != shown {
+			s.Health.Wait(why, nextCall)
+			shown = why
+		}
+		select {
+		case <-tick:
+		case <-s.flushed:
+			if why == BetweenCalls {
+				return true
+			}
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// awaitEnd returns when it is time to hang up, or the context ends.
+func (s *schedule) awaitEnd(ctx context.Context, tick <-chan time.Time) {
+	var current *call
+	for {
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return
+		}
+		if !s.look(ctx) {
+			return
+		}
+		if s.options.DialEvery == 0 {
+			continue
+		}
+		state := s.Health.condition()
+		connected := state != unable && state != waiting
+		if current != nil && (!connected || current.holding && time.Since(current.began) > s.options.DialEvery+current.quiet) {
+			// It was cut, or commands have kept it open until the next is due.
+			s.options.Queue.HoldOrdinary(s.options.Name, false)
+			current = nil
+		}
+		if connected && current == nil {
+			current = s.beginCall()
+		}
+		if connected && current.over(ctx, s.raised) {
+			// After a long call there is still a pause.
+			s.nextCall = time.Now().Add(max(s.options.DialEvery-time.Since(current.began)-current.dialTook, s.options.DialEvery/2))
+			return
+		}
+	}
+}
+
+// call follows one connection of an upstream with DialEvery. It sends what was waiting when it began. Then it holds back
+// what has come since, lest a steady stream keep it open, and ends when the line is quiet.
+type call struct {
+	*Upstream
+	began           time.Time
+	dialTook, quiet time.Duration
+	// sendBefore is the queue's next sequence number at its start.
+	sendBefore uint64
+	holding    bool
+
+	delivered  uint64
+	progressAt time.Time
+	received   int64 // the meter's count at quietSince
+	quietSince time.Time
+}
+
+func (u *Upstream) beginCall() *call {
+	now, took := time.Now(), time.Duration(u.dialTook.Load())
+	return &call{Upstream: u, began: now, dialTook: took, quiet: min(max(took, shortestQuiet), longestQuiet), progressAt: now, quietSince: now}
+}
+
+// over reports whether to hang up. raised says that a message of raised priority waits.
+func (c *call) over(ctx context.Context, raised bool) bool {
+	now, ledger, usage := time.Now(), c.Ledger(), c.Meter.Usage()
+	busy := ledger.InFlight > 0 || ledger.Delivered != c.delivered
+	if busy {
+		c.delivered, c.progressAt = ledger.Delivered, now
+	}
+	if !c.holding {
+		outlook, err := c.options.Queue.Outlook(ctx, c.options.Name)
+		if c.sendBefore == 0 {
+			c.sendBefore = outlook.Next
+		}
+		drained := err == nil && outlook.Oldest >= c.sendBefore
+		c.holding = drained || usage.Capped || ledger.Pause == queue.BulkPaused || now.Sub(c.progressAt) > callStall
+		if c.holding {
+			c.options.Queue.HoldOrdinary(c.options.Name, true)
+		}
+		busy = true
+	}
+	if c.keptCall.Swap(false) || busy || raised || usage.Received-c.received > quietBytes {
+		c.quietSince, c.received = now, usage.Received
+	}
+	return now.Sub(c.quietSince) >= c.quiet
+}
+
+// awaitRedial follows the usual wait after a failure. With DialEvery the waits go on doubling up to that, since each attempt
+// may be billed. A message of raised priority, a flush or the context ends this one.
+func (c *connector) awaitRedial(ctx context.Context, since time.Time) {
+	if c.options.DialEvery == 0 {
+		return
+	}
+	due := since.Add(queue.Backoff{First: c.options.Backoff.First, Max: c.options.DialEvery}.Delay(c.failures, rand.Float64()))
+	for time.Now().Before(due) && !c.hasRaised.Load() && len(c.flushed) == 0 {
+		if dial.Sleep(ctx, lookEvery) != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package uplink
+
+import (
+	"context"
+	"time"
+
+	"layover/gateway/uplink/dial"
+	"layover/gateway/uplink/judge"
+	"layover/queue"
+)
+
+// How long a standby lets its main upstream fail before it steps in.
+const (
+	// downGrace outlasts a reconnect and a start.
+	downGrace = 5 * time.Second
+	// stallGrace is for a main upstream that is connected, and leaves its messages unsent.
+	stallGrace = 20 * time.Second
+	// raisedGrace is for a message of raised priority. A link that has just died takes much longer to be noticed.
+	raisedGrace = 1500 * time.Millisecond
+	// raisedDialGrace replaces that if the main upstream has to dial first.
+	raisedDialGrace = 10 * time.Second
+)
+
+// condition is what a standby needs to know of its main upstream.
+type condition uint8
+
+const (
+	// unable: it is not connected, or is paused, capped or refusing everything.
+	unable condition = iota
+	// unproven: it has just connected again after a failure, and has delivered nothing since.
+	unproven
+	// lasting: the same, but the connection has lasted.
+	lasting
+	working
+	// waiting: it is between calls, or is itself on standby.
+	waiting
+)
+
+func (h *Health) condition() condition {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	switch {
+	case h.state.Waiting != "":
+		return waiting
+	case !h.state.Connected:
+		return unable
+	case h.troubleSince.IsZero():
+		return working
+	case h.steady():
+		return lasting
+	}
+	return unproven
+}
+
+// mainCondition looks at the upstream that this one is a standby for.
+func (u *Upstream) mainCondition() (condition, queue.UpstreamStatus) {
+	ledger, history := u.options.Queue.Status().Upstreams[u.options.StandbyFor], u.options.Main()
+	var main *Upstream
+	if history != nil {
+		main = history.running.Load()
+	}
+	if main == nil || ledger.Pause == queue.Paused {
+		return unable, ledger
+	}
+	state, refusing := main.Health.condition(), false
+	if ledger.Lanes > 0 {
+		main.consult(func(j *judge.Judge, now time.Time) { _, refusing = j.Refusing(now) })
+	}
+	if state != waiting && refusing || main.Meter.Capped() {
+		return unable, ledger
+	}
+	return state, ledger
+}
+
+// mainWatch decides when a standby is needed. One goroutine at a time uses it.
+type mainWatch struct {
+	*Upstream
+	needed bool
+
+	lastLook  time.Time
+	delivered uint64 // by the main upstream, as of then
+	// These are how long it has been out of order, has left messages unsent, and has left a raised priority undelivered.
+	down, stalled, overdue time.Duration
+}
+
+// look reports whether the standby is needed. raised says that it has a message of raised priority to send. That would
+// have been dropped if the main upstream had delivered it.
+func (w *mainWatch) look(raised bool) bool {
+	state, main := w.mainCondition()
+	now := time.Now()
+	elapsed, progressed := now.Sub(w.lastLook), main.Delivered != w.delivered
+	w.lastLook, w.delivered = now, main.Delivered
+
+	w.down += elapsed
+	if state > unproven {
+		w.down = 0
+	}
+	switch {
+	case progressed || main.Lanes == main.WaitingLanes || main.Pause != queue.Running || state == waiting:
+		w.stalled = 0
+	case main.InFlight == 0 || state != working: // otherwise a message may be crossing, or waiting out its batch_delay
+		w.stalled += elapsed
+	}
+	grace := raisedGrace
+	if state == waiting {
+		grace = raisedDialGrace
+	}
+	switch {
+	case progressed || main.Lanes == 0:
+		w.overdue = 0
+	case raised:
+		w.overdue += elapsed
+	case !w.needed || state == waiting && w.Ledger().InFlight == 0:
+		w.overdue = 0
+	}
+	w.needed = w.down >= downGrace || w.stalled >= stallGrace || w.overdue >= grace || w.needed && w.down > 0
+	return w.needed
+}
+
+// awaitMainProof keeps a standby from dialling while its main upstream may just have come back. If the two share a
+// session, they would otherwise take it from each other for ever.
+func (u *Upstream) awaitMainProof(ctx context.Context) {
+	for u.options.StandbyFor != "" {
+		state, _ := u.mainCondition()
+		if state != unproven || dial.Sleep(ctx, lookEvery) != nil {
+			return
+		}
+	}
+}
