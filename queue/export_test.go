@@ -89,4 +89,4 @@ type StoredLane struct {
 }
 
 // MessageSpaces are the key spaces that an empty queue leaves empty.
-var MessageSpaces = []byte{format.SpaceBlob, format.SpaceBlobCount, format.SpaceChunk, format.SpaceExpiry, format.SpaceGarbage, format.SpaceLaneIndex, format.SpaceLane, format.SpaceReady, format.SpaceWaiting}
+var MessageSpaces = []byte{format.SpaceBlob, format.SpaceBlobCount, format.SpaceChunk, format.SpaceExpiry, format.SpaceGarbage, format.SpaceLaneIndex, format.SpaceLane, format.SpaceReady, format.SpaceWaiting, format.SpaceStandby}

@@ -91,8 +91,9 @@ func (w *mainWatch) look(raised bool) bool {
 	elapsed, progressed := now.Sub(w.lastLook), main.Delivered != w.delivered
 	w.lastLook, w.delivered = now, main.Delivered
 
-	w.down += elapsed
-	if state > unproven {
+	if state == unable {
+		w.down += elapsed
+	} else if state != unproven {
 		w.down = 0
 	}
 	switch {
@@ -120,8 +121,11 @@ func (w *mainWatch) look(raised bool) bool {
 // awaitMainProof keeps a standby from dialling while its main upstream may just have come back. If the two share a
 // session, they would otherwise take it from each other for ever.
 func (u *Upstream) awaitMainProof(ctx context.Context) {
-	for u.options.StandbyFor != "" {
+	for waited := false; u.options.StandbyFor != ""; waited = true {
 		state, _ := u.mainCondition()
+		if waited && state > unproven {
+			_ = dial.Sleep(ctx, 2*lookEvery) // in which the schedule ends the context, if the standby is no longer needed
+		}
 		if state != unproven || dial.Sleep(ctx, lookEvery) != nil {
 			return
 		}

@@ -38,6 +38,7 @@ func Contract(t *testing.T, subject Subject) {
 	run("silence is noticed", (*rig).noticesSilence)
 	run("it fails over and returns", (*rig).failsOver)
 	run("a flush ends the backoff", (*rig).flushes)
+	run("a standby calls only while its main upstream is down, and hangs up", (*rig).standsBy)
 	run("its state outlives a reload, and its rate windows a restart", (*rig).keepsState)
 	for _, answer := range subject.Refusals {
 		if answer == Silence {

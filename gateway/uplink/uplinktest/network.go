@@ -12,12 +12,15 @@ import (
 
 // network is a link in memory, which testing/synctest can run in simulated time. It is the server's listener.
 type network struct {
-	latency  time.Duration // one way
-	accepted chan net.Conn
-	closed   chan struct{}
-	close    func()
-	carrying sync.WaitGroup
-	dials    atomic.Int32
+	latency time.Duration // one way
+	// bytesPerSecond, if set, is the speed of each direction of a connection. onWrite may be nil.
+	bytesPerSecond int
+	onWrite        func(bytes int)
+	accepted       chan net.Conn
+	closed         chan struct{}
+	close          func()
+	carrying       sync.WaitGroup
+	dials          atomic.Int32
 	// swallowBig makes a connection go silent at its first big write.
 	swallowBig atomic.Bool
 
@@ -103,13 +106,17 @@ type end struct {
 	network  *network
 	silent   *atomic.Bool
 
-	mutex    sync.Mutex
-	previous chan struct{} // closed when the last write has arrived
+	mutex     sync.Mutex
+	previous  chan struct{} // closed when the last write has arrived
+	busyUntil time.Time     // when that has left
 }
 
 func (e *end) Write(data []byte) (int, error) {
 	data = bytes.Clone(data)
-	e.carry(func() {
+	if e.network.onWrite != nil {
+		e.network.onWrite(len(data))
+	}
+	e.carry(len(data), func() {
 		if len(data) > 8<<10 && e.network.swallowBig.Load() {
 			e.silent.Store(true)
 		}
@@ -125,7 +132,7 @@ func (e *end) Close() error {
 	client := e.network.open[e]
 	delete(e.network.open, e)
 	e.network.mutex.Unlock()
-	e.carry(func() {
+	e.carry(0, func() {
 		if client || !e.silent.Load() { // a server learns of it in the end
 			_ = e.peer.Close()
 		}
@@ -133,14 +140,19 @@ func (e *end) Close() error {
 	return e.Conn.Close()
 }
 
-func (e *end) carry(arrive func()) {
+func (e *end) carry(size int, arrive func()) {
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	previous, done := e.previous, make(chan struct{})
 	e.previous = done
+	delay := e.network.latency
+	if speed := e.network.bytesPerSecond; speed > 0 {
+		leaving := max(time.Until(e.busyUntil), 0) + time.Duration(size)*time.Second/time.Duration(speed)
+		e.busyUntil, delay = time.Now().Add(leaving), delay+leaving
+	}
 	e.network.carrying.Go(func() {
 		defer close(done)
-		time.Sleep(e.network.latency)
+		time.Sleep(delay)
 		if previous != nil {
 			<-previous
 		}

@@ -28,13 +28,22 @@ func answerQuery(ctx context.Context, conn net.Conn, lookUp func(context.Context
 		return
 	}
 	query := make([]byte, length)
-	var message dnsmessage.Message
-	if _, err := io.ReadFull(conn, query); err != nil || message.Unpack(query) != nil {
+	if _, err := io.ReadFull(conn, query); err != nil {
 		return
+	}
+	reply := AnswerQuery(query, func(name string) netip.Addr { return lookUp(ctx, name) })
+	_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
+}
+
+// AnswerQuery gives the reply to a DNS query, from a function like that of Resolver. It is empty if the query is malformed.
+func AnswerQuery(query []byte, lookUp func(name string) netip.Addr) []byte {
+	var message dnsmessage.Message
+	if message.Unpack(query) != nil {
+		return nil
 	}
 	question := message.Questions[0]
 	message.Response, message.Authoritative, message.Additionals = true, true, nil
-	if address := lookUp(ctx, strings.TrimSuffix(question.Name.String(), ".")); !address.IsValid() {
+	if address := lookUp(strings.TrimSuffix(question.Name.String(), ".")); !address.IsValid() {
 		message.RCode = dnsmessage.RCodeNameError
 	} else if question.Type == dnsmessage.TypeA {
 		message.Answers = []dnsmessage.Resource{{
@@ -42,7 +51,6 @@ func answerQuery(ctx context.Context, conn net.Conn, lookUp func(context.Context
 			Body:   &dnsmessage.AResource{A: address.As4()},
 		}}
 	}
-	if reply, err := message.Pack(); err == nil {
-		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
-	}
+	reply, _ := message.Pack()
+	return reply
 }

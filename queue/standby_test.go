@@ -1,0 +1,99 @@
+package queue_test
+
+import (
+	"fmt"
+	"testing"
+
+	"layover/queue"
+)
+
+// newStandbyRig has "spare" stand in for "up", and "last" for "spare".
+func newStandbyRig(t *testing.T) *rig {
+	return newRig(t, queue.Options{
+		Upstreams: map[string]queue.Policy{"up": {}, "spare": {StandbyFor: "up"}, "last": {StandbyFor: "spare"}},
+		Limits:    queue.Limits{CachedLanes: 8},
+	})
+}
+
+// publishTo queues copies of a message in one write.
+func (r *rig) publishTo(m queue.Message, upstreams ...string) {
+	r.t.Helper()
+	var copies []queue.Message
+	for _, m.Upstream = range upstreams {
+		copies = append(copies, m)
+	}
+	if _, err := r.commit(writeOf(copies...)); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+var everything = queue.Budget{Messages: 1000, Bytes: 1 << 20}
+
+func TestAStandbyKeepsWhatItsMainUpstreamHasNotDelivered(t *testing.T) {
+	r := newStandbyRig(t)
+	for i := range 300 {
+		r.publishTo(message(fmt.Sprint("lane ", i%100), "same"), "up", "spare", "last")
+	}
+	r.publishTo(message("lane 1", "bad"), "up", "spare", "last")
+	r.publishTo(message("lane 1", "alone"), "spare")
+	r.publishTo(message("lane 1", "after"), "up", "spare", "last")
+	r.crash()
+	link := r.Attach("up", queue.LinkOptions{})
+	r.take(link, everything)
+	link.Close()
+	r.Step()
+	equal(t, "pending after a sending with no answer", r.ledger("spare").Pending, 303)
+
+	r.serve(refuse(queue.Rejected))
+	r.crash()
+	r.Step()
+	for _, standby := range []string{"spare", "last"} {
+		equal(t, "dropped by "+standby, r.ledger(standby).Dropped[queue.DroppedStandby], 301)
+	}
+	link = r.Attach("spare", queue.LinkOptions{})
+	batch := r.take(link, everything)
+	r.expect(batch, "bad alone")
+	r.settle(link, batch, queue.Outcome{Verdict: queue.Done})
+	equal(t, "pending for the standby's standby", r.ledger("last").Pending, 0)
+	equal(t, "records left", r.keysIn('y'), 0)
+}
+
+func TestAStandbysCopyInFlightIsDroppedIfItComesBack(t *testing.T) {
+	r := newStandbyRig(t)
+	r.publishTo(message("a", "1"), "up", "spare")
+	r.publishTo(message("a", "2"), "up", "spare")
+	link := r.Attach("spare", queue.LinkOptions{})
+	batch := r.take(link, everything)
+	r.serve(acceptAll)
+	r.settle(link, batch[:1], queue.Outcome{Verdict: queue.Done})
+	link.Close()
+	r.Step()
+	spare := r.ledger("spare")
+	equal(t, "delivered, dropped and pending", [3]uint64{spare.Delivered, spare.Dropped[queue.DroppedStandby], spare.Pending}, [3]uint64{1, 1, 0})
+	r.expectNothingStored()
+}
+
+func TestAStandbysRecordsGoAfterItHasBecomeAnOrdinaryUpstream(t *testing.T) {
+	r := newStandbyRig(t)
+	r.publishTo(message("a", "1"), "up", "spare")
+	r.options.Upstreams = nil
+	r.crash()
+	r.serve(acceptAll)
+	link := r.Attach("spare", queue.LinkOptions{})
+	batch := r.take(link, everything)
+	r.expect(batch, "1")
+	r.settle(link, batch, queue.Outcome{Verdict: queue.Done})
+	equal(t, "records left", r.keysIn('y'), 0)
+}
+
+func TestABacklogDoesNotReplaceTheRetainedValueThatAStandbyHasSent(t *testing.T) {
+	r := newStandbyRig(t)
+	for _, payload := range []string{"old", "new"} {
+		m := message("position", payload)
+		m.Retain = true
+		r.publishTo(m, "up", "spare")
+	}
+	sent := r.serve(acceptAll)
+	r.expect(sent, "old new")
+	equal(t, "retain flags", [2]bool{sent[0].Retain, sent[1].Retain}, [2]bool{false, true})
+}
