@@ -3,6 +3,7 @@ package queue_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"layover/queue"
 )
@@ -96,4 +97,30 @@ func TestABacklogDoesNotReplaceTheRetainedValueThatAStandbyHasSent(t *testing.T)
 	sent := r.serve(acceptAll)
 	r.expect(sent, "old new")
 	equal(t, "retain flags", [2]bool{sent[0].Retain, sent[1].Retain}, [2]bool{false, true})
+}
+
+func TestAStandbyDropsWhatItHoldsBackOnceThatIsDelivered(t *testing.T) {
+	r := newStandbyRig(t)
+	publish := func(payload string) {
+		thinned := message("a", payload)
+		thinned.Upstream, thinned.Thinning, thinned.Source.Topic = "spare", &queue.Thinning{Sample: time.Hour, DropRepeats: true}, "a"
+		if _, err := r.commit(writeOf(thinned, message("a", payload))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, payload := range []string{"1", "2", "3"} {
+		publish(payload)
+	}
+	r.crash()
+	r.serve(acceptAll)
+	spare := r.ledger("spare")
+	equal(t, "pending and dropped", [2]uint64{spare.Pending, spare.Dropped[queue.DroppedStandby]}, [2]uint64{0, 2})
+
+	// The receiver has 3, so this is no repeat. It joins its lane before the main upstream delivers it.
+	publish("1")
+	r.pass(time.Hour)
+	equal(t, "in the standby's lanes", r.ledger("spare").InLanes(), 1)
+	r.serve(acceptAll)
+	equal(t, "pending at last", r.ledger("spare").Pending, 0)
+	equal(t, "records left", r.keysIn('y'), 0)
 }

@@ -39,6 +39,11 @@ var faults = []struct{ file, want string }{
 	{overMQTT + "»dial_every = '0s'", "dial_every must be"},
 	{overMQTT + "»billing_day = 32", "from 1 to 31"},
 	{overMQTT + "data_cap = '1MB/day'\n»billing_day = 17", "give the cap for a month"},
+	{overMQTT + overMQTT + "name = 'b'\nstandby_for = 'default'\n[[route]]\ntopic = '#'\n»upstream = 'b'", `the standby "b" alone`},
+	{
+		overMQTT + overMQTT + "name = 'b'\nclient_id = 'b'\n»standby_for = 'default'\n[[route]]\ntopic = '#'\ndirection = 'both'\nupstream = ['default', 'b']",
+		"every command would come down twice",
+	},
 	{overMQTT + "»standby_for = 'default'", "its own standby"},
 	{overMQTT + overMQTT + "name = 'b'\n»standby_for = 'wifi'", `no upstream "wifi"; name the one that this stands in for, which may be: default`},
 	{overMQTT + "»standby_for = 'b'\n" + overMQTT + "name = 'b'\nstandby_for = 'default'", "circle, default -> b -> default"},

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"layover/gateway/route"
 	"layover/gateway/uplink/dial"
 )
 
@@ -47,6 +48,20 @@ func checkStandbys(tables []table, upstreams []Upstream) {
 		case slices.Contains(mains, u.Name):
 			t.fail("standby_for", "standby_for goes in a circle, %s -> %s, so none would ever be used; remove it from the main one",
 				u.Name, strings.Join(mains, " -> "))
+		}
+	}
+}
+
+// checkSharedSessions refuses a standby that brings commands down, and cannot use the session of its main upstream.
+func checkSharedSessions(tables []table, upstreams []Upstream, routes *route.Table) {
+	for i, u := range upstreams {
+		at := slices.IndexFunc(upstreams, func(main Upstream) bool { return main.Name == u.StandbyFor })
+		if at < 0 || len(routes.Subscriptions(u.Name)) == 0 {
+			continue
+		}
+		if upstreams[at].Settings.Traits().Session != u.Settings.Traits().Session {
+			tables[i].fail("standby_for", "this upstream and %q would have a session each, so every command would come down twice; give both the "+
+				"same kind of url and the same client_id, or bring nothing down by this one", u.StandbyFor)
 		}
 	}
 }

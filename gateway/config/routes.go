@@ -18,7 +18,7 @@ func readRoutes(root table, upstreams []Upstream) *route.Table {
 	for _, u := range upstreams {
 		traits := u.Settings.Traits()
 		targets = append(targets, route.Upstream{
-			Name: u.Name, SendOnly: !traits.Subscribes, Echoes: traits.Echoes,
+			Name: u.Name, StandbyFor: u.StandbyFor, SendOnly: !traits.Subscribes, Echoes: traits.Echoes,
 			Tags: traits.Tags, Measurement: traits.Measurement, ReservedTags: traits.ReservedTags,
 		})
 	}
@@ -35,6 +35,7 @@ func readRoutes(root table, upstreams []Upstream) *route.Table {
 		for i := range upstreams {
 			upstreams[i].TagNames = routes.TagNames(upstreams[i].Name)
 		}
+		checkSharedSessions(root.tables("upstream"), upstreams, routes)
 	}
 	return routes
 }

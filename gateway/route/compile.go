@@ -21,7 +21,7 @@ func New(rules []Rule, upstreams []Upstream) (*Table, error) {
 	if len(rules) > MaxRules {
 		return nil, &Error{Rule: MaxRules, Message: fmt.Sprintf("there are more than %d routes; cover several topics at once with + or #", MaxRules)}
 	}
-	t := &Table{subscriptions: map[string][]string{}, echoes: map[string]bool{}}
+	t := &Table{subscriptions: map[string][]string{}, echoes: map[string]bool{}, receivers: receiversOf(upstreams)}
 	for index, rule := range rules {
 		r, err := compile(index, rule, upstreams)
 		if err != nil {
@@ -30,7 +30,9 @@ func New(rules []Rule, upstreams []Upstream) (*Table, error) {
 		t.routes = append(t.routes, r)
 	}
 	c := newChecker(t, upstreams)
-	for _, check := range []func() *Error{c.checkReachable, c.addDefault, c.separateLanes, c.checkSparkplug, c.checkLanes, c.checkCopies, c.planDownlink} {
+	for _, check := range []func() *Error{
+		c.checkReachable, c.addDefault, c.separateLanes, c.checkSparkplug, c.checkLanes, c.checkCopies, c.checkStandbys, c.planDownlink,
+	} {
 		if err := check(); err != nil {
 			return nil, err
 		}

@@ -63,7 +63,7 @@ func (t *Table) appendCopies(copies []queue.Message, r *route, p Publish) []queu
 	stamp := message.Note
 	copies = slices.Grow(copies, len(r.to))
 	for _, upstream := range r.to {
-		if upstream != p.Origin && !hasCopy(copies[:earlier], upstream, message.Topic) {
+		if !t.leadsBack(upstream, p.Origin) && !hasCopy(copies[:earlier], upstream, message.Topic) {
 			message.Upstream, message.Note = upstream, r.noteFor(upstream, p, stamp)
 			copies = append(copies, message)
 		}

@@ -64,6 +64,8 @@ type Rule struct {
 // Upstream is what routing needs to know of an upstream.
 type Upstream struct {
 	Name string
+	// StandbyFor, if set, names another upstream with the same receiver. This one is used only while that is down.
+	StandbyFor string
 	// SendOnly is set for an upstream that cannot be subscribed to.
 	SendOnly bool
 	// Echoes is set for one that is sure to return our own messages to our subscriptions, as MQTT 3.x does.

@@ -17,6 +17,7 @@ type Table struct {
 	routes        []*route
 	subscriptions map[string][]string
 	echoes        map[string]bool
+	receivers     map[string]string // from receiversOf
 }
 
 type route struct {

@@ -79,6 +79,8 @@ type Traits struct {
 	// Subscribes says that routes can bring messages down from it. Echoes says that they would bring back
 	// what was sent up.
 	Subscribes, Echoes bool
+	// Session is the same for two upstreams of one receiver if they can share a session there.
+	Session string
 	// Tags and Measurement say that it takes a route's, which note.Decode finds in each message's Note. ReservedTags
 	// are the names that it writes itself, which no tag may have.
 	Tags, Measurement bool

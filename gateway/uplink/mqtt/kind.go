@@ -113,7 +113,10 @@ func (s *Settings) speaksOnly3() bool { return strings.HasPrefix(s.Protocol, "3"
 
 // Traits implements uplink.Settings.
 func (s *Settings) Traits() uplink.Traits {
-	return uplink.Traits{Subscribes: true, Echoes: s.speaksOnly3() && !s.TryPrivate && !s.AcceptEchoes, NotificationTopic: s.NotificationTopic}
+	return uplink.Traits{
+		Subscribes: true, Session: "MQTT client " + s.ClientID, Echoes: s.speaksOnly3() && !s.TryPrivate && !s.AcceptEchoes,
+		NotificationTopic: s.NotificationTopic,
+	}
 }
 
 // Open implements uplink.Settings.

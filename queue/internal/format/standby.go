@@ -10,10 +10,12 @@ func (d DestID) StandbyKey(e *Entry) []byte {
 	return append(d.key(SpaceStandby, hashBytes), fingerprint[:]...)
 }
 
-// StandbyCopy is where one copy of a message waits.
+// StandbyCopy is where one copy of a message waits: in a lane's chunk, or held back by thinning.
 type StandbyCopy struct {
 	Lane       string
 	Chunk, Seq uint64
+	// Held is the TopicHash of one that is held back, and otherwise empty.
+	Held string
 }
 
 // StandbyCopies lists a standby's copies of one message, so that they are found when the main upstream delivers it.
@@ -26,6 +28,7 @@ func (s StandbyCopies) Encode() []byte {
 	for _, c := range s {
 		value.string(c.Lane)
 		value.uint(c.Chunk, c.Seq)
+		value.string(c.Held)
 	}
 	return value
 }
@@ -34,7 +37,7 @@ func (s StandbyCopies) Encode() []byte {
 func DecodeStandbyCopies(value []byte) (s StandbyCopies, err error) {
 	d := newDecoder(value)
 	for range d.count() {
-		s = append(s, StandbyCopy{Lane: d.string(), Chunk: d.uint(), Seq: d.uint()})
+		s = append(s, StandbyCopy{Lane: d.string(), Chunk: d.uint(), Seq: d.uint(), Held: d.string()})
 	}
 	return s, d.err
 }

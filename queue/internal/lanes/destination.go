@@ -127,7 +127,7 @@ func (d *Destination) MoveToBlob(e *format.Entry) {
 
 // forget clears what the indexes say about a message that has left.
 func (d *Destination) forget(e *format.Entry) {
-	d.forgetCopy(e)
+	d.ForgetCopy(e)
 	if e.Indexed {
 		d.table.OwnIDs.MessageLeft(ownids.Key(d.ID, e.FixedID, e.Topic, e.Payload))
 	}

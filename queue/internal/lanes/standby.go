@@ -81,14 +81,23 @@ func (d *Destination) editCopies(e *format.Entry, edit func(format.StandbyCopies
 // noteCopy records a message that has joined one of a standby's lanes.
 func (l *Lane) noteCopy(e *backlog.Entry) {
 	if l.Dest.standby.active {
-		l.Dest.editCopies(&e.Entry, func(copies format.StandbyCopies) format.StandbyCopies {
-			return append(copies, format.StandbyCopy{Lane: l.Name, Chunk: e.ChunkNumber(), Seq: e.Seq})
-		})
+		l.Dest.addCopy(&e.Entry, format.StandbyCopy{Lane: l.Name, Chunk: e.ChunkNumber(), Seq: e.Seq})
 	}
 }
 
-// forgetCopy undoes noteCopy.
-func (d *Destination) forgetCopy(e *format.Entry) {
+// NoteHeldCopy records a message that thinning holds back, if the destination is a standby.
+func (d *Destination) NoteHeldCopy(e *format.Entry, topic format.TopicHash) {
+	if d.standby.active {
+		d.addCopy(e, format.StandbyCopy{Seq: e.Seq, Held: string(topic[:])})
+	}
+}
+
+func (d *Destination) addCopy(e *format.Entry, c format.StandbyCopy) {
+	d.editCopies(e, func(copies format.StandbyCopies) format.StandbyCopies { return append(copies, c) })
+}
+
+// ForgetCopy is for a message that has left its lane, or is no longer held back.
+func (d *Destination) ForgetCopy(e *format.Entry) {
 	if d.standby.hasRecords {
 		d.editCopies(e, func(copies format.StandbyCopies) format.StandbyCopies {
 			return slices.DeleteFunc(copies, func(c format.StandbyCopy) bool { return c.Seq == e.Seq })
@@ -114,6 +123,13 @@ func (d *Destination) dropStandbyCopies(delivered *format.Entry) {
 
 // dropCopy reports whether the copy is gone. One that is in flight, or cannot be read, is not.
 func (d *Destination) dropCopy(c format.StandbyCopy) (gone bool) {
+	if len(c.Held) == len(format.TopicHash{}) {
+		err := d.table.DropHeld(d, format.TopicHash([]byte(c.Held)), c.Seq)
+		if err != nil {
+			d.table.env.ReadFailed(err)
+		}
+		return err == nil
+	}
 	l, err := d.Lane(c.Lane)
 	if err == nil && !l.MayHold(c.Seq) {
 		return true

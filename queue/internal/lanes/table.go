@@ -42,6 +42,8 @@ type Table struct {
 	Chunks *backlog.Store
 	Blobs  *blobs.Store
 	OwnIDs *ownids.Index
+	// DropHeld drops a message that a standby holds back, which its main upstream has delivered. Package thinning sets it.
+	DropHeld func(standby *Destination, topic format.TopicHash, seq uint64) error
 
 	env          *turn.Env
 	options      Options

@@ -93,6 +93,7 @@ type upstream struct {
 // Open reads the upstreams' records, and none of their topics'.
 func Open(parts Parts) (*Thinner, error) {
 	t := &Thinner{Parts: parts}
+	t.Table.DropHeld = t.dropDelivered
 	for _, dest := range t.Table.Destinations() {
 		value, found, err := t.Env.View.Get(dest.ID.ThinningKey())
 		if found {

@@ -166,6 +166,7 @@ func (t *Topic) Hold(verdict Verdict, h format.Held) {
 	h.Generation = t.Env.TakeChunkNumber()
 	t.Held, t.Changed = append(t.Held, h), verdict == HoldChanged
 	t.upstream.dest.Book.HoldBack(h.Size())
+	t.upstream.dest.NoteHeldCopy(&h.Entry, t.hash)
 	t.store()
 }
 
@@ -194,6 +195,7 @@ func (t *Topic) drop(index int, reason ledger.DropReason) {
 func (t *Topic) take(index int) format.Held {
 	h, u := t.Held[index], t.upstream
 	t.Held = slices.Delete(t.Held, index, index+1)
+	u.dest.ForgetCopy(&h.Entry)
 	if h.Seq < u.Since && u.HeldBefore > 0 {
 		u.HeldBefore--
 		u.touch()

@@ -1,0 +1,71 @@
+package route
+
+import (
+	"cmp"
+	"slices"
+)
+
+// receiversOf gives each upstream the name of the one at the end of its chain of standbys, which may be its own.
+func receiversOf(upstreams []Upstream) map[string]string {
+	mains, receivers := map[string]string{}, map[string]string{}
+	for _, upstream := range upstreams {
+		mains[upstream.Name] = upstream.StandbyFor
+	}
+	for name := range mains {
+		receivers[name] = name
+		for range upstreams { // no chain is longer
+			receivers[name] = cmp.Or(mains[receivers[name]], receivers[name])
+		}
+	}
+	return receivers
+}
+
+// leadsBack reports whether an upstream is the one that a message came from, or has the same receiver.
+func (t *Table) leadsBack(upstream, origin string) bool {
+	return origin != "" && (upstream == origin || len(t.receivers) > 0 && t.receivers[upstream] == t.receivers[origin])
+}
+
+// checkStandbys refuses routes that would leave messages waiting for a main upstream to fail.
+func (c *checker) checkStandbys() *Error {
+	for _, standby := range c.upstreams {
+		if standby.StandbyFor == "" {
+			continue
+		}
+		comesDown := slices.ContainsFunc(c.routes, func(r *route) bool { return slices.Contains(r.from, standby.Name) })
+		for _, r := range c.routes {
+			if err := c.checkStandbyRoute(r, standby.Name, standby.StandbyFor, comesDown); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkStandbyRoute takes comesDown for whether any route brings messages down from the standby.
+func (c *checker) checkStandbyRoute(r *route, standby, main string, comesDown bool) *Error {
+	both := tomlList([]string{main, standby})
+	switch fromStandby, fromMain := slices.Contains(r.from, standby), slices.Contains(r.from, main); {
+	case fromStandby && !fromMain:
+		return r.errorf("upstream", "%q is a standby, so nothing would come down while %q works; use upstream = %s", standby, main, both)
+	case fromMain && !fromStandby && comesDown:
+		return r.errorf("upstream", "%q and its standby %q have one session at their receiver, so the same topics must come down by both, or none by "+
+			"the standby; use upstream = %s", main, standby, both)
+	case !slices.Contains(r.to, standby) || slices.Contains(r.to, main):
+		return nil
+	}
+	// Any later route may be the last for some of its topics.
+	for _, last := range c.routes {
+		if !overlap(r.levels, last.levels) {
+			continue
+		}
+		for _, shape := range intersection(r, last).shapes(c.depth) {
+			name := c.example(shape, nil)
+			reached := c.appendReached(nil, name)
+			if slices.Contains(reached, r) && !slices.ContainsFunc(reached, func(other *route) bool { return slices.Contains(other.to, main) }) {
+				return r.errorf("upstream", "%q would go to the standby %q alone, and wait for as long as %q works; use upstream = %s, or add "+
+					"continue = true and a later route that sends it to %[3]q", name, standby, main, both)
+			}
+		}
+	}
+	return nil
+}
