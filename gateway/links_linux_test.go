@@ -112,7 +112,7 @@ func TestTrafficKeepsToItsInterfaceAndIsCountedAsTheInterfaceCountsIt(t *testing
 	callIsOver := func(_, iridium *api.Upstream) bool { return !iridium.Connected && iridium.Pending == 0 }
 
 	await("the Wi-Fi", inPort)
-	publish("reading", 300)
+	publish("reading", 100)
 	await("the readings in port", inPort)
 	command("in port")
 	expectCommand("in port")
@@ -135,8 +135,8 @@ func TestTrafficKeepsToItsInterfaceAndIsCountedAsTheInterfaceCountsIt(t *testing
 	})
 	shore.IP("route delete blackhole 10.2.0.2/32")
 	await("the second call", callIsOver)
-	if delivered := upstreamNamed(status, "wifi").Delivered; delivered != 300 {
-		t.Errorf("with its interface down, wifi has delivered %d", delivered-300)
+	if delivered := upstreamNamed(status, "wifi").Delivered; delivered != 100 {
+		t.Errorf("with its interface down, wifi has delivered %d", delivered-100)
 	}
 
 	boatNet.IP("link set wlan0 up", routeByWiFi)

@@ -41,6 +41,9 @@ func TestABrokersCommandsComeDownOnceByEitherLink(t *testing.T) {
 	mqtttest.Receive[*wire.Publish](device)
 
 	for step, by := range []string{"iridium", "wifi", "iridium", "wifi"} {
+		// MQTT repeats a command whose acknowledgement is cut off. That leaves ahead of this message.
+		device.Publish(wire.Publish{Topic: "done", QoS: 1})
+		g.Await("a delivery", func(s api.Status) bool { return upstreamNamed(s, "iridium").Pending == 0 })
 		if by == "wifi" {
 			wifi.Up()
 			g.Run("flush")

@@ -77,8 +77,10 @@ type mainWatch struct {
 	*Upstream
 	needed bool
 
-	lastLook  time.Time
-	delivered uint64 // by the main upstream, as of then
+	lastLook time.Time
+	// These are of the main upstream, as of then.
+	delivered uint64
+	state     condition
 	// These are how long it has been out of order, has left messages unsent, and has left a raised priority undelivered.
 	down, stalled, overdue time.Duration
 }
@@ -89,7 +91,8 @@ func (w *mainWatch) look(raised bool) bool {
 	state, main := w.mainCondition()
 	now := time.Now()
 	elapsed, progressed := now.Sub(w.lastLook), main.Delivered != w.delivered
-	w.lastLook, w.delivered = now, main.Delivered
+	dialled := w.state == waiting && state > unable && state != waiting
+	w.lastLook, w.delivered, w.state = now, main.Delivered, state
 
 	if state == unable {
 		w.down += elapsed
@@ -107,7 +110,7 @@ func (w *mainWatch) look(raised bool) bool {
 		grace = raisedDialGrace
 	}
 	switch {
-	case progressed || main.Lanes == 0:
+	case progressed || main.Lanes == 0 || dialled && !w.needed:
 		w.overdue = 0
 	case raised:
 		w.overdue += elapsed

@@ -11,7 +11,8 @@ type socketCounters struct {
 	segmentsOut, segmentsIn uint32
 	// payload includes what was sent again, but not what arrived twice.
 	payload cost
-	unsent  int64
+	// refused is the part of what was sent that an interface did not take, if that is known. unsent has yet to be tried.
+	refused, unsent int64
 	// timestamps says that each segment has that option. ended says that no more packets will leave, as after a reset.
 	timestamps, peerClosed, ended bool
 }
@@ -27,6 +28,8 @@ type account struct {
 	counted            bool
 	last               socketCounters
 	discarding, closed bool
+	// overcharged is taken off the next bytes that are sent, so that the meter never goes back.
+	overcharged int64
 }
 
 // openAccount gives nil for a nil meter, and a nil account counts nothing.
@@ -81,8 +84,16 @@ func (a *account) updateLocked() {
 	if !ok || a.closed {
 		return
 	}
+	now.refused = max(now.refused, a.last.refused)
+	tried, refused := now.payload.sent-a.last.payload.sent, now.refused-a.last.refused
+	headers := int64(now.segmentsOut-a.last.segmentsOut) * a.header()
+	if refused > 0 && tried > 0 {
+		headers -= headers * min(refused, tried) / tried
+	}
+	sent := tried - refused + headers - a.overcharged
+	a.overcharged = max(-sent, 0)
 	a.meter.charge(cost{
-		sent:     max(now.payload.sent-a.last.payload.sent, 0) + int64(now.segmentsOut-a.last.segmentsOut)*a.header(),
+		sent:     max(sent, 0),
 		received: now.payload.received - a.last.payload.received + int64(now.segmentsIn-a.last.segmentsIn)*a.header(),
 	})
 	a.last = now

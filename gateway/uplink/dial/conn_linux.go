@@ -50,6 +50,10 @@ func readCounters(socket net.Conn) (counters socketCounters, ok bool) {
 		if err != nil {
 			return
 		}
+		refused := int64(0)
+		if info.State != unix.BPF_TCP_CLOSE { // which forgets what was in flight
+			refused = refusedBytes(fd, info)
+		}
 		sent := info.Bytes_sent
 		if sent == 0 && info.Bytes_acked > 1 { // Linux has it since 4.19
 			sent = info.Bytes_acked + uint64(info.Total_retrans)*min(uint64(info.Snd_mss), info.Bytes_acked/uint64(max(info.Data_segs_out, 1)))
@@ -57,11 +61,30 @@ func readCounters(socket net.Conn) (counters socketCounters, ok bool) {
 		ok = info.Segs_out > 0 // since 4.2
 		counters = socketCounters{
 			segmentsOut: info.Segs_out, segmentsIn: info.Segs_in, payload: cost{int64(sent), int64(info.Bytes_received)},
-			unsent: int64(info.Notsent_bytes), timestamps: info.Options&hasTimestamps != 0,
+			refused: refused, unsent: int64(info.Notsent_bytes), timestamps: info.Options&hasTimestamps != 0,
 			peerClosed: info.State == unix.BPF_TCP_CLOSE_WAIT, ended: info.State == unix.BPF_TCP_CLOSE,
 		}
 	})
 	return counters, ok
+}
+
+// refusedBytes is the part of Bytes_sent that never left, or zero if that cannot be told now. While its interface is down, TCP
+// counts each try to send a segment, but does not move on.
+func refusedBytes(fd int, info *unix.TCPInfo) int64 {
+	inFlight := int64(0)
+	if info.Unacked > 0 {
+		if info.Notsent_bytes == 0 { // as on a link that works, which is spared the calls below
+			return 0
+		}
+		held, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
+		again, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err != nil || again.Bytes_acked != info.Bytes_acked || again.Bytes_sent != info.Bytes_sent || again.Notsent_bytes != info.Notsent_bytes {
+			return 0
+		}
+		inFlight = int64(held) - int64(info.Notsent_bytes)
+	}
+	const syn = 1 // it counts as a byte that was acknowledged
+	return max(int64(info.Bytes_sent-info.Bytes_retrans)-(int64(info.Bytes_acked)-syn)-inFlight, 0)
 }
 
 // watchAttempt is for a socket that is about to connect. Go closes it if that fails, so a second descriptor keeps its counters
