@@ -106,7 +106,7 @@ func (s *schedule) awaitPeriod(ctx context.Context, tick <-chan time.Time) bool 
 
 // awaitEnd returns when it is time to hang up, or the context ends.
 func (s *schedule) awaitEnd(ctx context.Context, tick <-chan time.Time) {
-	var current *call
+	var current *scheduledCall
 	for {
 		select {
 		case <-tick:
@@ -137,9 +137,9 @@ func (s *schedule) awaitEnd(ctx context.Context, tick <-chan time.Time) {
 	}
 }
 
-// call follows one connection of an upstream with DialEvery. It sends what was waiting when it began. Then it holds back
+// scheduledCall follows one connection of an upstream with DialEvery. It sends what was waiting when it began. Then it holds back
 // what has come since, lest a steady stream keep it open, and ends when the line is quiet.
-type call struct {
+type scheduledCall struct {
 	*Upstream
 	began           time.Time
 	dialTook, quiet time.Duration
@@ -153,13 +153,15 @@ type call struct {
 	quietSince time.Time
 }
 
-func (u *Upstream) beginCall() *call {
+func (u *Upstream) beginCall() *scheduledCall {
 	now, took := time.Now(), time.Duration(u.dialTook.Load())
-	return &call{Upstream: u, began: now, dialTook: took, quiet: min(max(took, shortestQuiet), longestQuiet), progressAt: now, quietSince: now}
+	return &scheduledCall{
+		Upstream: u, began: now, dialTook: took, quiet: min(max(took, shortestQuiet), longestQuiet), progressAt: now, quietSince: now,
+	}
 }
 
 // over reports whether to hang up. raised says that a message of raised priority waits.
-func (c *call) over(ctx context.Context, raised bool) bool {
+func (c *scheduledCall) over(ctx context.Context, raised bool) bool {
 	now, ledger, usage := time.Now(), c.Ledger(), c.Meter.Usage()
 	busy := ledger.InFlight > 0 || ledger.Delivered != c.delivered
 	if busy {
@@ -177,7 +179,8 @@ func (c *call) over(ctx context.Context, raised bool) bool {
 		}
 		busy = true
 	}
-	if c.keptCall.Swap(false) || busy || raised || usage.Received-c.received > quietBytes {
+	kept := c.keptCall.Swap(false) || c.options.KeepsCall != nil && c.options.KeepsCall()
+	if kept || busy || raised || usage.Received-c.received > quietBytes {
 		c.quietSince, c.received = now, usage.Received
 	}
 	return now.Sub(c.quietSince) >= c.quiet

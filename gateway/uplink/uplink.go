@@ -59,6 +59,8 @@ type Options struct {
 	Main func() *History
 	// DialEvery, if set, is the time from one call to the next. The upstream is not connected in between.
 	DialEvery time.Duration
+	// KeepsCall, if set, reports whether the kind has work under way that a call should wait for. It must not block.
+	KeepsCall func() bool
 
 	// Backoff paces attempts to reach the upstream. It defaults to one second, doubling up to thirty.
 	Backoff queue.Backoff

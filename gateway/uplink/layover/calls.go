@@ -41,6 +41,7 @@ func (s *session) answerSender() call.Send {
 	return func(piece *link.Answer) {
 		piece.Piece = piece.Piece[:min(len(piece.Piece), most)]
 		s.outbox.add(piece)
+		s.KeepCall() // the office may fetch the next piece
 	}
 }
 

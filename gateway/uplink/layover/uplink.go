@@ -77,6 +77,9 @@ func New(options Options) (*Uplink, error) {
 	if options.DialEvery > 0 {
 		options.BatchDelay = 0 // messages have gathered between calls
 	}
+	if calls := options.Operator.Calls; calls != nil {
+		options.KeepsCall = func() bool { return calls.Running(options.Name) }
+	}
 	options.SilenceTimeout = cmp.Or(options.SilenceTimeout, 15*time.Second)
 	options.Downlink.MaxPayload = cmp.Or(options.Downlink.MaxPayload, 4<<20)
 	if options.Downlink.Turn == nil {
