@@ -108,6 +108,8 @@ type connector struct {
 	// probing is closed when the latest try of the first address has failed, or has handed over its session.
 	probing  atomic.Pointer[chan struct{}]
 	failures int
+	// lookedAtMain is for awaitMainProof.
+	lookedAtMain bool
 }
 
 var errFlushed = errors.New("an operator asked for a new attempt")

@@ -123,13 +123,15 @@ func (w *mainWatch) look(raised bool) bool {
 
 // awaitMainProof keeps a standby from dialling while its main upstream may just have come back. If the two share a
 // session, they would otherwise take it from each other for ever.
-func (u *Upstream) awaitMainProof(ctx context.Context) {
-	for waited := false; u.options.StandbyFor != ""; waited = true {
-		state, _ := u.mainCondition()
-		if waited && state > unproven {
-			_ = dial.Sleep(ctx, 2*lookEvery) // in which the schedule ends the context, if the standby is no longer needed
+func (c *connector) awaitMainProof(ctx context.Context) {
+	for c.options.StandbyFor != "" {
+		state, _ := c.mainCondition()
+		// Except before the first dial, the schedule gets time to see that the main upstream works, and to end the context.
+		if state == unproven || state != unable && c.lookedAtMain {
+			_ = dial.Sleep(ctx, 2*lookEvery)
 		}
-		if state != unproven || dial.Sleep(ctx, lookEvery) != nil {
+		c.lookedAtMain = true
+		if state != unproven || ctx.Err() != nil {
 			return
 		}
 	}
