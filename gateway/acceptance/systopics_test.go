@@ -42,15 +42,13 @@ func TestEverySystemTopicOfMosquittoHasItsFormAndItsCount(t *testing.T) {
 					return false
 				}
 			}
-			return values["$SYS/broker/load/sockets/15min"] != "" && values["$SYS/broker/messages/sent"] != "0"
+			// The version is the last of layover's retained values to arrive.
+			return len(values) >= 45 && values["$SYS/broker/version"] != ""
 		})
 		return latestValues(dashboard)
 	}
 	want := watch(mqtttest.StartMosquitto(t, "sys_interval 1").Addr)
 	got := watch(gatewaytest.Start(t, `sys_interval = "1s"`).Addr)
-	if len(want) < 40 {
-		t.Fatalf("Mosquitto has only %v", want)
-	}
 	forms := strings.NewReplacer("mosquitto", "layover")
 	number, version := regexp.MustCompile(`^\d+`), regexp.MustCompile(`version .*`)
 	form := func(value string) string {

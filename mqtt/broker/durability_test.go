@@ -62,7 +62,7 @@ func TestLocalTrafficWritesNothing(t *testing.T) {
 		s.connect("p").pub("local/a", "x", 2).Disconnect()
 		c.gets("local/a", "x")
 		for _, value := range []string{"0", "0", "1"} {
-			s.broker.PublishSystem(SystemMessage{Topic: "$SYS/state", Payload: value})
+			s.broker.PublishSystem(broker.SystemMessage{Topic: "$SYS/state", Payload: value})
 		}
 		c.gets("$SYS/state", "0")
 		c.gets("$SYS/state", "1")
@@ -103,7 +103,7 @@ func TestStateSurvivesARestart(t *testing.T) {
 		s.connect("p").retain("r/kept", "x", 1).retain("r/cleared", "x", 1).retain("r/cleared", "", 1).pub("a", "seen", 1).pub("a", "unacked", 1)
 		c.gets("a", "seen")
 		c.peek("a", "unacked")
-		s.broker.PublishSystem(SystemMessage{Topic: "$SYS/state", Payload: "1"})
+		s.broker.PublishSystem(broker.SystemMessage{Topic: "$SYS/state", Payload: "1"})
 		end()
 		s.start()
 
