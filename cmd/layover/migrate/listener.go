@@ -76,11 +76,7 @@ func (l *listener) readAddress() (*blocker, error) {
 	case err != nil || number == 0 && host == "":
 		return nil, l.firstLine.fault("the port must be a number from 1 to 65535")
 	case number == 0:
-		l.endpoint, err = listen.ParseURL(listen.Endpoint{Scheme: "unix", Path: filepath.ToSlash(absolute(host))}.String())
-		if err != nil {
-			return &blocker{l.firstLine, err.Error()}, nil
-		}
-		return nil, nil
+		return l.readSocket(host), nil
 	case l.implicit && l.old.Version >= Version20:
 		host = "127.0.0.1"
 	case host != "" && !validHost(host):
@@ -98,6 +94,15 @@ func (l *listener) readAddress() (*blocker, error) {
 		l.endpoint.Host = strings.ToLower(host)
 	}
 	return nil, nil
+}
+
+func (l *listener) readSocket(path string) *blocker {
+	var err error
+	l.endpoint, err = listen.ParseURL(listen.Endpoint{Scheme: "unix", Path: filepath.ToSlash(absolute(path))}.String())
+	if err != nil {
+		return &blocker{l.firstLine, err.Error()}
+	}
+	return nil
 }
 
 func validHost(host string) bool {

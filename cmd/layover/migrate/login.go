@@ -2,6 +2,7 @@ package migrate
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 )
 
@@ -69,7 +70,7 @@ func (l *listener) readLogin() *blocker {
 	case l.auth.passwords != "":
 	case !l.anonymous:
 		return &blocker{cmp.Or(l.firstLine, l.security.get("allow_anonymous"), l.get("listener_allow_anonymous"), l.securityOption()),
-			"Mosquitto " + l.old.Version.String() + ` lets nobody in here; add password_file or "allow_anonymous true", ` +
+			fmt.Sprintf(`Mosquitto %v lets nobody in here; add password_file or "allow_anonymous true", `, l.old.Version) +
 				"or pass --mosquitto-version 1.6 if the file is from a Mosquitto 1 that admitted anyone by default"}
 	default:
 		l.aclLine.warn("carried over, but with no password file layover believes no user name, and gives every client the anonymous rights")
