@@ -142,7 +142,7 @@ var connectionRules = []rule{
 		connack := s.expectRefused(wire.BadAuthenticationMethod, "c", maxPacket(20), func(c *wire.Connect) { c.AuthMethod = new("x") })
 		equal(s, "the reason string", connack.ReasonString, "")
 		c := s.connect("c", maxPacket(20))
-		c.SendBytes(raw(0xC1, ""))
+		c.SendBytes(raw(0xE1, ""))
 		c.Expect(&wire.Disconnect{Reason: wire.MalformedPacket})
 	}},
 	{"acknowledgements have a reason code and no properties", "", "3.1.2-29 3.4.2-1..3 3.5.2-1..3 3.6.2-1..3 3.7.2-1..3 3.9.2-1,2 3.11.2-1,2", func(s *site) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"layover/mqtt/topic"
 	"layover/mqtt/wire"
 )
 
@@ -91,7 +92,8 @@ var subscriptionRules = []rule{
 		for _, filter := range []string{"", "a#", "#/a", "a+", "+a/b", "$share//a", "$share/g", "$share/g/", "$share/+/a", "$share/g#/a"} {
 			c := s.connect("c")
 			c.Send(&wire.Subscribe{ID: 1, Subscriptions: []wire.Subscription{{Filter: filter}}})
-			if s.version == wire.V5 {
+			// To MQTT 3, a faulty share may be a filter like any other.
+			if s.version == wire.V5 || topic.CheckFilter(filter) == nil {
 				c.Expect(&wire.Suback{Type: wire.SUBACK, ID: 1, Reasons: []wire.Reason{wire.TopicFilterInvalid}})
 			} else {
 				c.ExpectClosed()

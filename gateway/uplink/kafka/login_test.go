@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"crypto/tls"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"layover/internal/pin"
 	"layover/internal/problem"
 	"layover/internal/testrig"
 	"layover/internal/testrig/mqtttest"
@@ -54,6 +56,28 @@ func TestTheBrokersMechanismIsFoundOverTLS(t *testing.T) {
 				t.Errorf("%d of 10 were stored", stored)
 			}
 		})
+	}
+}
+
+func TestEveryBrokerIsKnownByServerNameOrPin(t *testing.T) {
+	t.Parallel()
+	ca := mqtttest.NewCA(t)
+	cert := ca.Client(t, "kafka.internal").TLS
+	for _, pinned := range []bool{false, true} {
+		r := newRig(t, kfake.TLS(&tls.Config{Certificates: []tls.Certificate{cert}}))
+		r.options.URLs = r.options.URLs[:1]
+		r.options.URLs[0].Scheme = "kafkas"
+		if pinned {
+			r.options.Dial.Pins = []pin.Pin{pin.Of(cert.Leaf)}
+		} else {
+			r.options.Dial.CAFile, r.options.Dial.ServerName = ca.File, "kafka.internal"
+		}
+		r.fill(10, 10)
+		r.start()
+		r.drain()
+		if stored := r.stored(topic); stored != 10 {
+			t.Errorf("%d of 10 were stored", stored)
+		}
 	}
 }
 
