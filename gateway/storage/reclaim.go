@@ -35,7 +35,9 @@ func (r *reclaimer) compactIfDue(s *Storage, p plan, u usage, a allowance) {
 	drained := held <= r.peak/4 && r.peak-held >= p.buffer/2 && held <= 4*p.buffer
 	shortOfRoom := (a.inHeadroom || a.noRoom) && removed != r.removed
 	due := time.Since(r.startedAt) >= minReclaimInterval || nearBudget && u.used-r.minUsed > a.headroom/6
-	if !r.running && due && u.tables > p.buffer/4 && (drained || shortOfRoom) {
+	wanted := due && u.tables > p.buffer/4 && (drained || shortOfRoom)
+	if !r.running && (wanted || s.compactNow.Load()) {
+		s.compactNow.Store(false)
 		s.onWriter(func(store *throttledStore) { store.startCompaction(nearBudget) })
 		*r = reclaimer{peak: held, minUsed: u.used, removed: removed, startedAt: time.Now(), running: true}
 	}

@@ -93,27 +93,37 @@ func (s *Storage) endSnapshotsThatNeedRoom() {
 	}
 	for _, snap := range s.openSnapshots() {
 		s.mutex.Lock()
-		u := s.usage
+		u, settings := s.usage, s.settings
 		s.mutex.Unlock()
 		_, u.free = space(s.dir)
-		if snap.needsRoom(s.planOn(u.total), u, s.Queue.Status()) {
+		if snap.needsRoom(settings, u, s.Queue.Status()) {
 			s.endSnapshot(snap, ErrSnapshotNeedsRoom)
+			s.compactNow.Store(true)
+			s.wakeWatcher()
 		}
 	}
 }
 
-// needsRoom reports whether the queue's room has shrunk since the snapshot was taken, or is about to, and the queue is
-// near enough to it to notice.
-func (snap *snapshot) needsRoom(p plan, u usage, status queue.Status) bool {
+// needsRoom reports whether the queue's room has shrunk since the snapshot was taken, or is about to, and a backlog is
+// near enough to its share to notice.
+func (snap *snapshot) needsRoom(settings Settings, u usage, status queue.Status) bool {
+	p := planFor(settings.MaxSize, u.total)
 	if removedMessages(status) != snap.removed {
 		// Leave time for the compaction that has to follow.
 		margin := snap.allowance.headroom/6 + p.buffer
 		u.used, u.free = u.used+margin, u.free-margin
 	}
-	held := queuedBytes(status)
-	now, before := p.allowanceFor(u, held), snap.allowance
+	now, before := p.allowanceFor(u, queuedBytes(status)), snap.allowance
 	if now.passThroughOnly && !before.passThroughOnly {
 		return true
 	}
-	return now.room < before.room-p.buffer && held > now.room*3/4
+	if now.room >= before.room-p.buffer {
+		return false
+	}
+	for name, share := range p.shares(now, settings, status) {
+		if name != queue.Local && status.Upstreams[name].Used > share.MaxBytes*2/3 {
+			return true
+		}
+	}
+	return queuedBytes(status) > now.room*2/3 // sessions borrow what the upstreams leave
 }

@@ -102,8 +102,8 @@ type Storage struct {
 	damaged       chan struct{}
 	noteDamage    func()
 	running       atomic.Bool
-	// snapshotEnded tells the watcher that there may be space to reclaim.
-	snapshotEnded atomic.Bool
+	// snapshotEnded tells the watcher that there may be space to reclaim, and compactNow that the queue needs it.
+	snapshotEnded, compactNow atomic.Bool
 
 	mutex      sync.Mutex // never held while waiting for the disk
 	settings   Settings

@@ -128,10 +128,14 @@ func (s *Storage) apply(always bool) (plan, allowance) {
 // sooner.
 func (s *Storage) noteWrite(bytes int, step int64) {
 	if now := s.written.Add(int64(bytes)); now/step != (now-int64(bytes))/step {
-		select {
-		case s.measureNow <- struct{}{}:
-		default:
-		}
+		s.wakeWatcher()
+	}
+}
+
+func (s *Storage) wakeWatcher() {
+	select {
+	case s.measureNow <- struct{}{}:
+	default:
 	}
 }
 
