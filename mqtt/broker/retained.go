@@ -18,6 +18,7 @@ const sweepInterval = 10 * time.Second
 type retainedStore struct {
 	messages *btree.BTreeG[*message]
 	bytes    int
+	system   int // how many of the messages are the gateway's own
 	shares   shares
 	expiring map[*message]struct{}
 	// undated are from before a power cut of unknown length. They may have expired, so they are held back.
@@ -65,6 +66,9 @@ func (r *retainedStore) add(m *message) {
 	m.retained = true
 	r.messages.ReplaceOrInsert(m)
 	r.bytes += m.retainedCost()
+	if m.system {
+		r.system++
+	}
 	r.shares.add(m.site, m.retainedCost())
 	if !m.expires.IsZero() {
 		r.expiring[m] = struct{}{}
@@ -102,6 +106,9 @@ func (b *Broker) unretain(m *message) {
 	r := &b.retained
 	r.messages.Delete(m)
 	r.bytes -= m.retainedCost()
+	if m.system {
+		r.system--
+	}
 	r.shares.add(m.site, -m.retainedCost())
 	delete(r.expiring, m)
 	delete(r.undated, m)

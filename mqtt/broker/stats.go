@@ -22,8 +22,9 @@ type Stats struct {
 	SessionsAway, SessionsExpired int
 	// Subscriptions includes SharedSubscriptions.
 	Subscriptions, SharedSubscriptions int
-	Retained                           int
-	RetainedBytes                      int
+	// Retained includes RetainedSystem, which counts the values of PublishSystem.
+	Retained, RetainedSystem int
+	RetainedBytes            int
 	// PendingWills belong to clients that are away, and wait for a delay or the grace after a restart.
 	PendingWills int
 	// BufferedBytes is what waits in memory for subscribers.
@@ -138,7 +139,7 @@ func (b *Broker) Stats() Stats {
 	b.mu.Lock()
 	stats := Stats{
 		Connections: len(b.conns), Clients: b.clients, Sessions: b.persistent, Subscriptions: b.tree.subscriptions,
-		Retained: b.retained.messages.Len(), RetainedBytes: b.retained.bytes, PendingWills: len(b.wills),
+		Retained: b.retained.messages.Len(), RetainedSystem: b.retained.system, RetainedBytes: b.retained.bytes, PendingWills: len(b.wills),
 		BufferedBytes: b.buffered, Received: b.received, Sent: b.sent, Dropped: b.dropped, Room: b.roomReport(),
 		SessionsAway: max(len(b.sessions)-b.clients, 0), SessionsExpired: b.expired, SharedSubscriptions: b.tree.shared, Traffic: b.traffic.snapshot(),
 	}
