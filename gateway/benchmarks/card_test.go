@@ -114,7 +114,7 @@ func BenchmarkWear(b *testing.B) {
 		g.Start()
 		defer g.Kill()
 		fill(b, g, 1000, 100)
-		time.Sleep(10 * time.Second)
+		time.Sleep(90 * time.Second) // until the outage has been logged, and the counts by topic saved
 		before, _ := card.written()
 		logBefore := len(g.Log())
 		time.Sleep(*idleTime)

@@ -32,8 +32,8 @@ type history struct {
 	outages   []api.Outage
 	// markedAt is when the outages were last brought up to date, and changedAt when one last started or ended.
 	markedAt, changedAt time.Time
-	// worthSaving is set once there has been a backlog or an outage since the last save.
-	worthSaving bool
+	// worthSaving is set once there has been a backlog or an outage since the last save, and moved once the backlog has changed.
+	worthSaving, moved bool
 }
 
 func newHistory(now time.Time) history {
@@ -43,6 +43,7 @@ func newHistory(now time.Time) history {
 // add records a sample of the backlog.
 func (h *history) add(now time.Time, status api.Status) {
 	h.worthSaving = h.worthSaving || status.Pending > 0 || h.inOutage()
+	h.moved = h.moved || len(h.points) > 0 && h.points[len(h.points)-1].Pending != status.Pending
 	h.points = append(h.points, point{now, status.Pending, status.PendingBytes})
 	if h.unthinned++; h.unthinned >= thinEvery {
 		h.thin(now)

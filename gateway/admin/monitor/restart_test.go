@@ -114,6 +114,23 @@ func TestAnOutageOutlivesACrash(t *testing.T) {
 	})
 }
 
+func TestAnOutageWithNoTrafficIsKeptWithoutWriting(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		s.link(false)
+		s.flow(3, 1, 0)
+		s.flow(10, 0, 0)
+		saves := s.queue.Status().Saves
+		time.Sleep(10 * time.Minute)
+		if more := s.queue.Status().Saves - saves; more > 0 {
+			t.Errorf("it saved %d times", more)
+		}
+		s.restart(true, 2*time.Second)
+		if got := outagesOf(s.monitor.History()); !slices.Equal(got, []int{-615}) {
+			t.Errorf("the outages are %v", got)
+		}
+	})
+}
+
 func TestALastDeliveryThatIsOutOfDateIsNotClaimed(t *testing.T) {
 	inSite(t, queue.Policy{}, func(s *site) {
 		s.link(true)

@@ -14,13 +14,13 @@ import (
 )
 
 const (
-	// The history is saved when an outage starts or ends, and then ever less often: after a quarter of the time since that.
-	// The wait is from shortestSaveGap to outageSaveGap while an outage lasts, and otherwise up to longestSaveGap.
+	// The history is saved when an outage starts or ends. While the backlog changes, the next saves come after a quarter of
+	// the time since then: at least shortestSaveGap, and in an outage at most outageSaveGap. Otherwise it is longestSaveGap.
 	shortestSaveGap = 5 * time.Second
 	outageSaveGap   = 15 * time.Minute
 	longestSaveGap  = time.Hour
 	// An outage is drawn across a stop of up to bridgedStop, which covers the time between a crash and the save before it.
-	bridgedStop = 2 * outageSaveGap
+	bridgedStop = longestSaveGap + outageSaveGap
 )
 
 var historyKey = []byte("a/history")
@@ -88,11 +88,13 @@ func (r *lastRun) resume(link uplink.State, pause queue.Pause, now time.Time) up
 func (m *Monitor) saveDue() bool {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	h, longest := &m.history, longestSaveGap
-	if h.inOutage() {
-		longest = outageSaveGap
+	h, gap := &m.history, longestSaveGap
+	if h.moved {
+		gap = min(gap, max(time.Since(h.changedAt)/4, shortestSaveGap))
 	}
-	gap := min(max(time.Since(h.changedAt)/4, shortestSaveGap), longest)
+	if h.moved && h.inOutage() {
+		gap = min(gap, outageSaveGap)
+	}
 	return m.budget.Allows() && (h.changedAt.After(m.savedAt) || h.worthSaving && time.Since(m.savedAt) >= gap)
 }
 
@@ -123,7 +125,7 @@ func (m *Monitor) save(status api.Status) {
 	value, _ := json.Marshal(saved) // finite numbers and strings cannot fail
 	m.queue.Submit(queue.Write{Records: []queue.Change{{Key: historyKey, Value: value}}, Patient: true}, nil)
 	m.budget.Spend(len(value))
-	m.history.worthSaving, m.savedAt = false, now
+	m.history.worthSaving, m.history.moved, m.savedAt = false, false, now
 }
 
 // load takes over what an earlier run saved. If that cannot be read, the history starts empty.
