@@ -72,7 +72,7 @@ func (b *Broker) distribute(p *publication) (heard bool) {
 		b.received++
 		b.traffic.payloadReceived.Add(uint64(len(p.payload)))
 	}
-	if b.onPublish != nil && p.clientID != "" {
+	if b.onPublish != nil && p.clientID != "" && !p.write.Relayed {
 		b.onPublish(p.clientID, p.topic, p.payload, p.properties)
 	}
 	b.noteOwnID(p)

@@ -103,6 +103,9 @@ func (site *SiteConn) Relay(r Relay) {
 			offer = b.prepareRelayed(p)
 		}
 		if r.Admit(i, offer) {
+			if b.onPublish != nil {
+				b.onPublish(p.clientID, p.topic, p.payload, r.Messages[i].Properties) // as it came, with no stamp
+			}
 			b.distribute(p)
 			if p.retain && len(p.payload) == 0 {
 				b.rememberClear(p)

@@ -28,7 +28,7 @@ type counts struct {
 
 // bucket is a flow's counts for one step of a scale.
 type bucket struct {
-	// First is when it was opened, which is somewhere within its step.
+	// First is when its counts begin, which is somewhere within its step.
 	First time.Time `json:"first"`
 	counts
 	unsaved bool
@@ -46,12 +46,13 @@ type flow struct {
 	buckets map[api.Window][]*bucket // in the order of their opening
 }
 
-// add puts counts in the present bucket of each scale.
-func (f *flow) add(now time.Time, latest counts) {
+// add puts the counts of a short time that ends now in the present bucket of each scale.
+func (f *flow) add(now time.Time, span time.Duration, latest counts) {
 	for window, s := range scales {
 		at := slices.IndexFunc(f.buckets[window], func(b *bucket) bool { return b.First.Truncate(s.step).Equal(now.Truncate(s.step)) })
 		if at < 0 {
-			at, f.buckets[window] = len(f.buckets[window]), append(f.buckets[window], &bucket{First: now})
+			first := now.Add(-min(span, now.Sub(now.Truncate(s.step))))
+			at, f.buckets[window] = len(f.buckets[window]), append(f.buckets[window], &bucket{First: first})
 		}
 		b := f.buckets[window][at]
 		b.Messages, b.Bytes, b.Wire = b.Messages+latest.Messages, b.Bytes+latest.Bytes, b.Wire+latest.Wire

@@ -43,6 +43,7 @@ type Recorder struct {
 	links     []Link
 	// date is the best guess at the date as of datedAt, which has a monotonic clock reading.
 	date, datedAt time.Time
+	collectedAt   time.Time
 
 	budget      wear.Budget
 	savedAt     time.Time
@@ -55,7 +56,7 @@ type Recorder struct {
 
 // Open carries on from the counts that the queue holds. Until Start it writes nothing.
 func Open(ctx context.Context, q *queue.Queue, clock dial.Clock) (*Recorder, error) {
-	r := &Recorder{queue: q, clock: clock, flows: map[flowID]*flow{}, datedAt: time.Now(), savedAt: time.Now()}
+	r := &Recorder{queue: q, clock: clock, flows: map[flowID]*flow{}, datedAt: time.Now(), collectedAt: time.Now(), savedAt: time.Now()}
 	return r, r.load(ctx)
 }
 
@@ -119,7 +120,8 @@ func (r *Recorder) now() time.Time {
 
 // collect moves the counters' counts, and the links' new bytes, into the buckets. It returns the date that it gave them.
 func (r *Recorder) collect() time.Time {
-	now, wire := r.now(), map[flowID]uint64{}
+	now, span, wire := r.now(), time.Since(r.collectedAt).Truncate(time.Millisecond), map[flowID]uint64{}
+	r.collectedAt = time.Now()
 	if r.readLinks != nil {
 		before := r.links
 		r.links = r.readLinks()
@@ -139,7 +141,7 @@ func (r *Recorder) collect() time.Time {
 		latest := f.counter.take()
 		latest.Wire = wire[id]
 		if latest.Messages > 0 || latest.Wire > 0 {
-			f.add(now, latest)
+			f.add(now, span, latest)
 		}
 		r.newMessages = r.newMessages || latest.Messages > 0
 	}
