@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -27,6 +29,9 @@ import (
 func BenchmarkFleet(b *testing.B) {
 	const sites = 1000
 	office := gatewaytest.Start(b, "")
+	operator := mqtttest.Dial(b, office.Addr, wire.V5)
+	operator.Connect(wire.Connect{})
+	operator.Subscribe(wire.Subscription{Filter: "sites/+/sensor/#", QoS: 1}) // or every site would be told to wait
 	var running sync.WaitGroup
 	defer running.Wait()
 	staying, stop := context.WithCancel(b.Context())
@@ -38,20 +43,20 @@ func BenchmarkFleet(b *testing.B) {
 	}
 	mqtttest.Eventually(b, "the reports", func() bool { return strings.Count(office.Metrics(), "layover_site_build_info{") == sites })
 	leave()
-	operator := mqtttest.Dial(b, office.Addr, wire.V5)
-	operator.Connect(wire.Connect{})
 	mqtttest.Eventually(b, "half to leave", func() bool { return office.PollStatus().Sites.Connected == sites/2 })
 	for n := 1; n < sites; n += 2 {
 		operator.Publish(wire.Publish{Topic: fmt.Sprintf("sites/site-%d/cmd", n), Payload: []byte("reboot"), QoS: 1})
 	}
 
 	get := func(path string) string {
-		response := testrig.Value(http.Get("http://" + office.AdminAddr + path))
+		response, err := http.Get("http://" + office.AdminAddr + path)
+		testrig.Must(b, err)
 		defer response.Body.Close()
 		return string(testrig.Value(io.ReadAll(response.Body)))
 	}
 	slowest := func(unit, marker string, want int, answer func() string) {
 		var most time.Duration
+		before := cpuMillis(office.PID())
 		for range 10 {
 			began := time.Now()
 			text := answer()
@@ -60,13 +65,22 @@ func BenchmarkFleet(b *testing.B) {
 				b.Fatalf("%s: %q comes %d times", unit, marker, got)
 			}
 		}
-		b.ReportMetric(most.Seconds()*1000, unit)
+		b.ReportMetric(most.Seconds()*1000, unit+"-ms")
+		b.ReportMetric((cpuMillis(office.PID())-before)/10, unit+"-office-cpu-ms")
 	}
 	b.ReportMetric(0, "ns/op")
-	slowest("sites-ms", "\nsite-", sites, func() string { return office.Run("sites") })
-	slowest("api-all-ms", `"commands":1,`, sites/2, func() string { return get("/api/v1/sites") })
-	slowest("api-page-ms", `"prefix"`, 50, func() string { return get("/api/v1/sites?limit=50&search=site") })
-	slowest("metrics-ms", "\nlayover_site_level{", sites, office.Metrics)
+	slowest("sites", "\nsite-", sites, func() string { return office.Run("sites") })
+	slowest("api-all", `"commands":1,`, sites/2, func() string { return get("/api/v1/sites") })
+	slowest("api-page", `"prefix"`, 50, func() string { return get("/api/v1/sites?limit=50&search=site") })
+	slowest("metrics", "\nlayover_site_level{", sites, office.Metrics)
+}
+
+// cpuMillis is the processor time that a process has used, which Linux counts in hundredths of a second.
+func cpuMillis(pid int) float64 {
+	_, afterName, _ := strings.Cut(string(testrig.Value(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))), ") ")
+	const user, system = 11, 12
+	fields := strings.Fields(afterName)
+	return 10 * float64(testrig.Value(strconv.Atoi(fields[user]))+testrig.Value(strconv.Atoi(fields[system])))
 }
 
 func reportingSite(ctx context.Context, office string, n int) {
