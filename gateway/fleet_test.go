@@ -132,3 +132,22 @@ func TestWhatBecameOfEachCommand(t *testing.T) {
 	}
 	site.Await("the count at the site", func(status api.Status) bool { return status.Upstreams[0].DownlinkDropped["unheard"] == 1 })
 }
+
+func TestASiteThatCallsIsHealthyBetweenCallsAndCanBeWaitedFor(t *testing.T) {
+	t.Parallel()
+	office := gatewaytest.Start(t, "")
+	connect(t, office.Addr, wire.Connect{ClientID: "historian"}).Subscribe(wire.Subscription{Filter: "sites/#", QoS: 1})
+	site := gatewaytest.Start(t, gatewaytest.Upstream("layover://buoy@"+office.Addr, "dial_every = '1h'", "manage = true"))
+	awaitSite(t, office, "the call to end", func(s api.Site) bool { return s.State == api.SiteBetweenCalls && s.Verdict.Level == api.OK })
+	office.Run("--site", "buoy", "status", "--check")
+	if verdict := office.PollStatus().Verdict; verdict.Level != api.OK {
+		t.Errorf("the office says %+v", verdict)
+	}
+
+	pause := office.Command("--site", "buoy", "pause", "--wait", "1m")
+	testrig.Must(t, pause.Start())
+	mqtttest.Eventually(t, "the office to wait", func() bool { return strings.Contains(office.Log(), "asking a site for a change") })
+	site.Run("flush") // which calls at once
+	testrig.Must(t, pause.Wait())
+	awaitSite(t, office, "the pause to be reported", func(s api.Site) bool { return strings.Contains(s.Verdict.Text, "Paused for bulk") })
+}

@@ -69,6 +69,7 @@ func BenchmarkFleet(b *testing.B) {
 		b.ReportMetric((cpuMillis(office.PID())-before)/10, unit+"-office-cpu-ms")
 	}
 	b.ReportMetric(0, "ns/op")
+	slowest("status", `"verdict"`, 1, func() string { return get("/api/v1/status") }) // for comparison
 	slowest("sites", "\nsite-", sites, func() string { return office.Run("sites") })
 	slowest("api-all", `"commands":1,`, sites/2, func() string { return get("/api/v1/sites") })
 	slowest("api-page", `"prefix"`, 50, func() string { return get("/api/v1/sites?limit=50&search=site") })

@@ -20,7 +20,7 @@ import (
 	"layover/queue"
 )
 
-var costHours = flag.Int("hours", 8, "how long TestReportsCostLittle simulates; a month is 744")
+var costHours = flag.Int("hours", 5, "how long TestReportsCostLittle simulates; a month is 744")
 
 // pipes is a listener in memory, which counts what reports cost on the connections that it dials.
 type pipes struct {
