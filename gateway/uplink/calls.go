@@ -22,7 +22,7 @@ const (
 	// A call that has sent its messages waits for commands for as long as it took to connect, within these bounds.
 	shortestQuiet, longestQuiet = 2 * time.Second, 30 * time.Second
 	// quietBytes is more than pings bring in that time, and less than a part of a big command.
-	quietBytes = 512
+	quietBytes = 256
 	// callStall ends a call in which the upstream takes nothing.
 	callStall = 30 * time.Second
 )
@@ -149,7 +149,7 @@ type scheduledCall struct {
 
 	delivered  uint64
 	progressAt time.Time
-	received   int64 // the meter's count at quietSince
+	read       int64 // by the meter's count, at quietSince
 	quietSince time.Time
 }
 
@@ -162,7 +162,8 @@ func (u *Upstream) beginCall() *scheduledCall {
 
 // over reports whether to hang up. raised says that a message of raised priority waits.
 func (c *scheduledCall) over(ctx context.Context, raised bool) bool {
-	now, ledger, usage := time.Now(), c.Ledger(), c.Meter.Usage()
+	now, ledger := time.Now(), c.Ledger()
+	_, read := c.Meter.Streamed()
 	busy := ledger.InFlight > 0 || ledger.Delivered != c.delivered
 	if busy {
 		c.delivered, c.progressAt = ledger.Delivered, now
@@ -173,15 +174,15 @@ func (c *scheduledCall) over(ctx context.Context, raised bool) bool {
 			c.sendBefore = outlook.Next
 		}
 		drained := err == nil && outlook.Oldest >= c.sendBefore
-		c.holding = drained || usage.Capped || ledger.Pause == queue.BulkPaused || now.Sub(c.progressAt) > callStall
+		c.holding = drained || c.Meter.Capped() || ledger.Pause == queue.BulkPaused || now.Sub(c.progressAt) > callStall
 		if c.holding {
 			c.options.Queue.HoldOrdinary(c.options.Name, true)
 		}
 		busy = true
 	}
 	kept := c.keptCall.Swap(false) || c.options.KeepsCall != nil && c.options.KeepsCall()
-	if kept || busy || raised || usage.Received-c.received > quietBytes {
-		c.quietSince, c.received = now, usage.Received
+	if kept || busy || raised || read-c.read > quietBytes {
+		c.quietSince, c.read = now, read
 	}
 	return now.Sub(c.quietSince) >= c.quiet
 }

@@ -61,15 +61,18 @@ func (a *account) header() int64 {
 
 // moved follows a write or a read of so many bytes.
 func (a *account) moved(written, read int) {
-	switch {
-	case a == nil:
-	case a.counted:
-		a.update()
-	default:
-		sent, acksIn := estimateTransfer(a.header(), written)
-		received, acksOut := estimateTransfer(a.header(), read)
-		a.meter.charge(cost{sent + acksOut, received + acksIn})
+	if a == nil {
+		return
 	}
+	a.meter.written.Add(int64(written))
+	a.meter.read.Add(int64(read))
+	if a.counted {
+		a.update()
+		return
+	}
+	sent, acksIn := estimateTransfer(a.header(), written)
+	received, acksOut := estimateTransfer(a.header(), read)
+	a.meter.charge(cost{sent + acksOut, received + acksIn})
 }
 
 // update charges what the kernel has counted since the last time.

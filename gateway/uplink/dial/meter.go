@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -57,7 +58,8 @@ type Meter struct {
 	log   zerolog.Logger
 	due   chan struct{}
 	// accounts has a key for each open *account that the kernel counts for.
-	accounts sync.Map
+	accounts      sync.Map
+	written, read atomic.Int64
 
 	mutex    sync.Mutex
 	count    tally
@@ -135,6 +137,9 @@ func (m *Meter) PeriodLeft() time.Duration {
 	defer m.mutex.Unlock()
 	return max(m.limit.Per.longest()-time.Duration(run-min(m.count.BeganRun, run))*time.Millisecond, 0)
 }
+
+// Streamed gives the bytes that have been written to TCP sockets and read from them since the meter was made. They have no headers.
+func (m *Meter) Streamed() (written, read int64) { return m.written.Load(), m.read.Load() }
 
 // Capped reports whether the cap is used up.
 func (m *Meter) Capped() bool {

@@ -362,7 +362,8 @@ func TestAnEndlessOrStalledAnswerStillCounts(t *testing.T) {
 			r.putText("a", "b")
 			r.start()
 			r.drain(0)
-			if posts, read := len(r.receiver.Posts()), r.uplink.State().Usage.Received; posts != 1 || read > 128<<10 {
+			_, read := r.uplink.Meter.Streamed()
+			if posts := len(r.receiver.Posts()); posts != 1 || read > 128<<10 {
 				t.Errorf("%d requests, %d bytes read", posts, read)
 			}
 		})

@@ -16,6 +16,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"layover/gateway/uplink"
+	"layover/gateway/uplink/batch"
 	httpuplink "layover/gateway/uplink/http"
 	"layover/internal/linksim"
 	"layover/internal/problem"
@@ -42,7 +43,7 @@ type rig struct {
 	receiver *mqtttest.Receiver
 	link     *linksim.Link
 	options  httpuplink.Options
-	uplink   uplink.Uplink
+	uplink   *batch.Uplink
 	stop     func()
 	log      bytes.Buffer // to be read after stop
 	sent     map[string]int

@@ -141,7 +141,8 @@ func TestTheMeterSeesEveryBroker(t *testing.T) {
 			}
 			up += uint64(link.Counts().BytesUp)
 		}
-		return up == uint64(r.uplink.State().Usage.Sent)
+		written, _ := r.uplink.Meter.Streamed()
+		return up == uint64(written) && r.uplink.State().Usage.Sent > written
 	})
 }
 

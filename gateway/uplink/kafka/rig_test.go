@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"layover/gateway/uplink"
+	"layover/gateway/uplink/batch"
 	"layover/gateway/uplink/kafka"
 	"layover/internal/linksim"
 	"layover/internal/problem"
@@ -108,7 +109,7 @@ type rig struct {
 	*cluster
 	queue   *queue.Queue
 	options kafka.Options
-	uplink  uplink.Uplink
+	uplink  *batch.Uplink
 	sent    map[string]int // by lane
 }
 

@@ -404,17 +404,21 @@ func TestBlockedDownlinkKeepsItsLinkAndBlamesNothing(t *testing.T) {
 		for range count {
 			cloud.Publish("cmd", strings.Repeat("x", size), false)
 		}
-		s.await("the buffer to fill", func() bool { return s.uplink.State().Usage.Received > downlinkBytes })
+		bytesRead := func() int64 {
+			_, read := s.uplink.Meter.Streamed()
+			return read
+		}
+		s.await("the buffer to fill", func() bool { return bytesRead() > downlinkBytes })
 		s.publish(2, 10)
 		time.Sleep(4 * time.Second) // past the broker's keepalive too
-		if read := s.uplink.State().Usage.Received; read > downlinkBytes+3*size {
+		if read := bytesRead(); read > downlinkBytes+3*size {
 			t.Errorf("%d bytes were read while nothing could be stored", read)
 		}
 		close(unblock)
 		s.await("the whole burst", func() bool { return received.Load() >= count })
 		s.drain(0)
 		state := s.uplink.State()
-		if received.Load() != count || state.Usage.Received > count*size*101/100 || state.LastError != "" || len(cloud.Messages()) != 10 {
+		if received.Load() != count || bytesRead() > count*size*101/100 || state.LastError != "" || len(cloud.Messages()) != 10 {
 			t.Errorf("%d came down and %d went up; the state is %+v", received.Load(), len(cloud.Messages()), state)
 		}
 	})

@@ -174,7 +174,8 @@ func TestMeterAgreesWithTheLink(t *testing.T) {
 	s.await("the alarm", func() bool { return len(on("alarm", upstream.Accepted())) == 1 })
 	s.stop()
 	usage, counts := s.uplink.State().Usage, link.Counts()
-	if ratio := float64(usage.Sent+usage.Received) / float64(counts.BytesUp+counts.BytesDown); ratio < 0.95 || ratio > 1.05 {
+	written, read := s.uplink.Meter.Streamed() // the link counts no headers
+	if ratio := float64(written+read) / float64(counts.BytesUp+counts.BytesDown); ratio < 0.95 || ratio > 1.05 || usage.Sent <= written {
 		t.Errorf("the meter has %+v, and the link %+v", usage, counts)
 	}
 	if ledger := s.ledger(); ledger.Pending < 1000 {
