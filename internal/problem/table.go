@@ -142,7 +142,7 @@ var table = map[Code]Definition{
 		NextStep: "Put a whole, matching pair in place.",
 	},
 	CertificateExpiring: {
-		Meaning:  "A listener's certificate, or the client certificate for an upstream, is near its end or past it.",
+		Meaning:  "A listener's certificate or revocation list, or the client certificate for an upstream, is near its end or past it.",
 		NextStep: "Replace its files; new connections then use them.",
 	},
 	PinnedKeyGone: {
@@ -182,7 +182,7 @@ var table = map[Code]Definition{
 		NextStep: "Check ca_file, the host name in url, and the upstream's certificate.",
 	},
 	UpstreamPin: {
-		Meaning:  "The upstream's key is not the one that the URL's pin names, or the URL has no pin for a key that needs one. A captive portal looks like this too.",
+		Meaning:  "The upstream's key is not the one that its pin names, or there is no pin for a key that needs one. A captive portal looks like this too.",
 		NextStep: "Compare the pin in url with the one that 'layover status' shows at the office.",
 	},
 	UpstreamCredentials: {
