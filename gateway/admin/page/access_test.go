@@ -1,33 +1,39 @@
 package page_test
 
 import (
-	"context"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+
+	"layover/internal/testrig"
+	"layover/internal/testrig/nginxtest"
 )
 
-func theTokenLeavesTheAddressBar(t *testing.T, browser context.Context, s *site) {
+// markup would run, or show as an element, if it were ever taken for HTML.
+const markup = `"'><img src=x onerror=window.ran=1><script>window.ran=1</script></textarea><b>&amp;`
+
+const noMarkup = `!window.ran && !document.querySelector("body script, body b, img[onerror]")`
+
+func theTokenLeavesTheAddressBar(t *testing.T, browser chromium) {
+	s := startSite(t)
 	s.park(s.connect("sensor"), "tank", "bad secret")
 
 	p := openPage(t, browser, s.plainLink())
 	p.expectInConsole("status of 401")
 	p.see("#parked", "layover page")
 	p.see("#devices", "sensor")
+	p.see("#unlock", "Read-only")
 	p.assert(`!document.body.textContent.includes("secret")`)
 
 	p.do(chromedp.Evaluate[chromedp.Void](`location.hash = "token=stale"`))
-	p.see("#toast", "does not accept that token")
-	p.see("#unlock", "Read-only")
+	p.see("#unlock", "Wrong token")
 
 	p.choose("Retry tank")
 	p.see("dialog", "sudo layover page")
@@ -45,58 +51,81 @@ func theTokenLeavesTheAddressBar(t *testing.T, browser context.Context, s *site)
 }
 
 // Through a proxy, as beyond loopback, even the page's own files need the token.
-func itWorksBehindAProxy(t *testing.T, browser context.Context, s *site) {
+func itWorksBehindNginx(t *testing.T, browser chromium) {
+	s := startSite(t)
+	proxy := nginxtest.StartTLSProxy(t, "/gateway/", s.plainLink())
 	s.park(s.connect("sensor"), "tank", "bad secret")
-	gateway := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.AdminAddr})
-	gateway.ErrorLog = log.New(io.Discard, "", 0) // a reload breaks off requests
-	proxy := httptest.NewServer(gateway)
-	t.Cleanup(proxy.Close)
+	proxied := func() string { return strings.Replace(s.tokenLink(), s.plainLink(), proxy, 1) }
 
-	p := openPage(t, browser, strings.Replace(s.tokenLink(), s.plainLink(), proxy.URL+"/", 1))
-	p.expectInConsole("status of 401")
-	p.see("#parked", "bad secret")
-	p.assert(`location.hash === ""`)
+	p := openPage(t, browser, proxy)
+	p.expectInConsole("status of 401", "status of 502")
+	p.see("h1", "needs its token")
+	p.assert(`fetch("api/v1/status").then((answer) => window.refusal = answer.status)`)
+	p.await(`window.refusal === 401`)
+	p.assert(`location.hash = "token=wrong"`)
+	p.see("h1", "not this gateway's token")
+	p.assert(script(`location.href = %s`, proxied()+"&view=parked"))
+	p.see("#view", "bad secret")
+	p.assert(`location.protocol === "https:" && location.hash === "#view=parked"`)
 
 	// Another tab has the cookie, which opens the files, but not the token.
-	second := openPage(t, browser, proxy.URL+"/")
-	second.expectInConsole("status of 401")
+	second := openPage(t, browser.at(phone), proxy)
+	second.expectInConsole("status of 401", "status of 502")
 	second.see("#unreachable", "needs its token")
-	second.choose("Read-only · Unlock")
-	second.paste(s.tokenLink())
-	second.press(kb.Enter)
-	second.see("#devices", "sensor")
+
+	// The token is changed, which ends the cookie too.
+	s.Stop()
+	testrig.Must(t, os.Remove(filepath.Join(s.DataDir, "admin.token")))
+	s.Start()
+	p.see("#unreachable", "not this gateway's token")
+	p.use("Wrong token · Unlock")
+	p.paste(proxied())
+	p.press(kb.Enter)
+	p.see("#pulse", "Live")
+	p.assert(`(window.old = true, location.reload(), true)`)
+	p.await(`!window.old`)
+	p.use("Discard tank")
+	p.use("Discard")
+	p.see("#toast", "Discarded 1 message")
 }
 
-func markupStaysText(t *testing.T, browser context.Context, s *site) {
-	const markup = `"'><img src=x onerror=window.ran=1><script>window.ran=1</script></textarea><b>&amp;`
-	long := strings.Repeat("W", 2000)
+func markupStaysText(t *testing.T, browser chromium) {
+	s := startSite(t)
+	long, stacked := strings.Repeat("W", 5000), "z"+strings.Repeat("\u0301", 60)
 	sensor := s.connect("id" + markup)
 	s.connect("mirror\u202etxt" + long[:200])
-	s.park(sensor, "topic"+markup+long, "bad"+markup)
-	sensor.publish("lane"+markup+long+"forbidden", "x")
+	s.connect(stacked)
+	s.park(sensor, "topic"+markup, "bad"+markup)
+	s.park(sensor, "start"+long+"end", "bad")
+	sensor.publish(markup+"forbidden", "x")
+	sensor.publish(long+"forbidden", "x")
 
-	p := openPage(t, browser, s.tokenLink())
-	p.do(chromedp.EmulateViewport(320, 640))
+	p := openPage(t, browser.at(320), s.tokenLink())
 	p.see("#devices", "id"+markup)
 	p.see("#devices", `mirror\u202etxt`)
+	p.see("#devices", "z\u0301\u0301\u0301\u0301…")
 	p.see("#parked .name", "topic"+markup)
+	p.see("#parked .name", "WWWend")
 	p.see("#parked .payload", "bad"+markup)
-	p.see("#lanes .stuck", "lane"+markup)
-	p.see("#lanes table", "lane"+markup)
-	p.choose("Discard topic" + markup + long)
-	p.see("dialog", "topic"+markup)
+	p.see("#lanes .stuck", markup)
+	p.see("#lanes table", markup)
+	p.see("#lanes table", "WWWforbidden")
+	p.assert(`[...document.querySelectorAll("[data-row], .stuck li, .problems li")].every((row) => row.offsetHeight < 400)`)
+	p.use("Discard topic" + markup)
+	p.see("dialog", "bad"+markup)
 	p.press(kb.Escape)
-	p.choose("Amend topic" + markup + long)
+	p.use("Amend topic" + markup)
 	p.await(script("document.activeElement.value === %s", "bad"+markup))
-	p.assert(`!window.ran && !document.querySelector("body script, body b, img[onerror]")`)
-	p.assert(`document.documentElement.scrollWidth <= 320`)
+	p.assert(noMarkup)
+	p.fits()
 
 	// Were a script ever to try, the browser would refuse.
 	p.expectInConsole("TrustedHTML")
 	p.assert(`(() => { try { document.body.innerHTML = "<b>" } catch { return true } })()`)
 }
 
-func anotherSiteCanNeitherReadNorChange(t *testing.T, browser context.Context, s *site) {
+func anotherSiteCanNeitherReadNorChange(t *testing.T, browser chromium) {
+	s := startSite(t)
 	s.park(s.connect("sensor"), "tank", "bad secret")
 	p := openPage(t, browser, s.tokenLink())
 	p.see("#parked", "bad secret")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -22,7 +23,7 @@ import (
 // tab is a page in a real Chromium. It fails its test if the page asks another origin for anything, or if the
 // console has an error that was not expected.
 type tab struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context
 
 	mutex    sync.Mutex
@@ -31,13 +32,26 @@ type tab struct {
 	expected []string
 }
 
-// startBrowser gives the context of a browser that ends with the test.
-func startBrowser(t *testing.T) context.Context {
+// chromium is a running browser, and the width at which it opens pages.
+type chromium struct {
+	ctx   context.Context
+	width int64
+}
+
+const desktop, phone = 1280, 360
+
+func (c chromium) at(width int64) chromium { return chromium{c.ctx, width} }
+
+// startBrowser gives a browser that ends with the test.
+func startBrowser(t testing.TB) chromium {
 	t.Helper()
 	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
 		chromedp.ExecPath(mqtttest.Require(t, "chromium")), chromedp.StartTimeout(mqtttest.Patience),
 		chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
+		// Each window would otherwise start processes to draw an address bar that nobody sees.
+		chromedp.Flag("disable-features", "Translate,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI"),
+		chromedp.Flag("ignore-certificate-errors", true), // the TLS proxy's authority is the test's own
 		// The browser's own errands must not leave the machine either.
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
@@ -47,22 +61,22 @@ func startBrowser(t *testing.T) context.Context {
 	if err := chromedp.Do(browser); err != nil {
 		t.Fatalf("starting Chromium: %v", err)
 	}
-	return browser
+	return chromium{browser, desktop}
 }
 
 // newTab is a tab that is not audited.
-func newTab(t *testing.T, browser context.Context) *tab {
+func newTab(t testing.TB, browser chromium) *tab {
 	t.Helper()
-	ctx, cancel := chromedp.NewContext(browser, chromedp.WithNewWindow(true))
+	ctx, cancel := chromedp.NewContext(browser.ctx, chromedp.WithNewWindow(true))
 	t.Cleanup(cancel)
-	if err := chromedp.Do(ctx); err != nil {
+	if err := chromedp.Do(ctx, chromedp.EmulateViewport(browser.width, 900)); err != nil {
 		t.Fatal(err)
 	}
 	return &tab{t: t, ctx: ctx}
 }
 
 // openPage follows a link to the page, in a new tab.
-func openPage(t *testing.T, browser context.Context, link string) *tab {
+func openPage(t testing.TB, browser chromium, link string) *tab {
 	t.Helper()
 	p := newTab(t, browser)
 	listening, stop := context.WithCancel(p.ctx)
@@ -113,13 +127,15 @@ func (p *tab) expectInConsole(parts ...string) { p.expected = append(p.expected,
 func (p *tab) audit(link string) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	origin, token, hasToken := strings.Cut(link, "#token=")
+	origin, fragment, _ := strings.Cut(link, "#")
+	params, _ := url.ParseQuery(fragment)
+	token, hasToken := params.Get("token"), params.Has("token")
 	if len(p.requests) == 0 {
 		p.t.Error("no request was seen, so none was checked")
 	}
-	for _, url := range p.requests {
-		if !strings.HasPrefix(url, origin) || hasToken && strings.Contains(url, token) {
-			p.t.Errorf("the page asked for %s", url)
+	for _, request := range p.requests {
+		if !strings.HasPrefix(request, origin) || hasToken && strings.Contains(request, token) {
+			p.t.Errorf("the page asked for %s", request)
 		}
 	}
 	for _, message := range p.console {
@@ -182,6 +198,77 @@ func (p *tab) assert(expression string) {
 func (p *tab) see(selector, text string) {
 	p.t.Helper()
 	p.await(script("[...document.querySelectorAll(%s)].some((e) => e.checkVisibility() && e.textContent.includes(%s))", selector, text))
+}
+
+// rows waits until there are so many rows in an element.
+func (p *tab) rows(selector string, count int) {
+	p.t.Helper()
+	p.await(script("document.querySelectorAll(%s).length === ", selector+" [data-row]") + fmt.Sprint(count))
+}
+
+// control is an expression for the visible button, link or field with a label.
+func control(label string) string {
+	return script(`[...(document.querySelector("dialog:modal:focus-within") ?? document).querySelectorAll("button, a, input, select")]
+		.find((e) => e.checkVisibility() && (e.ariaLabel ?? (e.name || e.firstChild?.textContent)) === %s)`, label)
+}
+
+// use waits for a control, and presses Enter on it. Unlike choose, it does not go there by the Tab key.
+func (p *tab) use(label string) {
+	p.t.Helper()
+	p.focus(label)
+	p.press(kb.Enter)
+}
+
+func (p *tab) focus(label string) {
+	p.t.Helper()
+	p.await(control(label) + ".focus() ?? true")
+}
+
+// pick chooses an option of the list with a label.
+func (p *tab) pick(label, value string) {
+	p.t.Helper()
+	p.await(script(`((e) => (e.value = %s, e.dispatchEvent(new Event("change"))))(`, value) + control(label) + ")")
+}
+
+// centre scrolls to a control, and gives the place on the screen where it then is.
+func (p *tab) centre(label string) [2]float64 {
+	p.t.Helper()
+	p.await(control(label) + `.scrollIntoView({block: "center"}) ?? true`)
+	return evaluate[[2]float64](p, "((box) => [box.x + box.width / 2, box.y + box.height / 2])("+control(label)+".getBoundingClientRect())")
+}
+
+// fits checks that nothing makes the page scroll sideways.
+func (p *tab) fits() {
+	p.t.Helper()
+	p.assert(`document.documentElement.scrollWidth <= innerWidth`)
+}
+
+// tabs are the same page at each width.
+type tabs []*tab
+
+func openPages(t *testing.T, browser chromium, link string) tabs {
+	t.Helper()
+	return tabs{openPage(t, browser.at(desktop), link), openPage(t, browser.at(phone), link)}
+}
+
+func (ps tabs) see(selector, text string) {
+	for _, p := range ps {
+		p.t.Helper()
+		p.see(selector, text)
+	}
+}
+
+func (ps tabs) await(expression string) {
+	for _, p := range ps {
+		p.t.Helper()
+		p.await(expression)
+	}
+}
+
+func (ps tabs) expectInConsole(parts ...string) {
+	for _, p := range ps {
+		p.expectInConsole(parts...)
+	}
 }
 
 func (p *tab) press(key string, modifiers ...chromedp.Modifier) {

@@ -1,23 +1,25 @@
 package page_test
 
 import (
-	"context"
 	"fmt"
 	"testing"
 
-	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
 	"layover/internal/testrig/mqtttest"
 )
 
-func anOutageAppearsAndEnds(t *testing.T, browser context.Context, s *site) {
+func anOutageAppearsAndEnds(t *testing.T, browser chromium) {
+	s := startSite(t)
 	sensor := s.connect("sensor")
 	sensor.publish("tank/level", "first")
-	p := openPage(t, browser, s.tokenLink())
+	p := openPages(t, browser, s.tokenLink())
 	p.see("#headline", "Healthy")
 	p.see("#devices", "sensor")
 	p.see("#readout", "no outage")
+	// Selected text is brought up to date like any other.
+	const selectAll = `getSelection().selectAllChildren(document.body) ?? true`
+	p.await(selectAll)
 
 	s.link.Down()
 	for i := range 37 {
@@ -29,27 +31,34 @@ func anOutageAppearsAndEnds(t *testing.T, browser context.Context, s *site) {
 	p.see("#upstreams [data-state=offline]", "Waiting37")
 	p.see("#lanes tr", "tank/level37")
 	p.see("#readout", "a peak of 37 messages, and 1 outage")
-	p.assert(`document.querySelector("#chart .outage.offline").getBBox().width > 0 && document.title.startsWith("Offline")`)
+	p.await(`document.querySelector("#chart .outage.offline").getBBox().width > 0 && document.title.startsWith("Offline")`)
+	p.await(`getSelection().toString().includes("37 messages are waiting")`)
 
-	p.tabTo("Messages waiting, over time. The arrow keys read it.")
-	p.press(kb.End)
-	p.see("#readout", "37 messages waiting")
+	p[0].tabTo("Messages waiting, over time. The arrow keys read it.")
+	p[0].press(kb.End)
+	p[0].see("#readout", "37 messages waiting")
+	p[0].press(kb.Tab)
 
+	p.await(selectAll)
 	s.link.Up()
+	s.Run("flush")
 	p.see("#headline", "Healthy")
 	p.see("#ledger", "Delivered38")
 	p.see("#lanes", "Nothing is waiting")
-	p.assert(`document.querySelector("#chart .outage.offline")`)
+	p.see("#pulse", "Live")
+	// The band ends with the outage, and so falls behind the chart's newest point.
+	p.await(`((band) => band.x + band.width < document.querySelector("#chart circle").cx.baseVal.value - 5)(document.querySelector("#chart .outage.offline").getBBox())`)
 }
 
-func itSaysWhenTheGatewayHasGone(t *testing.T, browser context.Context, s *site) {
+func itSaysWhenTheGatewayHasGone(t *testing.T, browser chromium) {
+	s := startSite(t)
 	p := openPage(t, browser, s.tokenLink())
 	p.expectInConsole("net::ERR_")
 	p.see("#pulse", "Live")
 
 	s.Stop()
 	p.see("#unreachable", "cannot reach the gateway")
-	p.assert(`document.title.startsWith("No contact") && document.querySelector("#board.stale")`)
+	p.assert(`document.title.startsWith("No contact") && document.querySelector(".stale #board")`)
 
 	s.Start()
 	p.see("#pulse", "Live")
@@ -57,7 +66,8 @@ func itSaysWhenTheGatewayHasGone(t *testing.T, browser context.Context, s *site)
 	p.assert(`!document.querySelector("#unreachable").checkVisibility()`)
 }
 
-func updatesLeaveTheOperatorAlone(t *testing.T, browser context.Context, s *site) {
+func updatesLeaveTheOperatorAlone(t *testing.T, browser chromium) {
+	s := startSite(t)
 	sensor := s.connect("sensor")
 	s.park(sensor, "one", "bad")
 	s.park(sensor, "two", "bad")
@@ -68,20 +78,19 @@ func updatesLeaveTheOperatorAlone(t *testing.T, browser context.Context, s *site
 	p.see("#lanes tbody tr:last-child", "small")
 	p.see("#parked li", "two")
 
-	// The focus stays on its message, and the selection on its text, while their rows move and its number grows.
+	// The focus stays on its message, and the selection on its text, while their rows move and their numbers grow.
 	p.tabTo("Amend two")
-	p.assert(`getSelection().selectAllChildren(document.querySelector("#lanes tbody tr:last-child td")) ?? true`)
+	p.assert(`getSelection().selectAllChildren(document.querySelector("#lanes tbody tr:last-child .name")) ?? true`)
 	for range 30 {
 		sensor.publish("small", "xxxxxxxx")
 	}
 	s.Run("parked", "retry", "--lane", "one")
 	p.see("#lanes tbody tr:first-child", "small")
 	p.await(`document.querySelectorAll("#parked li").length === 1`)
-	p.assert(`getSelection().toString() === "1"`)
+	p.assert(`getSelection().toString() === "small"`)
 	if focused := p.focused(); focused != "Amend two" {
 		t.Errorf("the focus went to %q", focused)
 	}
-	p.assert(`getSelection().removeAllRanges() ?? true`)
 	p.see("#lanes tr", "small31")
 
 	p.press(kb.Enter)
@@ -93,11 +102,22 @@ func updatesLeaveTheOperatorAlone(t *testing.T, browser context.Context, s *site
 	mqtttest.Eventually(t, "the list to be read again", func() bool { return p.count("/parked?") > before })
 	p.press("ht")
 	p.assert(`document.activeElement.value === "half a thought"`)
+
+	// Escape asks first, however often it is pressed.
+	for range 2 {
+		p.press(kb.Escape)
+		p.see("dialog", "Discard your edit?")
+		p.press(kb.Escape)
+		p.await(`document.activeElement.value === "half a thought"`)
+	}
+	p.press(kb.Escape)
+	p.use("Discard the edit")
+	p.await(`!document.querySelector("dialog[open]") && document.activeElement.ariaLabel === "Amend two"`)
 }
 
-func aDayOfHistoryFitsTheChart(t *testing.T, browser context.Context, s *site) {
-	p := openPage(t, browser, s.plainLink())
-	p.do(chromedp.EmulateViewport(360, 740))
+func aDayOfHistoryFitsTheChart(t *testing.T, browser chromium) {
+	s := startSite(t)
+	p := openPage(t, browser.at(phone), s.plainLink())
 	p.see("#pulse", "Live")
 	// No test can wait a day, so the gateway's answer is given a past.
 	p.assert(`(() => {
@@ -105,7 +125,8 @@ func aDayOfHistoryFitsTheChart(t *testing.T, browser context.Context, s *site) {
 		window.fetch = (url, options) => !url.includes("history") ? real(url, options) : Response.json({
 			time: ago(0),
 			points: Array.from({length: 720}, (_, i) => ({time: ago(1438 - 2 * i + 1), pending: i === 300 ? 2500000 : i, pending_bytes: i})),
-			outages: [{upstream: "cloud", state: "offline", from: ago(900), to: ago(780)}, {upstream: "", state: "stopped", from: ago(400), to: ago(399)}],
+			outages: [{upstream: "cloud", state: "offline", from: ago(900), to: ago(800)}, {upstream: "other", state: "offline", from: ago(890), to: ago(780)},
+				{upstream: "", state: "stopped", from: ago(400), to: ago(399)}],
 		});
 		return document.dispatchEvent(new Event("visibilitychange"));
 	})()`)

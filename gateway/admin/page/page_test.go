@@ -1,37 +1,60 @@
 package page_test
 
 import (
-	"context"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"layover/gateway/admin/page"
+	"layover/internal/testrig"
 )
 
-// The scenarios share a browser, which is slow to start. Each has a gateway, and so an origin, of its own.
+type scenario func(*testing.T, chromium)
+
+// atBothWidths is for a scenario that acts. One that only watches opens a tab of each width.
+func atBothWidths(run scenario) scenario {
+	return func(t *testing.T, browser chromium) {
+		t.Run("desktop", func(t *testing.T) { run(t, browser.at(desktop)) })
+		t.Run("phone", func(t *testing.T) { run(t, browser.at(phone)) })
+	}
+}
+
+// The scenarios share a browser, which is slow to start. Each has a gateway, and so an origin, of its own. They mostly
+// wait, so more of them run at once than t.Parallel would allow on a small machine.
 func TestInChromium(t *testing.T) {
 	browser := startBrowser(t)
-	for name, scenario := range map[string]func(*testing.T, context.Context, *site){
+	var running errgroup.Group
+	running.SetLimit(4)
+	for name, run := range map[string]scenario{
 		"an outage appears and ends":               anOutageAppearsAndEnds,
 		"it says when the gateway has gone":        itSaysWhenTheGatewayHasGone,
+		"a stopped process is not live":            aStoppedProcessIsNotLive,
 		"updates leave the operator alone":         updatesLeaveTheOperatorAlone,
 		"a day of history fits the chart":          aDayOfHistoryFitsTheChart,
 		"parked messages are mended by keyboard":   parkedMessagesAreMendedByKeyboard,
 		"amending keeps every byte":                amendingKeepsEveryByte,
-		"a long list is retried at once":           aLongListIsRetriedAtOnce,
+		"a double click retries one message":       atBothWidths(aDoubleClickRetriesOneMessage),
+		"nothing can send to a removed upstream":   nothingCanSendToARemovedUpstream,
+		"parked messages go in bulk":               atBothWidths(parkedMessagesGoInBulk),
+		"lanes are found, opened and purged":       atBothWidths(lanesAreFoundOpenedAndPurged),
+		"devices and sessions are listed":          devicesAndSessionsAreListed,
 		"the token leaves the address bar":         theTokenLeavesTheAddressBar,
 		"markup stays text":                        markupStaysText,
 		"another site can neither read nor change": anotherSiteCanNeitherReadNorChange,
-		"it works behind a proxy":                  itWorksBehindAProxy,
+		"it works behind nginx":                    itWorksBehindNginx,
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			scenario(t, browser, startSite(t))
+		running.Go(func() error {
+			t.Run(name, func(t *testing.T) { run(t, browser) })
+			return nil
 		})
 	}
+	testrig.Must(t, running.Wait())
 }
 
 func fetch(method, path, etag string) *httptest.ResponseRecorder {
@@ -42,12 +65,9 @@ func fetch(method, path, etag string) *httptest.ResponseRecorder {
 }
 
 func TestEveryFileHasATypeAPolicyAndATag(t *testing.T) {
-	files, err := os.ReadDir("static")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, file := range files {
-		path := "/" + file.Name()
+	static := os.DirFS("static")
+	for _, file := range slices.Concat(testrig.Value(fs.Glob(static, "*.*")), testrig.Value(fs.Glob(static, "*/*"))) {
+		path := "/" + file
 		answer := fetch(http.MethodGet, path, "")
 		header := answer.Header()
 		if answer.Code != http.StatusOK || header.Get("Content-Type") == "" || !strings.HasPrefix(header.Get("Content-Security-Policy"), "default-src 'none';") {
@@ -60,7 +80,7 @@ func TestEveryFileHasATypeAPolicyAndATag(t *testing.T) {
 }
 
 func TestNothingElseIsServed(t *testing.T) {
-	for _, path := range []string{"/static/main.js", "/../page.go", "/missing.js", "/.", "//"} {
+	for _, path := range []string{"/static/main.js", "/../page.go", "/missing.js", "/views", "/.", "//"} {
 		if answer := fetch(http.MethodGet, path, ""); answer.Code != http.StatusNotFound {
 			t.Errorf("%s: %d", path, answer.Code)
 		}

@@ -1,14 +1,16 @@
 package page_test
 
 import (
-	"context"
 	"testing"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+
+	"layover/internal/testrig/gatewaytest"
 )
 
-func parkedMessagesAreMendedByKeyboard(t *testing.T, browser context.Context, s *site) {
+func parkedMessagesAreMendedByKeyboard(t *testing.T, browser chromium) {
+	s := startSite(t)
 	sensor := s.connect("sensor")
 	s.park(sensor, "amend", `{"level":"bad"}`)
 	s.park(sensor, "discard", "bad")
@@ -30,17 +32,21 @@ func parkedMessagesAreMendedByKeyboard(t *testing.T, browser context.Context, s 
 	p.press(kb.Backspace + "level" + kb.Enter)
 	s.awaitDelivery("tank/level", `{"level":7}`)
 	p.see("#toast", "Amended")
-	p.await(`document.activeElement.id === "parked-title"`)
+	// The focus goes to the row that takes its place.
+	p.await(`document.activeElement.matches("#parked li:first-child") && document.activeElement.textContent.startsWith("discard")`)
 
 	// Discard asks, and the answer that is nearest to hand is no.
 	p.choose("Discard discard")
 	p.see("dialog", "Discard this message?")
+	p.see("dialog .payload", "bad")
+	p.await(`/id [0-9a-f]{16}-\d+/.test(document.querySelector("dialog[open]").textContent)`)
 	p.press(kb.Enter)
 	p.await(`!document.querySelector("dialog[open]")`)
-	if parked := s.Status().Parked; parked != 2 || p.count("/discard") != 0 {
+	if parked := s.Status().Parked; parked != 2 {
 		t.Fatalf("after a no, %d are parked", parked)
 	}
 	p.choose("Discard discard")
+	p.see("dialog", "Discard this message?")
 	p.choose("Discard")
 	p.see("#ledger", "discarded1")
 
@@ -48,6 +54,7 @@ func parkedMessagesAreMendedByKeyboard(t *testing.T, browser context.Context, s 
 	p.choose("Retry retry")
 	s.awaitDelivery("retry", "bad")
 	p.see("#parked", "None.")
+	p.await(`document.activeElement.matches("#parked h2")`)
 	for _, arrival := range s.cloud.Accepted() {
 		if arrival.Topic == "discard" || arrival.Topic == "amend" {
 			t.Errorf("the cloud got %q", arrival.Topic)
@@ -55,7 +62,8 @@ func parkedMessagesAreMendedByKeyboard(t *testing.T, browser context.Context, s 
 	}
 }
 
-func amendingKeepsEveryByte(t *testing.T, browser context.Context, s *site) {
+func amendingKeepsEveryByte(t *testing.T, browser chromium) {
+	s := startSite(t)
 	sensor := s.connect("sensor")
 	var everyByte []byte
 	for i := range 1024 {
@@ -75,7 +83,7 @@ func amendingKeepsEveryByte(t *testing.T, browser context.Context, s *site) {
 	p.see("#parked", "hex 00 01 02 03")
 	for _, c := range cases {
 		p.see("#parked", c.name+"/bad")
-		p.choose("Amend " + c.name + "/bad")
+		p.use("Amend " + c.name + "/bad")
 		p.see("dialog", "Amend a parked message")
 		p.press(c.typed)
 		p.tabTo("format")
@@ -92,27 +100,81 @@ func amendingKeepsEveryByte(t *testing.T, browser context.Context, s *site) {
 	}
 }
 
-func aLongListIsRetriedAtOnce(t *testing.T, browser context.Context, s *site) {
+func aDoubleClickRetriesOneMessage(t *testing.T, browser chromium) {
+	s := startSite(t)
 	sensor := s.connect("sensor")
-	topics := []string{"a", "b", "c", "d", "e", "f"}
-	for _, topic := range topics {
+	for _, topic := range []string{"a", "b", "c"} {
 		s.park(sensor, topic, "bad")
 	}
-	sensor.publish("forbidden", "x")
-	p := openPage(t, browser, s.tokenLink())
-	p.await(`document.querySelectorAll("#parked li").length === 5`)
-	p.choose("Show more")
-	p.await(`document.querySelectorAll("#parked li").length === 6`)
-	// The button is away for the moment in which the stuck lane is being tried.
-	p.await(`document.querySelector("#upstreams button").click() ?? true`)
-	p.see("#toast", "Trying cloud now")
-
-	s.Run("pause")
 	s.lenient.Store(true)
-	p.choose("Retry all 6 messages")
-	p.see("#upstreams [data-state=paused]", "Waiting7")
-	p.choose("Resume")
-	for _, topic := range topics {
-		s.awaitDelivery(topic, "bad")
+	p := openPage(t, browser, s.tokenLink()+"&view=parked")
+	at := p.centre("Retry a")
+	p.do(chromedp.MouseClickXY(at[0], at[1]))
+	p.rows("#view", 2)
+	at = p.centre("Retry b") // the worst case, in which it has slid exactly under the pointer
+	p.do(chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(2)))
+	// Nor does a second Enter reach the next row.
+	p.use("Retry c")
+	p.rows("#view", 1)
+	p.press(kb.Enter)
+	s.awaitDelivery("c", "bad")
+	p.see("#view li", "b")
+	if retries, parked := p.count("/parked/retry"), s.Status().Parked; retries != 2 || parked != 1 {
+		t.Errorf("%d retries left %d parked", retries, parked)
+	}
+}
+
+func nothingCanSendToARemovedUpstream(t *testing.T, browser chromium) {
+	s := startSite(t)
+	s.park(s.connect("sensor"), "tank", "bad")
+	s.Configure(gatewaytest.Upstream(s.link.URL(), `name = "new"`))
+	s.Reload()
+	for _, p := range openPages(t, browser, s.tokenLink()) {
+		p.expectInConsole("status of 409")
+		p.see("#parked li", "Nothing can send it")
+		p.use("Retry tank")
+		p.see("#toast", `nothing can send to "cloud"`)
+		p.rows("#parked", 1)
+	}
+}
+
+func parkedMessagesGoInBulk(t *testing.T, browser chromium) {
+	s := startSite(t)
+	sensor := s.connect("sensor")
+	s.parkMany(sensor, "pump", 30)
+	s.parkMany(sensor, "tank", 3)
+	p := openPage(t, browser, s.tokenLink())
+	p.use("See all 33")
+	p.see(".pager", "1 to 25 of 33")
+	p.use("Next")
+	p.rows("#view", 8)
+	p.pick("Reason", "exhausted")
+	p.see("#view", "No parked message matches")
+	p.pick("Reason", "rejected")
+	p.rows("#view", 25)
+
+	// What is parked while the question is open was not shown, and stays.
+	p.use("all in its lane")
+	p.use("Discard all 30…")
+	p.see("dialog", "Discard 30 messages?")
+	p.see("dialog", "in the lane pump")
+	p.see("dialog .payload", "bad 4")
+	p.see("dialog", "and 25 more")
+	p.fits()
+	s.parkMany(sensor, "pump", 1)
+	p.use("Discard")
+	p.see("#toast", "Discarded 30 messages")
+	p.rows("#view", 1)
+
+	p.use("Show every lane")
+	p.focus("Search topics, ids and errors")
+	p.press("TANK")
+	s.lenient.Store(true)
+	p.use("Retry all 3…")
+	p.see("dialog", "Retry 3 messages?")
+	p.use("Retry")
+	s.awaitDelivery("tank", "bad 2")
+	if status := s.Status(); status.Parked != 1 || status.Dropped["discarded"] != 30 {
+		t.Errorf("the ledger is %+v", status.Ledger)
 	}
 }

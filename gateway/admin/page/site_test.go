@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"layover/gateway/admin/api"
 	"layover/internal/linksim"
 	"layover/internal/testrig/gatewaytest"
 	"layover/internal/testrig/mqtttest"
@@ -26,7 +27,8 @@ type site struct {
 	lenient atomic.Bool
 }
 
-func startSite(t *testing.T) *site {
+// startSite takes further lines of configuration, which follow those of the upstream.
+func startSite(t *testing.T, config ...string) *site {
 	t.Helper()
 	s := &site{t: t}
 	s.cloud = mqtttest.StartUpstream(t, mqtttest.Script{Publish: func(peer *mqtttest.Peer, message *wire.Publish) {
@@ -44,7 +46,7 @@ func startSite(t *testing.T) *site {
 		t.Fatal(err)
 	}
 	t.Cleanup(s.link.Close)
-	s.Gateway = gatewaytest.Start(t, gatewaytest.Upstream(s.link.URL(), `name = "cloud"`))
+	s.Gateway = gatewaytest.Start(t, gatewaytest.Upstream(s.link.URL(), `name = "cloud"`), strings.Join(config, "\n"))
 	return s
 }
 
@@ -76,11 +78,32 @@ func (d device) publish(topic, payload string) {
 // park has a message rejected, between two that are accepted, so that the gateway blames the message and not the cloud.
 func (s *site) park(d device, topic, payload string) {
 	s.t.Helper()
-	before := s.Status().Parked
+	before := s.PollStatus().Parked
 	d.publish("fine", "before")
 	d.publish(topic, payload)
 	d.publish("fine", "after")
-	mqtttest.Eventually(s.t, "a message to be parked", func() bool { return s.Status().Parked > before })
+	mqtttest.Eventually(s.t, "a message to be parked", func() bool { return s.PollStatus().Parked > before })
+}
+
+// parkMany parks count messages on a topic, which must not have "bad" in it.
+func (s *site) parkMany(d device, topic string, count int) {
+	s.t.Helper()
+	want := s.PollStatus().Parked + uint64(count)
+	for n := range count {
+		d.publish(topic, "fine")
+		d.publish(topic, fmt.Sprint("bad ", n))
+	}
+	d.publish(topic, "fine")
+	s.Await("the messages to be parked", func(status api.Status) bool { return status.Parked == want })
+}
+
+// leaveSession has a client subscribe, and go away.
+func (s *site) leaveSession(clientID, filter string) {
+	s.t.Helper()
+	client := mqtttest.Dial(s.t, s.Addr, wire.V5)
+	client.Connect(wire.Connect{Version: wire.V5, ClientID: clientID, SessionExpiry: wire.NeverExpires})
+	client.Subscribe(wire.Subscription{Filter: filter, QoS: 1})
+	client.Disconnect()
 }
 
 func (s *site) awaitDelivery(topic, payload string) {

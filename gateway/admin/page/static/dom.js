@@ -1,9 +1,11 @@
 // Brings the document in line with a description of it. Strings only ever become text nodes, and nodes that have
 // not changed are left alone, so focus and selection outlive an update.
 
-const svgTags = new Set(["svg", "g", "path", "rect", "line", "circle", "text"]);
+const svgTags = new Set(["svg", "g", "path", "rect", "line", "circle", "text", "title"]);
 // Controls, and the marks that make text read in another order than it is stored.
 const misleading = /[^\P{Cc}\n\t]|\p{Bidi_Control}/gu;
+// No script puts more than a few marks on one letter. Hundreds would be drawn across the rows around it.
+const stackedMarks = /(\p{M}{4})\p{M}+/gu;
 const descriptions = new WeakMap();
 
 export const byId = (id) => document.getElementById(id);
@@ -32,10 +34,14 @@ export function render(parent, ...children) {
   });
   for (const stale of existing.values()) stale.remove();
 
+  // Moving a node would cost it its focus or selection, so the others move around it. Only one can stay put. Reading the
+  // selection makes the browser lay the page out, so that is done only if the order has changed.
+  const holding = (inner) => inner && wanted.find((node) => node.contains(inner));
+  const reordered = wanted.filter((node) => node.parentNode).some((node, i) => node !== parent.childNodes[i]);
+  const fixed = reordered && (holding(document.activeElement) ?? holding(getSelection().anchorNode));
   let next = parent.firstChild;
   for (const node of wanted) {
-    // Moving a node would cost it its focus or selection, so the others move around it.
-    if (node === next || node.contains(document.activeElement) || isSelected(node)) next = node.nextSibling;
+    if (node === next || node === fixed) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
 }
@@ -49,18 +55,24 @@ function updateElement(element, { attributes, children }) {
   const before = descriptions.get(element)?.attributes ?? {};
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name];
-    if (name === "onclick") element.onclick = value;
+    if (name.startsWith("on")) element[name] = value;
     else if (value === undefined) element.removeAttribute(name);
     else if (value !== before[name]) element.setAttribute(name, value);
   }
   render(element, children);
+  // A field shows its property, not its attribute. Between changes of the description, it is the operator's to type in.
+  const isField = element instanceof HTMLInputElement || element instanceof HTMLSelectElement;
+  if (isField && attributes.value !== before.value && element.value !== attributes.value) element.value = attributes.value;
 }
 
+// Replaces only the part that differs, so that a selection elsewhere in the text stays.
 function updateText(node, text) {
-  const shown = text.replace(misleading, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
-  if (node.data !== shown && !isSelected(node)) node.data = shown;
+  const shown = text.replace(misleading, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`).replace(stackedMarks, "$1…");
+  const old = node.data;
+  if (old === shown) return;
+  const shorter = Math.min(old.length, shown.length);
+  let [start, end] = [0, 0];
+  while (start < shorter && old[start] === shown[start]) start++;
+  while (start + end < shorter && old.at(-1 - end) === shown.at(-1 - end)) end++;
+  node.replaceData(start, old.length - start - end, shown.slice(start, shown.length - end));
 }
-
-export const hasSelection = () => !getSelection().isCollapsed;
-
-const isSelected = (node) => node.isConnected && hasSelection() && getSelection().containsNode(node, true);

@@ -34,7 +34,22 @@ export function days(n) {
   return n < 2 ? span(n * 86400) : count(Math.floor(n), "day");
 }
 
+// Cuts the middle out of a long name, since names often differ only at their ends.
+export function shorten(text, most = 100) {
+  const characters = text.length > most ? Array.from(text) : text;
+  if (characters.length <= most) return text;
+  const tail = Math.floor(most / 3);
+  return `${characters.slice(0, most - tail - 1).join("")}…${characters.slice(-tail).join("")}`;
+}
+
+// Joins the parts that are present.
+export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+
 export const protocolName = (protocol = "") => protocol.replace(/^(?=\d)/, "MQTT ");
 
 export const clock = (time, withSeconds) =>
   new Date(time).toLocaleTimeString("en-GB", { timeStyle: withSeconds ? "medium" : "short" });
+
+export const date = (time) => new Date(time).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+
+export const dateAndClock = (time) => `${date(time)}, ${clock(time)}`;

@@ -1,70 +1,122 @@
-// Joins the feeds to the sections that show them.
-import { get } from "./api.js";
-import { onChange, toast } from "./actions.js";
-import { showHistory } from "./history.js";
-import { showDevices } from "./devices.js";
+// Opens the view that the address names, and joins its feeds to it.
+//
+// A view has a title, its feeds, and draw(page, feeds). A page is { place, api, status, mayManage }: the address's
+// parameters, and the API and status of the gateway that is shown, which is this one or a site.
+import { onChange } from "./actions.js";
+import { onNavigate, place } from "./address.js";
+import { apiOf, checkToken, local } from "./api.js";
+import { byId, h, render } from "./dom.js";
 import { Feed } from "./feed.js";
+import { keepFocus } from "./focus.js";
 import { showFrame } from "./frame.js";
-import { showLanes } from "./lanes.js";
-import { showLedger } from "./ledger.js";
-import { showParked } from "./parked.js";
-import { setToken, takeTokenFromLink, token } from "./token.js";
-import { showUpstreams } from "./upstreams.js";
-import { showVerdict } from "./verdict.js";
+import { forgetHistory } from "./overview/history.js";
+import { overview } from "./overview/overview.js";
+import { feedNote } from "./parts.js";
+import { onTokenChange, takeTokenFromLink, token } from "./token.js";
+import { devicesView } from "./views/devices.js";
+import { lanesView, laneView } from "./views/lanes.js";
+import { parkedView } from "./views/parked.js";
+import { sessionsView, sessionView } from "./views/sessions.js";
+import { loadSite, reportCard, siteView } from "./views/site.js";
+import { sitesView } from "./views/sites.js";
+import { topView } from "./views/top.js";
 
-const status = new Feed({ every: 1000, load: () => get("status"), show });
-const history = new Feed({ every: 20_000, load: () => get("history"), show });
-const parked = new Feed({ every: 10_000, limit: 5, load: loadParked, show });
-const devices = new Feed({ every: 3000, limit: 8, load: ({ limit }) => get("devices", { limit }), show });
-const biggest = new Feed({ every: 2000, limit: 8, load: ({ limit }) => get("lanes", { sort: "size", limit }, { slow: true }), show });
-const stuck = new Feed({ every: 2000, limit: 4, load: ({ limit }) => get("lanes", { sort: "trouble", limit }, { slow: true }), show });
+const views = new Map(Object.entries({
+  lanes: lanesView, lane: laneView, parked: parkedView, devices: devicesView, sessions: sessionsView, session: sessionView,
+  top: topView, sites: sitesView, site: siteView,
+}));
 
-// This is the one feed that fails on a wrong token even where reading needs none.
-async function loadParked({ limit }) {
-  const bearer = token();
-  try {
-    return await get("parked", { limit, payloads: bearer !== "" });
-  } catch (error) {
-    if (error.status !== 401 || bearer === "" || bearer !== token()) throw error;
-    setToken("");
-    toast("The gateway does not accept that token. Run 'layover page' for a new link.");
-    return get("parked", { limit });
-  }
+const own = new Feed({ every: 1000, load: (call) => local.get("status", {}, { ...call, quick: true }), show });
+// The site that is open, if any: its name, its status, and what the office knows of it.
+let site;
+// The view that is open, with its feeds. Its key changes when what they hold would be of something else.
+let open = { feeds: {} };
+
+function page() {
+  const mayManage = token() !== "" && (!site || Boolean(site.known.value?.sites[0].report?.manage));
+  return { place: open.place, api: apiOf(site?.name), status: (site?.status ?? own).value, mayManage };
 }
 
-// Refreshes a feed at once when the watched parts of the status change, because the costly feeds are polled rarely.
-const lastWatched = new Map();
-function refreshOnChange(feed, ...watched) {
-  const [before, now] = [lastWatched.get(feed), JSON.stringify([status.value.started, !status.error, watched])];
-  lastWatched.set(feed, now);
-  if (before !== undefined && before !== now) feed.refresh();
+function openSite(name) {
+  site?.status.stop();
+  site?.known.stop();
+  site = name && {
+    name,
+    status: new Feed({ load: (call) => apiOf(name).get("status", {}, call), show }),
+    known: new Feed({ every: 3000, load: (call) => loadSite(name, call), show }),
+  };
+}
+
+function openView(key) {
+  const view = views.get(open.place.view) ?? overview;
+  for (const feed of Object.values(open.feeds)) feed.stop();
+  const wanted = Object.entries(view.feeds).filter(([, { wanted }]) => wanted?.(open.place) ?? true);
+  // Nothing polls across a site's link.
+  const feedOf = (spec) => new Feed({ ...spec, every: site ? undefined : spec.every, load: (call) => spec.load(page(), call), show });
+  open = { place: open.place, key, view, feeds: Object.fromEntries(wanted.map(([name, spec]) => [name, feedOf(spec)])) };
+  forgetHistory();
+}
+
+function navigate() {
+  open.place = place();
+  const { site: name, view, name: subject, chart } = open.place;
+  const movedSite = (name || undefined) !== site?.name;
+  if (movedSite) openSite(name || undefined);
+  const key = JSON.stringify([name, view, subject, chart]);
+  if (key !== open.key) openView(key);
+  if (movedSite) refresh();
+  else refreshView();
+  show();
+}
+
+function refreshView() {
+  for (const feed of Object.values(open.feeds)) feed.refresh();
+}
+
+async function refresh() {
+  own.refresh();
+  if (site) {
+    const asked = site;
+    asked.status.refresh();
+    // What the office knows says whether the site will give payloads.
+    await asked.known.refresh();
+    if (asked !== site) return;
+  }
+  refreshView();
+  show();
 }
 
 function show() {
-  showFrame(status);
-  const now = status.value;
-  if (!now) return;
-  showVerdict(now);
-  showUpstreams(now);
-  showLedger(now);
-  showHistory(history, now);
-  showParked(parked, now);
-  showLanes(biggest, stuck, now);
-  showDevices(devices, now);
-  refreshOnChange(history, now.upstreams.map(({ state }) => state === "offline" || state === "paused"));
-  refreshOnChange(parked, Math.min(now.parked, parked.limit + 1));
+  const now = page();
+  const feeds = Object.values(open.feeds);
+  // A site that cannot be asked is shown by its last report.
+  const away = site?.status.error;
+  const drawn = now.status && !away;
+  showFrame(now, open.view, own, site && { refresh, feeds: open.view === overview || away ? [site.status, ...feeds] : feeds });
+  byId("board").hidden = !drawn || open.view !== overview;
+  render(byId("view"), h("div.cards", { key: open.key }, drawn ? open.view.draw(now, open.feeds) : site && unopened()));
+  if (now.status && !own.error) for (const feed of feeds) feed.notice(now.status);
+  keepFocus();
 }
 
-function refresh() {
-  for (const feed of [status, history, parked, devices, biggest, stuck]) feed.refresh();
-}
+const unopened = () => [
+  h("section.card", feedNote({ error: site.status.error })),
+  site.known.value && own.value && reportCard(site.known, own.value),
+];
 
-function start() {
-  takeTokenFromLink();
-  refresh();
-}
+// A wrong token is found out at once, and not at the first change. The failure itself marks it as rejected.
+const verifyToken = () => token() && checkToken(token()).catch(() => {});
 
+takeTokenFromLink();
+verifyToken();
+navigate();
+own.refresh();
 onChange(refresh);
-addEventListener("hashchange", start);
-document.addEventListener("visibilitychange", () => document.hidden || refresh());
-start();
+onTokenChange(refresh);
+onNavigate(() => {
+  if (takeTokenFromLink()) verifyToken();
+  navigate();
+});
+document.addEventListener("visibilitychange", () => document.hidden || (site ? own.refresh() : refresh()));
+// Time passes even when no answer comes.
+setInterval(show, 1000);

@@ -1,7 +1,7 @@
 // The ledger, laid out as a sum, and the disk.
-import { byId, h, render } from "./dom.js";
-import { heading, meter } from "./parts.js";
-import { days, number, size } from "./format.js";
+import { byId, h, render } from "../dom.js";
+import { heading, meter } from "../parts.js";
+import { days, number, size } from "../format.js";
 
 const line = (kind, label, n) => h(`div.${kind}`, { key: label }, h("dt", label), h("dd", number(n)));
 
@@ -21,8 +21,12 @@ export function showLedger(status) {
       refused > 0 && line("aside.error", "Refused for lack of room", refused),
       duplicates > 0 && line("aside", "Repeats not queued", duplicates)),
     h("div.disk", { key: "disk" },
-      h("div.heading", h("h3", "Disk"), h("p.quiet", `${size(disk.used_bytes)} of ${size(disk.budget_bytes)}`)),
-      meter("Disk budget used", disk.used_bytes, disk.budget_bytes),
-      h("p.quiet", disk.room_days !== undefined && `Room for ${days(disk.room_days)} with no link. `,
-        `${size(disk.free_bytes)} free on its file system.`)));
+      h("div.heading", h("h3", "Room"), h("p.quiet", `${number(Math.floor(disk.fullness * 100))}% used`)),
+      meter("Room used", disk.fullness, 1),
+      h("p.quiet", roomLeft(disk), `The store takes ${size(disk.used_bytes)} of its ${size(disk.budget_bytes)}, and its disk has ${size(disk.free_bytes)} free.`)));
+}
+
+function roomLeft({ fullness, room_days }) {
+  if (fullness >= 1) return "No room left. ";
+  return room_days !== undefined && `Room for ${days(room_days)} with no link. `;
 }

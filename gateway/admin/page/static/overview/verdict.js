@@ -1,5 +1,5 @@
 // The verdict, and the problems behind it.
-import { byId, h, render } from "./dom.js";
+import { byId, h, render } from "../dom.js";
 
 export function showVerdict({ verdict, problems }) {
   const [headline, ...detail] = sentences(verdict.text);
@@ -10,7 +10,7 @@ export function showVerdict({ verdict, problems }) {
 }
 
 // The gateway ends each problem's message with the next step.
-function problemItem({ code, level, message }) {
+export function problemItem({ code, level, message }) {
   const parts = sentences(message);
   const step = parts.length > 1 && parts.pop();
   return h("li", { "data-level": level },

@@ -1,7 +1,7 @@
 // The backlog over time: which stretch is shown, and which moment is being read.
 import { chart, outageKinds, timeAt } from "./chart.js";
-import { byId, h, render } from "./dom.js";
-import { clock, count, size, span } from "./format.js";
+import { byId, h, render } from "../dom.js";
+import { clock, count, size, span } from "../format.js";
 
 const shortest = 60_000;
 const keptLive = 600;
@@ -15,24 +15,25 @@ let cursor;
 
 const pointOf = ({ time, pending, pending_bytes }) => ({ time: Date.parse(time), pending, bytes: pending_bytes });
 
-// A point holds the peak of the step that begins at its time. A rising backlog reaches that peak at the step's end, so
-// the point is moved later. Otherwise the backlog would seem to grow before its outage began.
-function atItsPeak(point, i, points) {
-  const [before, after] = [points[i - 1], points[i + 1]];
-  if (!before || !after || point.pending <= before.pending) return point;
-  const step = Math.min(point.time - before.time, after.time - point.time);
-  return { ...point, time: point.time + step * (after.pending > point.pending ? 0.8 : 0.5) };
+export function forgetHistory() {
+  [live, all, cursor] = [[], undefined, undefined];
 }
 
-export function showHistory({ value: history }, status) {
+export function showHistory(history, status) {
   const now = pointOf(status);
-  const recorded = (history?.points ?? []).map(pointOf).map(atItsPeak).filter(({ time }) => time < now.time);
+  const recorded = (history?.points ?? []).map(pointOf).filter(({ time }) => time < now.time);
   const known = history ? Date.parse(history.time) : -Infinity;
   live = [...live.filter(({ time }) => time > known && time < now.time).slice(-keptLive), now];
-  const outages = (history?.outages ?? []).map((outage) =>
-    ({ ...outage, from: Date.parse(outage.from), to: outage.to ? Date.parse(outage.to) : now.time }));
-  all = { points: [...recorded, ...live], outages };
+  all = { points: [...recorded, ...live], outages: (history?.outages ?? []).map((outage) => ({
+    ...outage, from: Date.parse(outage.from), to: outage.to ? Date.parse(outage.to) : endOfOpen(outage, status, known),
+  })) };
   draw();
+}
+
+// The status is newer than the history, so it says whether an outage that was open there still is.
+function endOfOpen({ upstream: name, state }, { upstreams, time }, known) {
+  const upstream = upstreams.find((other) => other.name === name);
+  return upstream?.state === state ? Date.parse(time) : Math.min(known, Date.parse(time));
 }
 
 // The chart is no longer than the record, so that a minute of it fills the width as well as a day does.
@@ -62,10 +63,21 @@ function draw() {
 
 function summary({ from, to, points, outages }) {
   const peak = Math.max(...points.map(({ pending }) => pending));
-  const offline = outages.filter(({ state }) => state === "offline");
+  const offline = merged(outages.filter(({ state }) => state === "offline"));
   const lost = offline.reduce((sum, outage) => sum + outage.to - Math.max(outage.from, from), 0);
   const links = offline.length === 0 ? "no outage" : `${count(offline.length, "outage")}, ${span(lost / 1000)} in all`;
   return `In the last ${span((to - points[0].time) / 1000)}: a peak of ${count(peak, "message")}, and ${links}.`;
+}
+
+// Time in which several upstreams were down counts once.
+function merged(outages) {
+  const spans = [];
+  for (const { from, to } of outages.toSorted((a, b) => a.from - b.from)) {
+    const last = spans.at(-1);
+    if (last && from <= last.to) last.to = Math.max(last.to, to);
+    else spans.push({ from, to });
+  }
+  return spans;
 }
 
 function reading({ time, pending, bytes }, { outages }) {

@@ -1,6 +1,6 @@
 // Draws a stretch of the backlog, with its outages, as the contents of an SVG element.
-import { h } from "./dom.js";
-import { clock, short } from "./format.js";
+import { h } from "../dom.js";
+import { clock, short } from "../format.js";
 
 export const outageKinds = { offline: "Link down", paused: "Paused", stopped: "No record" };
 
