@@ -42,6 +42,7 @@ func lanesAreFoundOpenedAndPurged(t *testing.T, browser chromium) {
 	p.see("#view .payload", "level 3")
 	p.fits()
 	p.assert(`history.back() ?? true`)
+	p.see(".pager", "26 to 30 of 30")
 	p.use("Purge pump/03")
 	p.see("dialog", "Purge 1 message?")
 	p.see("dialog .payload", "level 3")

@@ -75,6 +75,13 @@ func (d device) publish(topic, payload string) {
 	}
 }
 
+func (d device) publishMany(topic string, count int) {
+	d.t.Helper()
+	for n := range count {
+		d.publish(topic, fmt.Sprint(n))
+	}
+}
+
 // park has a message rejected, between two that are accepted, so that the gateway blames the message and not the cloud.
 func (s *site) park(d device, topic, payload string) {
 	s.t.Helper()

@@ -23,9 +23,9 @@ function card(api, up, now) {
       h("p.quiet.foreign.grow", joined(up.address, protocolName(up.protocol), link(up, now))),
       h("div.actions", up.state !== "removed" && controls(api, up))),
     h("dl.facts",
-      stat("Waiting", number(up.pending), up.pending > 0 && `${size(up.pending_bytes)}, oldest ${age(up.oldest)}`),
+      stat("Waiting", number(up.pending), backlog(up)),
       stat("Delivering", rate(up.deliver_rate), `${rate(up.accept_rate)} coming in`),
-      stat("Time to drain", drain(up), up.last_delivery ? `last delivery ${between(up.last_delivery, now)} ago` : "no delivery yet"),
+      stat("Time to drain", drain(up), lastDelivery(up, now)),
       stat("Room left", room(up), up.share_bytes > 0 && `${size(up.used_bytes)} of ${size(up.share_bytes)} used`),
       up.wire && stat("On the wire", size(up.wire.sent + up.wire.received), wire(up))),
     up.connected && up.drain_seconds >= 1 && meter("Backlog drained", up.drain_from - up.pending, up.drain_from),
@@ -39,8 +39,18 @@ function link(up, now) {
   return up.since && `${up.connected ? "connected" : "not connected"} for ${between(up.since, now)}`;
 }
 
+// What thinning holds back waits on purpose, and is in no lane.
+function backlog({ pending, pending_bytes, oldest, held_back = 0 }) {
+  return joined(pending > held_back && `${size(pending_bytes)}, oldest ${age(oldest)}`, held_back > 0 && `${number(held_back)} held by thinning`);
+}
+
+// A crash may lose the time of the last delivery, but not the count.
+function lastDelivery({ last_delivery, delivered }, now) {
+  return last_delivery ? `last delivery ${between(last_delivery, now)} ago` : delivered === 0 && "no delivery yet";
+}
+
 function drain(up) {
-  if (up.pending === 0) return "Drained";
+  if (up.pending <= (up.held_back ?? 0)) return "Drained";
   if (up.state in holdups) return holdups[up.state];
   if (up.keeping_up) return "Keeping up";
   if (!up.connected) return "No link";
