@@ -13,11 +13,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/chromedp"
+
 	"layover/gateway/uplink"
 	"layover/gateway/uplink/layover"
 	"layover/internal/link"
 	"layover/internal/problem"
 	"layover/internal/testrig"
+	"layover/internal/testrig/browsertest"
 	"layover/internal/testrig/gatewaytest"
 	"layover/internal/testrig/mqtttest"
 	"layover/mqtt/wire"
@@ -74,6 +79,17 @@ func BenchmarkFleet(b *testing.B) {
 	slowest("api-all", `"commands":1,`, sites/2, func() string { return get("/api/v1/sites") })
 	slowest("api-page", `"prefix"`, 50, func() string { return get("/api/v1/sites?limit=50&search=site") })
 	slowest("metrics", "\nlayover_site_level{", sites, office.Metrics)
+
+	// From following the link, with an empty cache, until the rows are there.
+	browser := browsertest.Start(b)
+	slowest("fleet-view", "site-", 25, func() string {
+		testrig.Value(chromedp.Call(browser, network.ClearBrowserCache, cdp.Empty{}))
+		testrig.Must(b, chromedp.Do(browser, chromedp.Navigate("about:blank"), chromedp.Navigate("http://"+office.AdminAddr+"/#view=sites")))
+		return testrig.Value(chromedp.Run(browser, chromedp.Evaluate[string](`new Promise(function look(done) {
+			const names = [...document.querySelectorAll("#view a.name")].map((name) => name.innerText);
+			names.length > 0 ? done(names.join()) : requestAnimationFrame(() => look(done));
+		})`, chromedp.EvalAwaitPromise)))
+	})
 }
 
 // cpuMillis is the processor time that a process has used, which Linux counts in hundredths of a second.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"layover/internal/testrig/browsertest"
 	"layover/internal/testrig/mqtttest"
 )
 
@@ -42,27 +42,7 @@ const desktop, phone = 1280, 360
 
 func (c chromium) at(width int64) chromium { return chromium{c.ctx, width} }
 
-// startBrowser gives a browser that ends with the test.
-func startBrowser(t testing.TB) chromium {
-	t.Helper()
-	options := append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
-		chromedp.ExecPath(mqtttest.Require(t, "chromium")), chromedp.StartTimeout(mqtttest.Patience),
-		chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true), chromedp.Flag("no-proxy-server", true),
-		// Each window would otherwise start processes to draw an address bar that nobody sees.
-		chromedp.Flag("disable-features", "Translate,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI"),
-		chromedp.Flag("ignore-certificate-errors", true), // the TLS proxy's authority is the test's own
-		// The browser's own errands must not leave the machine either.
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"))
-	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
-	t.Cleanup(stop)
-	browser, cancel := chromedp.NewContext(allocator)
-	t.Cleanup(cancel)
-	if err := chromedp.Do(browser); err != nil {
-		t.Fatalf("starting Chromium: %v", err)
-	}
-	return chromium{browser, desktop}
-}
+func startBrowser(t testing.TB) chromium { return chromium{browsertest.Start(t), desktop} }
 
 // newTab is a tab that is not audited.
 func newTab(t testing.TB, browser chromium) *tab {

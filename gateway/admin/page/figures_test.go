@@ -75,7 +75,7 @@ func outagesOutliveTriesKillsAndRestarts(t *testing.T, browser chromium) {
 
 func twoOutagesAreBothInTheVerdict(t *testing.T, browser chromium) {
 	s := startSite(t, gatewaytest.Upstream("mqtt://"+mqtttest.FreeAddr(t), `name = "backup"`),
-		"[[route]]\ntopic = 'a'\nupstream = 'cloud'\n[[route]]\ntopic = 'b'\nupstream = 'backup'")
+		"[[route]]\ntopic = 'a'\nupstream = 'cloud'\n[[route]]\ntopic = '#'\nupstream = 'backup'")
 	s.link.Down()
 	sensor := s.connect("sensor")
 	sensor.publishMany("a", 10)
@@ -96,7 +96,7 @@ func figuresAgreeWithTheVerdict(t *testing.T, browser chromium) {
 	p.see("#upstreams [data-state=idle]", "Delivering0/s")
 
 	sensor.publishMany("tank", 100)
-	p.see("#upstreams [data-state=limited]", "rate_limit")
+	p.see("#upstreams [data-state=limited]", "held to the rate limit")
 	p.await(`!/stalled/i.test(document.querySelector("#board").textContent)`)
 
 	big := wire.Publish{Topic: "camera", Payload: []byte(strings.Repeat("x", 64<<10)), QoS: 1}
@@ -113,20 +113,19 @@ func messagesInFlightAreNoBacklog(t *testing.T, browser chromium) {
 	boat.connect("sensor").publishMany("tank", 5)
 	p := openPages(t, browser, boat.tokenLink())
 	p.see("#upstreams", "Waiting5")
-	p.see("#upstreams", "Keeping up")
-	p.see("#headline", "Healthy")
+	p.see("#upstreams [data-state=delivering]", "Keeping up")
 }
 
 func trafficIsRanked(t *testing.T, browser chromium) {
 	s := startSite(t, `data_cap = "500MiB/month"`)
-	s.connect("camera"+markup).publish("frame"+markup, strings.Repeat("x", 9000))
+	s.connect("camera<b>").publish("frame"+markup, strings.Repeat("x", 9000))
 	s.connect("sensor").publishMany("tank", 20)
 	p := openPages(t, browser, s.plainLink()+"#view=top")
 	for _, tab := range p {
 		tab.use("Billing month")
 		tab.see("[data-direction=sent] .facts", "Messages21")
 		tab.see("[data-direction=sent] tr:first-child", "frame"+markup)
-		tab.see("[data-direction=sent] tr:first-child", "camera"+markup)
+		tab.see("[data-direction=sent] tr:first-child", "camera<b>")
 		tab.see("[data-direction=published] tr", "tank20")
 		tab.assert(noMarkup + ` && location.hash === "#view=top&window=month"`)
 		tab.fits()

@@ -21,7 +21,7 @@ func (s *site) startBoat(name string, config ...string) *site {
 	boat := &site{t: s.t, link: testrig.Value(linksim.Start(s.Addr, linksim.Options{}))}
 	s.t.Cleanup(boat.link.Close)
 	boat.Gateway = gatewaytest.Start(s.t, gatewaytest.Upstream("layover://"+name+"@"+boat.link.Addr(), `name = "office"`), strings.Join(config, "\n"),
-		"[[route]]\ntopic = 'cmd/#'\ndirection = 'down'\n[[route]]\ntopic = '#'")
+		"[[route]]\ntopic = 'cmd/#'\ndirection = 'down'\nupstream = 'office'\n[[route]]\ntopic = '#'\nupstream = 'office'")
 	boat.Await("the link", func(status api.Status) bool { return status.Upstreams[0].Connected })
 	return boat
 }

@@ -68,7 +68,7 @@ function tabs({ status, place }, current) {
     !place.site && (status.sites || current === "sites") && tab("sites", "Sites", status.sites?.total),
     tab("lanes", "Lanes", status.lanes),
     tab("parked", "Parked", status.parked),
-    tab("devices", "Devices", status.broker.devices),
+    tab("devices", "Devices"),
     tab("sessions", "Sessions"),
     tab("top", "Traffic"),
   ];

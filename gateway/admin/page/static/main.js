@@ -50,7 +50,7 @@ function openSite(name) {
 function openView(key) {
   const view = views.get(open.place.view) ?? overview;
   for (const feed of Object.values(open.feeds)) feed.stop();
-  const wanted = Object.entries(view.feeds).filter(([, { wanted }]) => wanted?.(open.place) ?? true);
+  const wanted = Object.entries(view.feeds).filter(([, { wanted }]) => !wanted || wanted(open.place));
   // Nothing polls across a site's link.
   const feedOf = (spec) => new Feed({ ...spec, every: site ? undefined : spec.every, load: (call) => spec.load(page(), call), show });
   open = { place: open.place, key, view, feeds: Object.fromEntries(wanted.map(([name, spec]) => [name, feedOf(spec)])) };
