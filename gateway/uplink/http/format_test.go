@@ -132,3 +132,18 @@ func TestARetryAfterARestartAndAClockStepIsTheSameRequest(t *testing.T) {
 		})
 	}
 }
+
+func TestCopiesOfAMessageHaveDifferentKeys(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, linksim.Options{})
+	r.options.Format = httpuplink.Raw
+	testrig.Value(r.queue.Commit(t.Context(), queue.Write{Messages: []queue.Message{
+		{Upstream: upstream, Lane: "now/a", Topic: "now/a", Payload: []byte("21.5")}, {Upstream: upstream, Lane: "a", Topic: "a", Payload: []byte("21.5")},
+	}}))
+	r.start()
+	r.drain(0)
+	posts := r.receiver.Posts()
+	if len(posts) != 2 || posts[0].Records[0].ID != posts[1].Records[0].ID || posts[0].Header.Get("Idempotency-Key") == posts[1].Header.Get("Idempotency-Key") {
+		t.Errorf("%d requests, two ids, or one key", len(posts))
+	}
+}
