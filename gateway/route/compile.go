@@ -128,7 +128,7 @@ func (r *route) checkDirection() *Error {
 		{"keep", r.LatestOnly || r.LiveUp, up},
 		{"keep", r.LiveDown, r.Direction.down()},
 		{"stamp", r.Stamp != "", up},
-		{r.Thinning.key(), r.Thins(), up},
+		{r.thinningKey(), r.Thins(), up},
 		{"continue", r.Continue, travels},
 		{"ttl", r.TTL != 0, travels},
 		{"rewrite", r.rewrite != nil, travels},

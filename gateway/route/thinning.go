@@ -24,8 +24,8 @@ type Thinning struct {
 	Deadbands map[string]float64 `json:"deadband_fields,omitempty"`
 }
 
-// key names one of the settings that are in use, and is empty if none is.
-func (t *Thinning) key() string {
+// thinningKey names one of the settings that are in use, and is empty if none is.
+func (t *Thinning) thinningKey() string {
 	switch {
 	case t.Sample > 0:
 		return "sample"
@@ -38,7 +38,7 @@ func (t *Thinning) key() string {
 }
 
 // Thins reports whether any message may be left out.
-func (t *Thinning) Thins() bool { return t.key() != "" }
+func (t *Thinning) Thins() bool { return t.thinningKey() != "" }
 
 // Fields lists the fields that are compared, sorted. If it is empty, all are.
 func (t *Thinning) Fields() []string {
@@ -46,7 +46,7 @@ func (t *Thinning) Fields() []string {
 }
 
 func (r *route) parseThinning() *Error {
-	key := r.Thinning.key()
+	key := r.thinningKey()
 	switch {
 	case key == "":
 		return nil
