@@ -90,7 +90,7 @@ func readAll(file []byte) (text string, err error) {
 		}
 		return nil
 	})
-	return fmt.Sprint(r.Header, r.key) + all.String(), err
+	return fmt.Sprint(r.Header, string(r.key)) + all.String(), err
 }
 
 func TestEveryDamageIsRefused(t *testing.T) {
@@ -163,7 +163,7 @@ func TestARestoreReplacesAStoreThatAwaitsRepairOnlyIfTold(t *testing.T) {
 	if _, err := Restore(t.Context(), bytes.NewReader(file), Target{DataDir: dir}); !errors.Is(err, ErrHasData) {
 		t.Fatal(err)
 	}
-	padded := append(file, make([]byte, 512)...)
+	padded := slices.Concat(file, make([]byte, 512))
 	restored := testrig.Value(Restore(t.Context(), bytes.NewReader(padded), Target{DataDir: dir, Replace: true}))
 	s := testrig.Value(storage.Open(storage.Options{Dir: dir}))
 	defer s.Close()
