@@ -50,6 +50,7 @@ func TestAFullOfficeStillSeesAndManagesItsSite(t *testing.T) {
 	expectText(t, office.Run("--site", "boat", "status"), "Upstream office")
 	expectText(t, office.Run("--site", "boat", "lanes"), "site/sensor-000")
 	office.Run("--site", "boat", "parked", "list")
+	expectText(t, office.Run("--site", "boat", "top"), "site/sensor-000")
 	for _, change := range [][]string{{"pause"}, {"flush"}, {"reload"}, {"purge", "--all", "--yes"}} {
 		refused := office.Try(append(change, "--site", "boat")...)
 		if refused.Code != 1 || !strings.Contains(refused.Stderr, "manage = true") {
