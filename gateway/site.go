@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	"layover/gateway/admin/api"
@@ -20,8 +21,9 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 		Name: plan.Name, Queue: g.queue, Clock: g.clock, Log: g.log, History: history,
 		URLs: plan.URLs, Dial: plan.Dial, RateLimits: plan.RateLimits, DataCap: plan.DataCap,
 		StandbyFor: plan.StandbyFor, DialEvery: plan.DialEvery,
-		OnSent: g.countSent(plan.Name),
-		Main:   func() *uplink.History { return u.historyOf(plan.StandbyFor) },
+		OnSent:       g.countSent(plan.Name),
+		Main:         func() *uplink.History { return u.historyOf(plan.StandbyFor) },
+		SessionTaken: func() bool { return slices.ContainsFunc(plan.sharesSession, u.connected) },
 		OnChange: func(uplink.State) {
 			select {
 			case g.linkChanged <- struct{}{}:

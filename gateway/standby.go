@@ -42,3 +42,8 @@ func (u *uplinks) historyOf(name string) *uplink.History {
 	}
 	return nil
 }
+
+func (u *uplinks) connected(name string) bool {
+	history := u.historyOf(name)
+	return history != nil && history.Connected()
+}

@@ -149,7 +149,17 @@ func (c checkResult) draw(s *screen) {
 		s.row("Listener", l.URL+" admits "+l.Admits)
 	}
 	for _, u := range c.Upstreams {
-		s.row("Upstream", u.Name+" at "+strings.Join(u.Addresses, ", then "))
+		text := u.Name + " at " + strings.Join(u.Addresses, ", then ")
+		if u.Interface != "" {
+			text += ", by " + u.Interface + " alone"
+		}
+		if u.StandbyFor != "" {
+			text += ", while " + u.StandbyFor + " cannot deliver"
+		}
+		if u.DialEverySeconds > 0 {
+			text += ", in a call every " + api.Span(u.DialEverySeconds)
+		}
+		s.row("Upstream", text)
 	}
 	s.row()
 	if slices.ContainsFunc(c.Routes, func(r route.Description) bool { return r.Continue }) {

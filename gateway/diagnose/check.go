@@ -60,8 +60,11 @@ type Listener struct {
 
 // Upstream is a destination's addresses, in order of preference.
 type Upstream struct {
-	Name      string   `json:"name"`
-	Addresses []string `json:"addresses"`
+	Name             string   `json:"name"`
+	Addresses        []string `json:"addresses"`
+	Interface        string   `json:"interface,omitempty"`
+	StandbyFor       string   `json:"standby_for,omitempty"`
+	DialEverySeconds float64  `json:"dial_every_seconds,omitempty"`
 }
 
 // Err is nil, or a *config.Error for each fault.
@@ -147,7 +150,8 @@ func (r *Report) checkListener(l config.Listener, login config.Login) {
 }
 
 func (r *Report) checkUpstream(u config.Upstream) {
-	shown, owner := Upstream{Name: u.Name}, "upstream "+u.Name
+	owner := "upstream " + u.Name
+	shown := Upstream{Name: u.Name, Interface: u.Dial.Interface, StandbyFor: u.StandbyFor, DialEverySeconds: u.DialEvery.Seconds()}
 	for _, target := range u.URLs {
 		shown.Addresses = append(shown.Addresses, uplink.Address(target))
 	}

@@ -119,8 +119,7 @@ func (s *schedule) awaitEnd(ctx context.Context, tick <-chan time.Time) {
 		if s.options.DialEvery == 0 {
 			continue
 		}
-		state := s.Health.condition()
-		connected := state != unable && state != waiting
+		connected := s.history.Connected()
 		if current != nil && (!connected || current.holding && time.Since(current.began) > s.options.DialEvery+current.quiet) {
 			// It was cut, or commands have kept it open until the next is due.
 			s.options.Queue.HoldOrdinary(s.options.Name, false)

@@ -256,3 +256,24 @@ func TestAStandbySitsOutAReconnectAndTheMainUpstreamsCalls(t *testing.T) {
 		b.after(time.Minute, iridium, uplink.OnStandby, 1, 1)
 	})
 }
+
+func TestACappedUpstreamLeavesItsSessionToItsStandby(t *testing.T) {
+	withBoat(t, func(b *boat) {
+		var taken atomic.Bool
+		cellular := b.start("cellular", uplink.Options{DataCap: dial.DataCap{Bytes: 1000, Per: dial.Month}, SessionTaken: taken.Load})
+		time.Sleep(time.Minute)
+		cellular.Meter.Add(1000, 0)
+		taken.Store(true)
+		cellular.set(hangsUp)
+		time.Sleep(time.Minute)
+		cellular.set(delivers)
+		if dials := cellular.dials.Load(); dials != 1 {
+			b.Errorf("%d dials", dials)
+		}
+		taken.Store(false)
+		time.Sleep(2 * time.Second)
+		if !cellular.State().Connected {
+			b.Error("with the standby gone, it has not connected for the alarms")
+		}
+	})
+}

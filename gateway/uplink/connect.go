@@ -121,6 +121,7 @@ const flushGrace = 3 * time.Second
 // attempt opens a session. If it fails after a flush, or that cuts it short, the error is errFlushed.
 func (c *connector) attempt(ctx context.Context, target *url.URL) (Session, error) {
 	c.awaitMainProof(ctx)
+	c.awaitSession(ctx)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}

@@ -136,3 +136,16 @@ func (c *connector) awaitMainProof(ctx context.Context) {
 		}
 	}
 }
+
+// awaitSession keeps an upstream whose cap is spent from taking its session back from the standby that has stepped in.
+func (c *connector) awaitSession(ctx context.Context) {
+	for c.options.SessionTaken != nil && c.Meter.Capped() && c.options.SessionTaken() && dial.Sleep(ctx, lookEvery) == nil {
+		c.failures = 0
+	}
+}
+
+// Connected reports whether the upstream is.
+func (h *History) Connected() bool {
+	state := h.health.condition()
+	return state != unable && state != waiting
+}

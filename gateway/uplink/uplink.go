@@ -3,6 +3,7 @@
 //
 //   - An upstream's health, problems and suspects outlive its connections, a pause and a reload. Its rate
 //     windows and byte count outlive a restart too.
+//   - A standby is dialled only while its main upstream cannot deliver. Waiting on standby or between calls is no failure.
 //   - No password, token or query string reaches a log, an error or a State.
 package uplink
 
@@ -57,6 +58,8 @@ type Options struct {
 	StandbyFor string
 	// Main must be set with StandbyFor. It gives the History of that upstream's present uplink, or nil, and must not block.
 	Main func() *History
+	// SessionTaken, if set, reports whether another upstream is connected under this one's session. It must not block.
+	SessionTaken func() bool
 	// DialEvery, if set, is the time from one call to the next. The upstream is not connected in between.
 	DialEvery time.Duration
 	// KeepsCall, if set, reports whether the kind has work under way that a call should wait for. It must not block.
