@@ -18,6 +18,11 @@ import (
 
 func awaitSite(t *testing.T, office *gatewaytest.Gateway, what string, holds func(api.Site) bool) (site api.Site) {
 	t.Helper()
+	defer func() {
+		if t.Failed() {
+			t.Logf("the site was last %+v, with the report %+v", site, site.Report)
+		}
+	}()
 	mqtttest.Eventually(t, what, func() bool {
 		sites := office.PollSites().Sites
 		if len(sites) > 0 {

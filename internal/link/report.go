@@ -57,6 +57,8 @@ func (s *Status) SameState(other *Status) bool { return s.state() == other.state
 
 func (s *Status) state() Status {
 	state := Status{Severity: s.Severity, Version: s.Version, Problems: s.Problems, Manage: s.Manage, DialEvery: s.DialEvery}
+	// A verdict's first words, such as "Paused:" or "Healthy.", name a state that its level and problems may not show.
+	state.Verdict = s.Verdict[:strings.IndexAny(s.Verdict, ":.")+1]
 	for i := range state.Problems {
 		state.Problems[i].Message = ""
 	}

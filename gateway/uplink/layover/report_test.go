@@ -176,6 +176,7 @@ func TestWhatIsReportedAtOnce(t *testing.T) {
 		looks int
 	}{
 		"a problem":        {func(s *link.Status) { s.Problems[0].Code = problem.QueueFull }, 2},
+		"a pause":          {func(s *link.Status) { s.Verdict = "Paused: nothing goes." }, 2},
 		"a new version":    {func(s *link.Status) { s.Version = "2" }, 2},
 		"a large backlog":  {func(s *link.Status) { s.Pending = 500 }, 1},
 		"a parked message": {func(s *link.Status) { s.Parked = 1 }, 1},
