@@ -125,7 +125,6 @@ func (c *conn) handshake(ctx context.Context) error {
 func (c *conn) negotiate() (peer Peer, err error) {
 	if c.tls != nil {
 		err = c.tls.Handshake()
-		c.records.finish()
 		state := c.tls.ConnectionState()
 		switch {
 		case errors.As(err, new(tls.RecordHeaderError)):

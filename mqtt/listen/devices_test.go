@@ -108,6 +108,18 @@ func TestRequestedLimit(t *testing.T) {
 	}
 }
 
+func TestLittleIsKeptOfAHelloThatIsDrawnOut(t *testing.T) {
+	device, server := net.Pipe()
+	go func() {
+		_, _ = device.Write(make([]byte, 1<<20)) // the reader tells
+		device.Close()
+	}()
+	splitter := &recordSplitter{Conn: server}
+	if read := testrig.Value(io.Copy(io.Discard, splitter)); read != 1<<20 || len(splitter.hello) > 2*maxHelloBytes {
+		t.Errorf("%d bytes were kept of %d", len(splitter.hello), read)
+	}
+}
+
 func FuzzRequestedLimit(f *testing.F) {
 	for extensions := range requestedLimits {
 		f.Add(clientHello(extensions, 200))

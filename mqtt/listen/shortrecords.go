@@ -17,6 +17,8 @@ const (
 	recordHeaderSize    = 5
 	handshakeHeaderSize = 4
 	maxRecordSize       = 16 << 10
+	// maxHelloBytes bounds what is kept of a connection's start, which a peer can draw out with alerts. A small device's hello is far shorter.
+	maxHelloBytes = 32 << 10
 
 	recordChangeCipherSpec = 20
 	recordHandshake        = 22
@@ -47,28 +49,23 @@ func (w shortWriter) Write(p []byte) (written int, err error) {
 }
 
 // recordSplitter lies between crypto/tls and the socket. It cuts up the handshake's records, which changes nothing that the
-// handshake signs. Its fields change only during the handshake.
+// handshake signs.
 type recordSplitter struct {
 	net.Conn
-	hello   []byte // what has been read, until configure has seen it
-	limit   int    // in bytes of plaintext; zero if the client has none
-	state   splitterState
-	suite   uint16
-	keyLog  handshakeKeyLog
-	resplit *resplitter
+	hello      []byte // what has been read, until configure has seen it
+	configured bool
+	limit      int // in bytes of plaintext; zero if the client has none
+
+	// After the handshake only Write uses these, and crypto/tls makes one such call at a time.
+	splitting bool
+	suite     uint16
+	keyLog    handshakeKeyLog
+	resplit   *resplitter
 }
-
-type splitterState uint8
-
-const (
-	readingHello splitterState = iota
-	splitting
-	passing
-)
 
 func (s *recordSplitter) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
-	if s.state == readingHello { // crypto/tls bounds the hello's size
+	if !s.configured && len(s.hello) < maxHelloBytes {
 		s.hello = append(s.hello, p[:n]...)
 	}
 	return n, err
@@ -76,22 +73,22 @@ func (s *recordSplitter) Read(p []byte) (int, error) {
 
 // configure is called once the ClientHello has been read.
 func (s *recordSplitter) configure(config *tls.Config, hello *tls.ClientHelloInfo) {
-	s.limit, s.hello, s.state = requestedLimit(s.hello), nil, passing
+	s.limit, s.hello, s.configured = requestedLimit(s.hello), nil, true
 	if s.limit == 0 {
 		return
 	}
-	s.state, config.KeyLogWriter = splitting, &s.keyLog
+	s.splitting, config.KeyLogWriter = true, &s.keyLog
 	// A ticket of TLS 1.3 holds the client's certificates, and comes under a key that splitting does not have.
 	config.SessionTicketsDisabled = slices.Contains(hello.SupportedVersions, tls.VersionTLS13) &&
 		(config.ClientAuth != tls.NoClientCert || s.limit < 256)
 }
 
-// finish is called after the handshake.
-func (s *recordSplitter) finish() { s.state, s.keyLog, s.resplit = passing, handshakeKeyLog{}, nil }
+// finish ends the splitting, and forgets the handshake's key.
+func (s *recordSplitter) finish() { s.splitting, s.keyLog, s.resplit = false, handshakeKeyLog{}, nil }
 
 // Write relies on crypto/tls writing whole records.
 func (s *recordSplitter) Write(p []byte) (int, error) {
-	if s.state != splitting {
+	if !s.splitting {
 		return s.Conn.Write(p)
 	}
 	var out []byte
@@ -114,7 +111,7 @@ func (s *recordSplitter) Write(p []byte) (int, error) {
 // split appends a record to out, as several if it is too long.
 func (s *recordSplitter) split(out, header, body []byte) (_ []byte, err error) {
 	switch {
-	case s.state == passing:
+	case !s.splitting:
 	case header[0] == recordHandshake:
 		if s.suite == 0 {
 			s.suite = suiteOf(body)
@@ -124,7 +121,7 @@ func (s *recordSplitter) split(out, header, body []byte) (_ []byte, err error) {
 		}
 		return out, nil
 	case header[0] == recordChangeCipherSpec && !isTLS13Suite(s.suite):
-		s.state = passing // only the short Finished is left
+		s.finish() // only the short Finished is left
 	case header[0] == recordApplicationData && s.keyLog.secret != nil:
 		if s.resplit == nil {
 			s.resplit, err = newResplitter(s.suite, s.keyLog.secret)
@@ -136,7 +133,7 @@ func (s *recordSplitter) split(out, header, body []byte) (_ []byte, err error) {
 		if isHandshake {
 			return append(out, pieces...), nil
 		}
-		s.state = passing
+		s.finish()
 	}
 	return append(append(out, header...), body...), nil
 }
