@@ -177,7 +177,7 @@ func (t *trial) subscribe(c *client.Client, spoken dialect) {
 	}
 	if t.CanEcho && !spoken.suitsBridges() && !t.settings.AcceptEchoes {
 		t.Fail(uplink.StepSubscribe, "the upstream lacks MQTT 5, so what layover sends would come back through its own subscriptions, and it makes none",
-			"Use different topics for up and down, or see try_private and accept_echoes.")
+			"Use different topics for up and down, or an upstream with MQTT 5, or see try_private and accept_echoes.")
 		return
 	}
 	for i, filter := range t.Filters {
