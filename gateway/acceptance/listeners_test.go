@@ -62,14 +62,14 @@ func TestWhoACertificateStandsFor(t *testing.T) {
 	var config []string
 	for name, lines := range map[string]string{
 		"name": "", "name or password": "password_file = 'passwd'", "subject": "certificate_user = 'subject'",
-		"none": "certificate_user = 'none'\npassword_file = 'passwd'",
+		"none": "certificate_user = 'none'\npassword_file = 'passwd'", "strict": "strict_certificates = true",
 	} {
 		addresses[name] = mqtttest.FreeAddr(t)
 		config = append(config, certifiedListener("mqtts://"+addresses[name], ca.Server(t), ca.File, lines))
 	}
 	g := newGuardedGateway(t, config...)
 	g.Start()
-	pump, nameless := ca.Client(t, "pump"), ca.Client(t, "")
+	pump, nameless, onlyDNS := ca.Client(t, "pump"), ca.Client(t, ""), ca.Issue(t, mqtttest.CertSpec{Hosts: []string{"pump"}})
 	dial := func(listener string, cert mqtttest.Cert) net.Conn {
 		return testrig.Value(tls.Dial("tcp", addresses[listener], ca.ClientTLS(cert)))
 	}
@@ -84,6 +84,10 @@ func TestWhoACertificateStandsFor(t *testing.T) {
 		{"name or password", nameless, "", "anonymous"},
 		{"name or password", nameless, "ann:secret", "ann"},
 		{"name or password", nameless, "ann:guess", "refused"},
+		{"name", onlyDNS, "", "pump"},
+		{"strict", pump, "", "pump"},
+		{"strict", onlyDNS, "", "refused"},
+		{"strict", nameless, "", "refused"},
 		{"subject", pump, "", "subject"},
 		{"none", pump, "", "refused"},
 		{"none", pump, "ann:secret", "ann"},

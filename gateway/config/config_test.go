@@ -92,7 +92,7 @@ func TestEveryKey(t *testing.T) {
 		{Options: listen.Options{URL: "mqtt://0.0.0.0:1883"}, Auth: Auth{beside("guests"), beside("guest-acl")}, AllowAnonymous: true},
 		{Options: listen.Options{
 			URL: "wss://:8443", CertFile: beside("s.crt"), KeyFile: beside("s.key"), ClientCAFile: beside("devices.crt"),
-			ChainFile: beside("chain.crt"), CRLFile: beside("devices.crl"), CertificateUser: listen.UserFromSubject,
+			ChainFile: beside("chain.crt"), CRLFile: beside("devices.crl"), CertificateUser: listen.UserFromSubject, StrictCertificates: true,
 			LegacyCiphers: true, MinTLSVersion: tls.VersionTLS11, AllowedOrigins: []string{"https://dash.example"},
 		}, Auth: got.Auth},
 	})

@@ -17,7 +17,9 @@ const (
 )
 
 var (
-	listenerTLSKeys  = []string{"cert_file", "key_file", "chain_file", "client_ca_file", "crl_file", "certificate_user", "legacy_ciphers", "min_tls_version"}
+	listenerTLSKeys = []string{
+		"cert_file", "key_file", "chain_file", "client_ca_file", "crl_file", "certificate_user", "strict_certificates", "legacy_ciphers", "min_tls_version",
+	}
 	certificateUsers = map[string]listen.CertificateUser{"name": listen.UserFromName, "subject": listen.UserFromSubject, "none": listen.UserFromLogin}
 	// tlsVersions lacks "1.2", which is the default.
 	tlsVersions = map[string]uint16{"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.3": tls.VersionTLS13}
@@ -62,16 +64,17 @@ func readListener(t table, c *Config) (Listener, listen.Endpoint) {
 		return listen.ParseURL(text)
 	})
 	l := Listener{Options: listen.Options{
-		URL:             endpoint.String(),
-		CertFile:        t.path("cert_file"),
-		KeyFile:         t.path("key_file"),
-		ChainFile:       t.path("chain_file"),
-		ClientCAFile:    t.path("client_ca_file"),
-		CRLFile:         t.path("crl_file"),
-		CertificateUser: certificateUsers[t.choice("certificate_user", "name", "subject", "none")],
-		LegacyCiphers:   t.boolean("legacy_ciphers", false),
-		MinTLSVersion:   tlsVersions[t.choice("min_tls_version", "1.2", "1.0", "1.1", "1.3")],
-		AllowedOrigins:  parseEach(t, "allowed_origins", listen.ParseOrigin),
+		URL:                endpoint.String(),
+		CertFile:           t.path("cert_file"),
+		KeyFile:            t.path("key_file"),
+		ChainFile:          t.path("chain_file"),
+		ClientCAFile:       t.path("client_ca_file"),
+		CRLFile:            t.path("crl_file"),
+		CertificateUser:    certificateUsers[t.choice("certificate_user", "name", "subject", "none")],
+		StrictCertificates: t.boolean("strict_certificates", false),
+		LegacyCiphers:      t.boolean("legacy_ciphers", false),
+		MinTLSVersion:      tlsVersions[t.choice("min_tls_version", "1.2", "1.0", "1.1", "1.3")],
+		AllowedOrigins:     parseEach(t, "allowed_origins", listen.ParseOrigin),
 	}}
 	l.Auth = Auth{PasswordFile: cmp.Or(t.path("password_file"), c.Auth.PasswordFile), ACLFile: cmp.Or(t.path("acl_file"), c.Auth.ACLFile)}
 	switch {
@@ -86,7 +89,7 @@ func readListener(t table, c *Config) (Listener, listen.Endpoint) {
 		t.fail("url", `a TLS listener needs both cert_file = "server.crt" and key_file = "server.key", or neither to have a key of its own; add what is missing`)
 	}
 	if l.ClientCAFile == "" {
-		t.forbid("needs client_ca_file too; add it", "crl_file", "certificate_user")
+		t.forbid("needs client_ca_file too; add it", "crl_file", "certificate_user", "strict_certificates")
 	}
 	if l.LegacyCiphers && l.MinTLSVersion == tls.VersionTLS13 {
 		t.fail("legacy_ciphers", `legacy_ciphers does nothing with min_tls_version = "1.3"; remove one of them`)

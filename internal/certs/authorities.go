@@ -54,9 +54,10 @@ func (a *Authorities) Certificates() []*x509.Certificate { return a.all }
 // Path is a verified chain, from a peer's certificate to an authority.
 type Path []*x509.Certificate
 
-// VerifyClient checks the chain that a client has presented, its own certificate first.
-func (a *Authorities) VerifyClient(chain []*x509.Certificate, now time.Time) ([]Path, error) {
-	return a.verify(chain, now, x509.ExtKeyUsageClientAuth, Name(chain[0]) == "")
+// VerifyClient checks the chain that a client has presented, its own certificate first. With strict, it is not enough that
+// Go accepts the chain. Above all, an intermediate in the CA file then vouches for nobody unless its root is there too.
+func (a *Authorities) VerifyClient(chain []*x509.Certificate, now time.Time, strict bool) ([]Path, error) {
+	return a.verify(chain, now, x509.ExtKeyUsageClientAuth, strict || Name(chain[0]) == "")
 }
 
 // VerifyServer checks a server's chain, and that it is for host unless that is empty. With nil authorities it uses the
@@ -87,13 +88,13 @@ func (e nameError) Error() string {
 	return fmt.Sprintf("the certificate is valid for %.100q, not %s", cert.Subject.CommonName, e.Host)
 }
 
-// verify tries Go's rules and then OpenSSL's. unusual says that the first certificate can pass only by OpenSSL's.
-func (a *Authorities) verify(chain []*x509.Certificate, now time.Time, usage x509.ExtKeyUsage, unusual bool) ([]Path, error) {
+// verify tries Go's rules and then OpenSSL's. With onlyOpenSSL, Go's only help to explain a refusal.
+func (a *Authorities) verify(chain []*x509.Certificate, now time.Time, usage x509.ExtKeyUsage, onlyOpenSSL bool) ([]Path, error) {
 	options := x509.VerifyOptions{Roots: a.pool, Intermediates: poolOf(chain[1:]), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{usage}}
 	found, goErr := chain[0].Verify(options)
 	var paths []Path
 	for _, path := range found {
-		if !unusual && !slices.ContainsFunc(path, hasNegativeSerial) {
+		if !onlyOpenSSL && !slices.ContainsFunc(path, hasNegativeSerial) {
 			paths = append(paths, path)
 		}
 	}
@@ -106,7 +107,7 @@ func (a *Authorities) verify(chain []*x509.Certificate, now time.Time, usage x50
 	case noRoot && goErr != nil:
 		return nil, goErr
 	case noRoot:
-		return nil, errors.New("a certificate of this kind needs its whole chain, and the CA file lacks the root; add it")
+		return nil, errors.New("it needs its whole chain, and the CA file lacks the root; add that only if you trust all that it signs")
 	}
 	return paths, err
 }

@@ -124,7 +124,7 @@ func (i issued) judge(t *testing.T, asServer bool) (ours error, theirs bool) {
 	if asServer {
 		ours, args = authorities.VerifyServer(i.chain, host, time.Now()), append(args, "sslserver", "-verify_hostname", host)
 	} else {
-		_, ours = authorities.VerifyClient(i.chain, time.Now())
+		_, ours = authorities.VerifyClient(i.chain, time.Now(), false)
 		args = append(args, "sslclient")
 	}
 	_, theirs = openssl(t, append(args, writePEM(t, "CERTIFICATE", i.leaf.Raw))...)
@@ -254,6 +254,30 @@ func TestAnIntermediateAloneStillServesForOrdinaryCertificates(t *testing.T) {
 	p.withoutRoot = true
 	i := p.issue(t)
 	testrig.Must(t, testrig.Value(ReadAuthorities(i.caFile)).VerifyServer([]*x509.Certificate{i.leaf}, host, time.Now()))
+}
+
+func TestAStrictCheckRefusesEveryFaultOfAnOrdinaryCertificate(t *testing.T) {
+	t.Parallel()
+	for _, fault := range append(slices.Sorted(maps.Keys(faults)), "") {
+		p := newPlan()
+		if fault != "" {
+			faults[fault](p)
+		}
+		i := p.issue(t)
+		_, ours := testrig.Value(ReadAuthorities(i.caFile)).VerifyClient(i.chain, time.Now(), true)
+		_, theirs := i.judge(t, false)
+		if want := fault == ""; (ours == nil) != want || theirs != want {
+			t.Errorf("with %q: we say %v, and OpenSSL %t", fault, ours, theirs)
+		}
+	}
+}
+
+func TestTheFirstCommonNameCounts(t *testing.T) {
+	p, commonName := newPlan(), asn1.ObjectIdentifier{2, 5, 4, 3}
+	p.leaf.Subject = pkix.Name{ExtraNames: []pkix.AttributeTypeAndValue{{Type: commonName, Value: "guest"}, {Type: commonName, Value: "admin"}}}
+	if got := Name(p.issue(t).leaf); got != "guest" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestSubjectIsOpenSSLs(t *testing.T) {

@@ -60,10 +60,20 @@ func lowerASCII(text string) string {
 
 // Name is a certificate's common name, or else its first DNS name. It is empty if there is neither.
 func Name(cert *x509.Certificate) string {
-	if cert.Subject.CommonName == "" && len(cert.DNSNames) > 0 {
+	name := CommonName(cert)
+	if name == "" && len(cert.DNSNames) > 0 {
 		return cert.DNSNames[0]
 	}
-	return cert.Subject.CommonName
+	return name
+}
+
+// CommonName is the first in a certificate's subject, which is the one that Mosquitto takes. pkix.Name has the last.
+func CommonName(cert *x509.Certificate) string {
+	names := commonNames(cert)
+	if len(names) == 0 {
+		return ""
+	}
+	return names[0]
 }
 
 func commonNames(cert *x509.Certificate) (names []string) {

@@ -2,7 +2,7 @@
 //
 // Its promises:
 //
-//   - A chain that crypto/x509 accepts as it stands is accepted.
+//   - A chain that crypto/x509 accepts as it stands is accepted, unless the check is strict.
 //   - Any other is accepted only if OpenSSL accepts it too, at the security level that Debian sets. Signatures, dates and
 //     name constraints are always checked by crypto/x509.
 //   - A file that is half written is an error, and never half a list.

@@ -86,7 +86,7 @@ func (b *Broker) checkAccess(c *conn) *wire.Error {
 	case moved && (hasOwnFiles || c.checkedOwnFiles):
 		return wire.Errorf(wire.ServerShuttingDown, "the listener has been removed, or its url has changed")
 	case options.CertificateHolds != nil && !options.CertificateHolds(c.socket):
-		return wire.Errorf(wire.NotAuthorized, "this listener's client_ca_file, crl_file or certificate_user has changed, and the client must be checked again")
+		return wire.Errorf(wire.NotAuthorized, "this listener's client_ca_file, crl_file, certificate_user or strict_certificates has changed, and the client must be checked again")
 	case c.site != nil && c.site.prefix != policy.SitePrefix.For(c.name):
 		return wire.Errorf(wire.ServerShuttingDown, "the office's prefix has changed")
 	case c.site != nil && c.site.maxPayload != policy.Limits.MaxMessageSize:

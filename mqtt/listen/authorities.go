@@ -54,7 +54,7 @@ func (a *Authorities) Admit(c net.Conn) bool {
 	}
 	used := layered.listener.certs.options
 	switch {
-	case used.CertificateUser != a.options.CertificateUser:
+	case used.CertificateUser != a.options.CertificateUser, a.options.StrictCertificates && !used.StrictCertificates:
 		return false
 	case used.ClientCAFile == a.options.ClientCAFile && used.CRLFile == a.options.CRLFile && layered.accepted.After(a.readAt):
 		return true // it was accepted after the snapshot, so its handshake used these files or newer ones

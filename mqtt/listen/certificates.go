@@ -36,6 +36,11 @@ func (u CertificateUser) of(cert *x509.Certificate) string {
 	return ""
 }
 
+// missingFrom reports whether a certificate's subject lacks what should be the user.
+func (u CertificateUser) missingFrom(cert *x509.Certificate) bool {
+	return u == UserFromName && certs.CommonName(cert) == "" || u == UserFromSubject && len(cert.Subject.Names) == 0
+}
+
 // CertificateStatus describes a listener's certificate.
 type CertificateStatus struct {
 	// NotAfter is when the loaded certificate expires, whatever the files hold now.
@@ -179,11 +184,15 @@ func (c *certificates) configFor(client *conn, hello *tls.ClientHelloInfo) *tls.
 }
 
 func (c *certificates) verifyClient(set *certificateSet, chain []*x509.Certificate) ([]certs.Path, error) {
-	if strings.ContainsRune(c.options.CertificateUser.of(chain[0]), 0) {
+	user, strict := c.options.CertificateUser, c.options.StrictCertificates
+	switch {
+	case strings.ContainsRune(user.of(chain[0]), 0):
 		return nil, errors.New("its name has a NUL in it")
+	case strict && user.missingFrom(chain[0]):
+		return nil, errors.New("its subject names no user, and the listener has strict_certificates")
 	}
 	now := c.verificationTime(set, chain)
-	paths, err := set.clientCAs.VerifyClient(chain, now)
+	paths, err := set.clientCAs.VerifyClient(chain, now, strict)
 	if err != nil || set.revocations == nil {
 		return paths, err
 	}

@@ -41,6 +41,8 @@ type Options struct {
 	// CRLFile, if set, has those authorities' revocation lists.
 	CRLFile         string
 	CertificateUser CertificateUser
+	// StrictCertificates refuses the client certificates that Go accepts and Mosquitto does not.
+	StrictCertificates bool
 	// LegacyCiphers adds RSA key exchange, and CBC with SHA-256.
 	LegacyCiphers bool
 	// MinTLSVersion is one of crypto/tls's. The default is 1.2.

@@ -15,6 +15,11 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
 
 const bothFamilies = "layover would listen on IPv4 too; give the listener an IPv6 address of its own, or none at all for both"
 
+var opensDefaultPort = index(map[string]bool{
+	"cafile capath certfile keyfile crlfile ciphers dhparamfile require_certificate use_identity_as_username use_subject_as_username " +
+		"use_username_as_clientid max_connections max_qos protocol socket_domain password_file psk_file plugin": true,
+})
+
 // listener is one of Mosquitto's, in layover's terms.
 type listener struct {
 	*section
@@ -79,6 +84,7 @@ func (l *listener) readAddress() (*blocker, error) {
 		return l.readSocket(host), nil
 	case l.implicit && l.old.Version >= Version20:
 		host = "127.0.0.1"
+		l.noteLoopback()
 	case host != "" && !validHost(host):
 		return nil, cmp.Or(l.get("bind_address"), l.firstLine).fault("the address must be an IP address or a host name")
 	case host == "" && l.get("socket_domain").word() == "ipv4":
@@ -102,7 +108,19 @@ func (l *listener) readSocket(path string) *blocker {
 	if err != nil {
 		return &blocker{l.firstLine, err.Error()}
 	}
+	l.firstLine.warn("carried over, but the socket will belong to layover's user and group: put its clients in that group, " +
+		"and let layover write to its directory, as the service can to /run/layover")
 	return nil
+}
+
+// noteLoopback warns of the lines for which Mosquitto 2.0 opens port 1883 on every address, though the file names no listener.
+func (l *listener) noteLoopback() {
+	for _, given := range l.lines {
+		if opensDefaultPort[canonicalName(given.key)] && !given.is("-1", "false", "mqtt") {
+			given.warn(`with no listener line layover listens only on loopback, though this line makes Mosquitto 2.0 listen on every address; ` +
+				`if other machines connect, put "listener 1883" above it in a copy of this file, and migrate that`)
+		}
+	}
 }
 
 func validHost(host string) bool {

@@ -50,6 +50,9 @@ func (l *listener) readLogin() *blocker {
 		}
 		l.anonymous = l.anonymous && l.auth.passwords == ""
 		tied.warn("layover lets a client choose its id")
+		if l.anonymous {
+			tied.warn("it also admits one that gives no user name, where Mosquitto took any name")
+		}
 	}
 	identity, subject := l.get("use_identity_as_username"), l.get("use_subject_as_username")
 	byName, bySubject := identity.flag(false), subject.flag(false)

@@ -70,6 +70,7 @@ func (w *writer) listener(l *listener, shared authFiles) {
 	w.text("client_ca_file", l.clientCAFile)
 	w.text("crl_file", l.crlFile)
 	w.text("certificate_user", l.certificateUser)
+	w.flag("strict_certificates", l.clientCAFile != "")
 	w.text("min_tls_version", l.minVersion)
 	if l.legacyCiphers {
 		w.comment("Mosquitto took these too. Remove this line if no old modem needs them.")

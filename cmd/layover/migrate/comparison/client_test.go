@@ -47,7 +47,9 @@ func (m *machine) logins() (all []login) {
 		if l.asksForCertificate {
 			add(withOthers, "sensor-1", false)
 			add(users, "stolen", false)
-			add(users, "foreign", false)
+			for _, certificate := range []string{"foreign", "nameless", "only a DNS name", "public"} {
+				add(users, certificate, false)
+			}
 		}
 	}
 	return all

@@ -53,14 +53,19 @@ type certificates struct {
 
 func newCertificates(t *testing.T) *certificates {
 	root := mqtttest.NewCA(t)
-	middle := root.Intermediate(t)
+	middle, public := root.Intermediate(t), mqtttest.NewCA(t).Intermediate(t)
 	server, leaf, bridge := root.Server(t), middle.Server(t), root.Client(t, "gateway")
 	clients := map[string]mqtttest.Cert{
 		"sensor-1": root.Client(t, "sensor-1"), "stolen": root.Client(t, "stolen"), "foreign": mqtttest.NewCA(t).Client(t, "sensor-1"),
+		"nameless": root.Client(t, ""), "only a DNS name": root.Issue(t, mqtttest.CertSpec{Hosts: []string{"sensor-1"}}), "public": public.Client(t, "sensor-1"),
 	}
+	// A CA file may also hold a public authority's intermediate, for the server's chain. Its root is not there.
+	mixed := filepath.Join(t.TempDir(), "mixed.crt")
+	testrig.Must(t, os.WriteFile(mixed, slices.Concat(testrig.Value(os.ReadFile(root.File)), testrig.Value(os.ReadFile(public.File))), 0o600))
 	return &certificates{root: root, clients: clients, files: map[string]string{
 		"ca.crt": root.File, "ca.crl": root.RevocationList(t, clients["stolen"]), "server.crt": server.CertFile, "server.key": server.KeyFile,
 		"chain.pem": middle.File, "cert.pem": leaf.CertFile, "privkey.pem": leaf.KeyFile, "client.crt": bridge.CertFile, "client.key": bridge.KeyFile,
+		"ca-and-chain.crt": mixed,
 	}}
 }
 
