@@ -38,7 +38,7 @@ func theFleetIsListedWorstFirst(t *testing.T, browser chromium) {
 	p.see("#view tr:first-child", `"historian"`)
 	p.see("#view tr:last-child", "calm healthy")
 	p.fits()
-	p.focus("Search names, versions and problems")
+	p.focus("Search sites and problems")
 	p.press("CAL")
 	p.rows("#view", 1)
 	p.use("calm")

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -80,4 +81,31 @@ func TestScreenshots(t *testing.T) {
 		}
 		p.press(kb.Escape)
 	}
+}
+
+// TestScreenshotForTheReadme saves page.png, for the docs folder. It takes a minute of real traffic and outages.
+func TestScreenshotForTheReadme(t *testing.T) {
+	if *screenshots == "" {
+		t.Skip("it is for looking at: run it with -screenshots DIR")
+	}
+	browser, s := startBrowser(t), startSite(t, `data_cap = "5GiB/month"`, "[queue]\nmax_size = '8GiB'")
+	sensor := s.connect("engine-room")
+	s.park(sensor, "ship/engine/exhaust", `{"celsius":"bad reading"}`)
+	for i, seconds := range []time.Duration{5, 22, 12, 16} {
+		if i%2 == 1 {
+			s.link.Down()
+		} else {
+			s.link.Up()
+			s.Run("flush")
+		}
+		for end := time.Now().Add(seconds * time.Second); time.Now().Before(end); time.Sleep(25 * time.Millisecond) {
+			sensor.publish(fmt.Sprint("ship/tank/", time.Now().Nanosecond()%12), `{"litres":1843.5,"celsius":11.2}`)
+		}
+	}
+	p := openPage(t, browser.at(1200), s.tokenLink())
+	p.do(chromedp.EmulateViewport(1200, 1044))
+	p.see("#parked .payload", "celsius")
+	p.see("#readout", "2 outages")
+	p.see("#pulse", "Live")
+	testrig.Must(t, os.WriteFile(filepath.Join(*screenshots, "page.png"), testrig.Value(chromedp.Run(p.ctx, chromedp.CaptureScreenshot())), 0o600))
 }

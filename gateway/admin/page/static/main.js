@@ -58,12 +58,14 @@ function openView(key) {
 }
 
 function navigate() {
+  const before = open.place;
   open.place = place();
   const { site: name, view, name: subject, chart } = open.place;
   const movedSite = (name || undefined) !== site?.name;
   if (movedSite) openSite(name || undefined);
   const key = JSON.stringify([name, view, subject, chart]);
   if (key !== open.key) openView(key);
+  if (movedSite || view !== before?.view) scrollTo(0, 0);
   if (movedSite) refresh();
   else refreshView();
   show();

@@ -39,7 +39,7 @@ export const sitesView = {
     return h("section.card",
       heading("Sites", joined(feed.value && count(total, "site"), staleness(feed, page.status)),
         Object.entries(levelNames).map(([level, label]) => levels[level] > 0 && pill(level, `${number(levels[level])} ${label}`))),
-      toolbar(searchBox(page, "Search names, versions and problems"), sortOrder(page, orders)),
+      toolbar(searchBox(page, "Search sites and problems"), sortOrder(page, orders)),
       feedNote(feed),
       total === 0 && (page.place.search ? empty("No site matches.") : empty(["No site has been invited. ", h("code", "layover invite"), " makes one's URL."])),
       sites.length > 0 && table(["Site", "Last heard", "Last 24 h", "Waiting", "Oldest", "Room left", "This month", "Commands"], sites.map((site) => siteRow(site, time)), "wide"),
