@@ -62,6 +62,9 @@ type Message struct {
 	LatestOnly bool
 	// Live drops the message unless the upstream is connected from now until it has acknowledged it.
 	Live bool
+	// ExtraCopy says that its receiver gets the same message, with the same id, under another Topic too. Of such copies, all but
+	// one have it. The queue only stores it.
+	ExtraCopy bool
 	// Thinning, if set, may leave the message out or hold it back. It goes by Source.Topic and Topic, and is not for Local.
 	Thinning *Thinning
 }
@@ -213,7 +216,7 @@ func (m *Message) Size() int {
 func (m *Message) entry() format.Entry {
 	return format.Entry{
 		Topic: m.Topic, Payload: m.Payload, Retain: m.Retain, Properties: m.Properties, Note: m.Note,
-		TTL: m.TTL, Expiry: m.Expiry, LatestOnly: m.LatestOnly, Live: m.Live,
+		TTL: m.TTL, Expiry: m.Expiry, LatestOnly: m.LatestOnly, Live: m.Live, ExtraCopy: m.ExtraCopy,
 	}
 }
 
@@ -222,7 +225,7 @@ func messageOf(e *format.Entry, upstream, lane string, priority int) Message {
 	return Message{
 		Upstream: upstream, Lane: lane, Priority: priority,
 		Topic: e.Topic, Payload: e.Payload, Retain: e.Retain, Properties: e.Properties, Note: e.Note,
-		TTL: e.TTL, Expiry: e.Expiry, LatestOnly: e.LatestOnly, Live: e.Live,
+		TTL: e.TTL, Expiry: e.Expiry, LatestOnly: e.LatestOnly, Live: e.Live, ExtraCopy: e.ExtraCopy,
 	}
 }
 

@@ -194,7 +194,7 @@ func (c *core) requeue(ref ParkedRef, amendment *Amendment) (id string, err erro
 	e.ParkedFor, _, _ = strings.Cut(parked.LastError, ": ")
 	if amendment != nil {
 		e.Topic, e.Payload, e.Properties = amendment.Topic, amendment.Payload, amendment.Properties
-		e.FixedID, e.ParkedFor, e.Received.Nonce = "", "", c.nonce
+		e.FixedID, e.ParkedFor, e.Received.Nonce, e.ExtraCopy = "", "", c.nonce, false
 	}
 	if e.Retain {
 		newestSeq, err := dest.Newest.NewestSeq(&e.Entry)

@@ -105,7 +105,7 @@ func relayed(messages []link.Message) []broker.Relayed {
 	for i := range messages {
 		m := &messages[i]
 		all[i] = broker.Relayed{
-			Topic: m.Topic, Payload: m.Payload, Properties: m.Properties, Retain: m.Retain, Expiry: m.Expiry,
+			Topic: m.Topic, Payload: m.Payload, Properties: m.Properties, Retain: m.Retain, Expiry: m.Expiry, ExtraCopy: m.ExtraCopy,
 			ID: m.ID(), Serial: m.Serial(), Received: time.UnixMilli(m.Time), ReceivedUncertain: m.TimeUncertain,
 		}
 	}

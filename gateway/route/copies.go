@@ -63,12 +63,24 @@ func (t *Table) appendCopies(copies []queue.Message, r *route, p Publish) []queu
 	stamp := message.Note
 	copies = slices.Grow(copies, len(r.to))
 	for _, upstream := range r.to {
-		if !t.leadsBack(upstream, p.Origin) && !hasCopy(copies[:earlier], upstream, message.Topic) {
+		if !t.sameReceiver(upstream, p.Origin) && !hasCopy(copies[:earlier], upstream, message.Topic) {
 			message.Upstream, message.Note = upstream, r.noteFor(upstream, p, stamp)
 			copies = append(copies, message)
 		}
 	}
 	return copies
+}
+
+// markExtraCopies marks each copy whose receiver's last one has another name. The last is the one that the receiver would get
+// without the routes that continue. A standby and its main upstream thus agree, whichever copies each of them has.
+func (t *Table) markExtraCopies(copies []queue.Message) {
+	for i := range copies {
+		for _, later := range copies[i+1:] {
+			if t.sameReceiver(later.Upstream, copies[i].Upstream) {
+				copies[i].ExtraCopy = later.Topic != copies[i].Topic
+			}
+		}
+	}
 }
 
 func hasCopy(copies []queue.Message, upstream, name string) bool {

@@ -92,3 +92,19 @@ func TestSparkplugIsCopiedWholeAndNeverThinned(t *testing.T) {
 		}
 	}
 }
+
+func TestAllButAReceiversLastNameAreExtraCopies(t *testing.T) {
+	both := currentValues
+	both.Upstreams = []string{"wifi", "plc"}
+	table := newTable(t, []Upstream{{Name: "wifi"}, {Name: "sat", StandbyFor: "wifi"}, {Name: "plc"}}, both,
+		Rule{Topic: "#", Upstreams: []string{"sat"}, Thinning: hourly, Continue: true}, Rule{Topic: "#", Upstreams: []string{"wifi"}})
+	var extra []string
+	for _, m := range table.Up(Publish{Topic: "tank/1"}) {
+		if m.ExtraCopy {
+			extra = append(extra, m.Upstream+" "+m.Topic)
+		}
+	}
+	if len(extra) != 1 || extra[0] != "wifi now/tank/1" {
+		t.Errorf("the extra copies are %q", extra)
+	}
+}

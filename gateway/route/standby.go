@@ -20,9 +20,9 @@ func receiversOf(upstreams []Upstream) map[string]string {
 	return receivers
 }
 
-// leadsBack reports whether an upstream is the one that a message came from, or has the same receiver.
-func (t *Table) leadsBack(upstream, origin string) bool {
-	return origin != "" && (upstream == origin || len(t.receivers) > 0 && t.receivers[upstream] == t.receivers[origin])
+// sameReceiver reports whether two upstreams are one, or lead to one receiver as standbys do. The other may be empty.
+func (t *Table) sameReceiver(upstream, other string) bool {
+	return other != "" && (upstream == other || len(t.receivers) > 0 && t.receivers[upstream] == t.receivers[other])
 }
 
 // checkStandbys refuses routes that would leave messages waiting for a main upstream to fail.

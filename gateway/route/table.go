@@ -68,6 +68,7 @@ func (t *Table) Up(p Publish) (copies []queue.Message) {
 	for _, r := range t.applying(buffer[:0], p.Topic, p.Origin) {
 		copies = t.appendCopies(copies, r, p)
 	}
+	t.markExtraCopies(copies)
 	return copies
 }
 

@@ -128,7 +128,7 @@ func LinkMessage(d *queue.Delivery) link.Message {
 	m := link.Message{
 		Nonce: d.Nonce, Seq: d.Seq, OwnID: d.OwnID, FixedSerial: d.FixedSerial, Time: d.Time.UnixMilli(), TimeUncertain: d.TimeUncertain,
 		Lane: d.Lane, Topic: d.Topic, Payload: Payload(d), Properties: d.Properties,
-		Expiry: d.ExpiresIn, Retain: d.Retain, Raised: d.Priority > 0, Repeat: d.Repeat,
+		Expiry: d.ExpiresIn, Retain: d.Retain, Raised: d.Priority > 0, ExtraCopy: d.ExtraCopy, Repeat: d.Repeat,
 	}
 	// A copy, or a value that was held back, has the id of another entry. As numbers that costs a few bits, and as text some bytes.
 	// A payload that goes in pieces is known by its own entry's numbers.

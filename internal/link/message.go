@@ -32,6 +32,8 @@ type Message struct {
 	Retain bool
 	// Raised says that its lane's priority is above zero.
 	Raised bool
+	// ExtraCopy is as in queue.Message.
+	ExtraCopy bool
 	// Repeat tells a Sender that it may have been sent before. It does not travel.
 	Repeat bool
 }
@@ -61,7 +63,8 @@ const (
 	flagPieces   // the payload came in pieces
 	flagTooLarge // it stands for a message that is over a limit, so that this too gets its outcome in turn
 	flagAsks     // it comes without its big payload, to learn whether that is worth sending
-	knownFlags   = flagAsks<<1 - 1
+	flagExtraCopy
+	knownFlags = flagExtraCopy<<1 - 1
 )
 
 func flagIf(set bool, flag uint8) uint8 {
@@ -76,7 +79,8 @@ func (m *Message) pack() codec.Message {
 		Nonce: m.Nonce, Seq: m.Seq, OwnID: m.OwnID, Serial: m.FixedSerial, Time: m.Time,
 		Lane: m.Lane, Topic: m.Topic, Properties: m.Properties, Payload: m.Payload,
 		Expiry: uint64(min((m.Expiry+time.Second-1)/time.Second, math.MaxUint32)),
-		Flags:  flagIf(m.Retain, flagRetain) | flagIf(m.Raised, flagRaised) | flagIf(m.TimeUncertain, flagTimeUncertain),
+		Flags: flagIf(m.Retain, flagRetain) | flagIf(m.Raised, flagRaised) | flagIf(m.TimeUncertain, flagTimeUncertain) |
+			flagIf(m.ExtraCopy, flagExtraCopy),
 	}
 }
 
@@ -86,6 +90,7 @@ func unpack(m *codec.Message) Message {
 		Lane: m.Lane, Topic: m.Topic, Properties: m.Properties, Payload: m.Payload,
 		Expiry: time.Duration(min(m.Expiry, math.MaxUint32)) * time.Second,
 		Retain: m.Flags&flagRetain != 0, Raised: m.Flags&flagRaised != 0, TimeUncertain: m.Flags&flagTimeUncertain != 0,
+		ExtraCopy: m.Flags&flagExtraCopy != 0,
 	}
 }
 

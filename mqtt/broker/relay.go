@@ -21,6 +21,8 @@ type Relayed struct {
 	Retain              bool
 	// Expiry is how long it has left; zero is for ever.
 	Expiry time.Duration
+	// ExtraCopy is as in queue.Message, and passes to its copies here.
+	ExtraCopy bool
 	// ID, Serial and Received are what the site's queue gave it.
 	ID                string
 	Serial            uint32
@@ -129,6 +131,9 @@ func (site *SiteConn) route(p *publication, m *Relayed, policy *Policy) {
 	p.message = message{topic: site.prefix + m.Topic, payload: m.Payload, properties: m.Properties, qos: 2, retain: m.Retain, site: site.Name}
 	p.expireIn(m.Expiry)
 	p.route(policy)
+	for i := range p.write.Messages {
+		p.write.Messages[i].ExtraCopy = p.write.Messages[i].ExtraCopy || m.ExtraCopy
+	}
 	p.write.Relayed, p.write.Serial = true, m.Serial
 	p.write.Received, p.write.ReceivedUncertain = m.Received, m.ReceivedUncertain
 }

@@ -42,8 +42,9 @@ type record struct {
 	// ExpirySeconds is the publisher's expiry, which counts from Time.
 	ExpirySeconds float64 `json:"expiry_seconds,omitempty"`
 	// Live is set on a message of a live route, which is too old to send by the time that it is imported.
-	Live   bool    `json:"live,omitempty"`
-	Parked *parked `json:"parked,omitempty"`
+	Live      bool    `json:"live,omitempty"`
+	ExtraCopy bool    `json:"extra_copy,omitempty"`
+	Parked    *parked `json:"parked,omitempty"`
 }
 
 type parked struct {
@@ -64,7 +65,7 @@ func recordOf(m queue.Stored) (record, error) {
 	r := record{
 		ID: m.ID, Upstream: m.Upstream, Lane: &m.Lane, Priority: m.Priority, Time: new(m.Time.UnixMilli()), TimeUncertain: m.TimeUncertain,
 		Serial: m.Serial, Topic: m.Topic, Retain: m.Retain, Payload: api.NewPayload(m.Payload), ExpirySeconds: m.Expiry.Seconds(),
-		Stamp: n.Stamp, Measurement: n.Measurement, Tags: map[string]string{}, Live: m.Live,
+		Stamp: n.Stamp, Measurement: n.Measurement, Tags: map[string]string{}, Live: m.Live, ExtraCopy: m.ExtraCopy,
 	}
 	for _, tag := range n.Tags {
 		r.Tags[tag.Name] = tag.Value
@@ -101,7 +102,7 @@ const (
 func (r *record) write(maxPayload int) (queue.Write, error) {
 	m := queue.Message{
 		Upstream: r.Upstream, Lane: *cmp.Or(r.Lane, &r.Topic), Priority: r.Priority, Topic: r.Topic, Retain: r.Retain,
-		Note: r.note().Encode(), Expiry: time.Duration(r.ExpirySeconds * float64(time.Second)), Live: r.Live,
+		Note: r.note().Encode(), Expiry: time.Duration(r.ExpirySeconds * float64(time.Second)), Live: r.Live, ExtraCopy: r.ExtraCopy,
 	}
 	var payloadErr, propertiesErr error
 	m.Payload, payloadErr = r.Bytes()

@@ -158,7 +158,7 @@ func encodeRaw(delivery *queue.Delivery) (body []byte, header http.Header, key s
 	if note.Stamp(delivery.Note) != "" && len(body) > 0 {
 		header.Set("Content-Type", "application/json") // a stamp makes an object of anything
 	}
-	if r.ownID || delivery.OwnID != "" {
+	if r.ownID || delivery.ExtraCopy {
 		// Copies share an id, and a publisher may use one for two messages. The second must not pass for a repeat.
 		return body, header, digest(fmt.Appendf(nil, "%q %q %s", r.ID, r.Topic, digest(body)))
 	}

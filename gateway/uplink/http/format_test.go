@@ -138,12 +138,27 @@ func TestCopiesOfAMessageHaveDifferentKeys(t *testing.T) {
 	r := newRig(t, linksim.Options{})
 	r.options.Format = httpuplink.Raw
 	testrig.Value(r.queue.Commit(t.Context(), queue.Write{Messages: []queue.Message{
-		{Upstream: upstream, Lane: "now/a", Topic: "now/a", Payload: []byte("21.5")}, {Upstream: upstream, Lane: "a", Topic: "a", Payload: []byte("21.5")},
+		{Upstream: upstream, Lane: "now/a", Topic: "now/a", Payload: []byte("21.5"), ExtraCopy: true},
+		{Upstream: upstream, Lane: "a", Topic: "a", Payload: []byte("21.5")},
 	}}))
 	r.start()
 	r.drain(0)
 	posts := r.receiver.Posts()
 	if len(posts) != 2 || posts[0].Records[0].ID != posts[1].Records[0].ID || posts[0].Header.Get("Idempotency-Key") == posts[1].Header.Get("Idempotency-Key") {
 		t.Errorf("%d requests, two ids, or one key", len(posts))
+	}
+}
+
+func TestARawKeyIsTheIDThatAnImportHasKept(t *testing.T) {
+	t.Parallel()
+	const id = "9f3c2a7d1b4e8f60-1042"
+	r := newRig(t, linksim.Options{})
+	r.options.Format = httpuplink.Raw
+	imported := queue.Message{Upstream: upstream, Lane: "a", Topic: "a", Payload: []byte("21.5")}
+	testrig.Value(r.queue.Commit(t.Context(), queue.Write{Messages: []queue.Message{imported}, ID: id, Received: time.Now()}))
+	r.start()
+	r.drain(0)
+	if key := r.receiver.Posts()[0].Header.Get("Idempotency-Key"); key != `"`+id+`"` {
+		t.Errorf("the key is %s", key)
 	}
 }

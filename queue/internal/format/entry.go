@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Entry is a stored message. The fields from Topic to Live are those of queue.Message.
+// Entry is a stored message. The fields from Topic to ExtraCopy are those of queue.Message.
 type Entry struct {
 	Seq      uint64
 	Received Arrival
@@ -19,6 +19,7 @@ type Entry struct {
 	Payload, Properties, Note []byte
 	TTL, Expiry               time.Duration
 	Retain, LatestOnly, Live  bool
+	ExtraCopy                 bool
 
 	// Indexed says that FixedID is in the index of callers' own ids.
 	Indexed bool
@@ -109,6 +110,7 @@ const (
 	hasParkedFor
 	hasFixedSerial
 	hasProducer // otherwise it is that of the previous entry
+	isExtraCopy
 )
 
 // previous has the fields of the entry before, which the next one stores only where it differs.
@@ -126,7 +128,8 @@ func (e *Entry) encode(value *encoder, before *previous) {
 		flagIf(len(e.Note) > 0, hasNote) | flagIf(e.TTL > 0 || e.Expiry > 0, hasLifetime) |
 		flagIf(e.LatestOnly, isLatestOnly) | flagIf(e.FixedID != "", hasFixedID) | flagIf(e.Indexed, isIndexed) |
 		flagIf(e.Live, isLive) | flagIf(e.Blob.Size > 0, hasBlob) | flagIf(e.ParkedFor != "", hasParkedFor) |
-		flagIf(e.FixedSerial != 0, hasFixedSerial) | flagIf(e.Producer != before.producer, hasProducer)
+		flagIf(e.FixedSerial != 0, hasFixedSerial) | flagIf(e.Producer != before.producer, hasProducer) |
+		flagIf(e.ExtraCopy, isExtraCopy)
 	value.uint(flags, e.Seq-before.seq)
 	before.seq = e.Seq
 	if flags&hasArrival != 0 {
@@ -183,7 +186,7 @@ func (e *Entry) decode(d *decoder, before *previous) {
 	}
 	e.Seq, e.Received, e.Topic = before.seq, before.received, before.topic
 	e.Retain, e.LatestOnly = flags&isRetained != 0, flags&isLatestOnly != 0
-	e.Indexed, e.Live = flags&isIndexed != 0, flags&isLive != 0
+	e.Indexed, e.Live, e.ExtraCopy = flags&isIndexed != 0, flags&isLive != 0, flags&isExtraCopy != 0
 	if flags&hasProperties != 0 {
 		e.Properties = d.bytes()
 	}
