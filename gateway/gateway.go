@@ -98,13 +98,13 @@ func loadSettings(options config.Options) (s settings, err error) {
 }
 
 func (s settings) storage() storage.Settings {
-	attempts := make(map[string]int, len(s.Upstreams))
+	attempts, toOffice := map[string]int{}, map[string]bool{}
 	for _, upstream := range s.Upstreams {
-		attempts[upstream.Name] = upstream.MaxAttempts
+		attempts[upstream.Name], toOffice[upstream.Name] = upstream.MaxAttempts, upstream.Settings.Traits().ToOffice
 	}
 	return storage.Settings{
 		MaxSize: s.Queue.MaxSize, DropOldest: s.Queue.DropOldest, MaxAckDelay: s.Queue.MaxAckDelay, MaxAttempts: attempts,
-		StandbyFor: mainsByStandby(s.Config),
+		StandbyFor: mainsByStandby(s.Config), ToOffice: toOffice,
 	}
 }
 

@@ -171,6 +171,7 @@ func (c *core) setPolicies(policies map[string]Policy) {
 	}
 	for _, dest := range c.table.Destinations() {
 		dest.MaxAttempts = cmp.Or(policies[dest.Name].MaxAttempts, defaultMaxAttempts)
+		dest.ToOffice = policies[dest.Name].ToOffice
 	}
 	c.table.SetStandbys(func(dest *lanes.Destination) string { return policies[dest.Name].StandbyFor })
 	c.room.SetPolicies(policies[Local].MaxRoom, func(dest *lanes.Destination) room.Policy {

@@ -51,6 +51,9 @@ type Policy struct {
 	// StandbyFor names the upstream that this one stands in for. When that delivers a message, or its own main upstream does,
 	// this one's copies of it are dropped, if they were queued under such a policy.
 	StandbyFor string
+	// ToOffice says that its receiver is an office. A message's copies for such upstreams, and for standbys and their main
+	// upstreams, may meet in one table. So if one of them is sent with a guessed time, they all are.
+	ToOffice bool
 }
 
 // Limits bound what the queue holds. Zero means the default.

@@ -3,7 +3,6 @@ package queue
 import (
 	"cmp"
 
-	"layover/queue/internal/boottime"
 	"layover/queue/internal/format"
 	"layover/queue/internal/lanes"
 	"layover/queue/internal/thinning"
@@ -76,7 +75,7 @@ func (w *walk) stepHeld(c *core, visit func(*Stored) (purge bool)) (more bool, e
 			continue
 		}
 		w.heldFrom, err = c.thinner.EachHeld(dest, w.heldFrom, func(h *format.Held) (bool, error) {
-			stored, err := describeHeld(c.env.Time, dest, h)
+			stored, err := c.describeHeld(dest, h)
 			selected := err == nil && h.Generation < w.end && (w.Lane == nil || *w.Lane == h.Lane) && (w.Match == nil || w.Match(&stored))
 			return selected && visit(&stored), err
 		})
@@ -90,8 +89,8 @@ func (w *walk) stepHeld(c *core, visit func(*Stored) (purge bool)) (more bool, e
 	return false, nil
 }
 
-func describeHeld(clock *boottime.Keeper, dest *lanes.Destination, h *format.Held) (Stored, error) {
-	received, timeErr := clock.Corrected(h.Received)
-	age, ageErr := clock.Age(h.Received.At)
+func (c *core) describeHeld(dest *lanes.Destination, h *format.Held) (Stored, error) {
+	received, timeErr := c.table.ReceiveTime(&h.Entry)
+	age, ageErr := c.env.Time.Age(h.Received.At)
 	return storedOf(messageOf(&h.Entry, dest.Name, h.Lane, h.Priority), &h.Entry, received, age), cmp.Or(timeErr, ageErr)
 }

@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
@@ -65,6 +66,42 @@ func TestALaterCopyGetsTheTrueTimeAlthoughOneLeftWithAGuess(t *testing.T) {
 	second := r.serve(acceptAll)
 	equal(t, "id", second[0].ID, first[0].ID)
 	equal(t, "uncertain", [2]bool{first[0].TimeUncertain, second[0].TimeUncertain}, [2]bool{true, false})
+}
+
+func TestCopiesThatMayMeetKeepAGuessThatOneHasLeftWith(t *testing.T) {
+	for name, policies := range map[string]map[string]queue.Policy{
+		"a standby":   {"up": {}, "early": {StandbyFor: "up"}},
+		"two offices": {"up": {ToOffice: true}, "early": {ToOffice: true}},
+	} {
+		r := newRig(t, queue.Options{Upstreams: policies})
+		r.reboot(time.Minute)
+		const readings, perHour = 1500, 500
+		for i := range readings {
+			sample := thinned(hourly, "a", strconv.Itoa(i))
+			sample.Upstream = "early"
+			r.Submit(writeOf(sample, message("a", strconv.Itoa(i))), nil)
+			if i%perHour == perHour-1 {
+				r.Step()
+				r.pass(time.Hour)
+			}
+		}
+		guesses := map[string]time.Time{}
+		for _, d := range r.take(r.Attach("early", queue.LinkOptions{}), queue.Budget{Messages: 3, Bytes: 1 << 20}) {
+			guesses[d.ID] = d.Time
+		}
+		equal(t, name+": samples", len(guesses), 3)
+		r.crash()
+		r.box.synchronise()
+		r.Step()
+		r.reboot(time.Minute)
+		sent := r.serve(acceptAll)
+		equal(t, name+": readings", len(sent), readings)
+		for _, d := range sent {
+			guess, guessed := guesses[d.ID]
+			equal(t, name+": uncertain", d.TimeUncertain, guessed)
+			equal(t, name+": the sample's time", d.Time.Equal(guess), guessed)
+		}
+	}
 }
 
 func TestTimePoweredOffCountsOnlyWhenBothEndsAreTrusted(t *testing.T) {

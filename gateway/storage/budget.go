@@ -116,7 +116,7 @@ func (p plan) shares(a allowance, settings Settings, status queue.Status) map[st
 	for name, attempts := range settings.MaxAttempts {
 		policies[name] = queue.Policy{
 			MaxAttempts: attempts, DropOldest: settings.DropOldest, NoRoom: a.noRoom, StandbyFor: settings.StandbyFor[name],
-			MaxBytes: max(rest, p.buffer/4) / int64(len(settings.MaxAttempts)),
+			MaxBytes: max(rest, p.buffer/4) / int64(len(settings.MaxAttempts)), ToOffice: settings.ToOffice[name],
 		}
 	}
 	return policies

@@ -78,6 +78,8 @@ type Settings struct {
 	MaxAttempts map[string]int
 	// StandbyFor has each upstream's queue.Policy.StandbyFor.
 	StandbyFor map[string]string
+	// ToOffice has each upstream's queue.Policy.ToOffice.
+	ToOffice map[string]bool
 }
 
 // Storage is a queue with the store beneath it. It is safe for concurrent use.

@@ -81,6 +81,8 @@ type Traits struct {
 	Subscribes, Echoes bool
 	// Session is the same for two upstreams of one receiver if they can share a session there.
 	Session string
+	// ToOffice says that the receiver is an office.
+	ToOffice bool
 	// Tags and Measurement say that it takes a route's, which note.Decode finds in each message's Note. ReservedTags
 	// are the names that it writes itself, which no tag may have.
 	Tags, Measurement bool

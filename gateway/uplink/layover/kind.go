@@ -59,7 +59,7 @@ func read(t uplink.Keys, u uplink.Config) uplink.Settings {
 
 // Traits implements uplink.Settings.
 func (s *Settings) Traits() uplink.Traits {
-	return uplink.Traits{Subscribes: true, Session: "site", BatchDelay: s.BatchDelay}
+	return uplink.Traits{Subscribes: true, Session: "site", ToOffice: true, BatchDelay: s.BatchDelay}
 }
 
 // Open implements uplink.Settings.

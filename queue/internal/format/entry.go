@@ -33,6 +33,8 @@ type Entry struct {
 	ParkedFor string
 	// Producer is queue.Delivery.Producer.
 	Producer string
+	// GuessNumber is set if the receive time is a guess, and another copy must be sent with the same. The copies share it.
+	GuessNumber uint64
 }
 
 // InlineSize is the size of what the entry itself holds, which leaves out a Blob.
@@ -111,6 +113,7 @@ const (
 	hasFixedSerial
 	hasProducer // otherwise it is that of the previous entry
 	isExtraCopy
+	hasGuessNumber
 )
 
 // previous has the fields of the entry before, which the next one stores only where it differs.
@@ -129,7 +132,7 @@ func (e *Entry) encode(value *encoder, before *previous) {
 		flagIf(e.LatestOnly, isLatestOnly) | flagIf(e.FixedID != "", hasFixedID) | flagIf(e.Indexed, isIndexed) |
 		flagIf(e.Live, isLive) | flagIf(e.Blob.Size > 0, hasBlob) | flagIf(e.ParkedFor != "", hasParkedFor) |
 		flagIf(e.FixedSerial != 0, hasFixedSerial) | flagIf(e.Producer != before.producer, hasProducer) |
-		flagIf(e.ExtraCopy, isExtraCopy)
+		flagIf(e.ExtraCopy, isExtraCopy) | flagIf(e.GuessNumber != 0, hasGuessNumber)
 	value.uint(flags, e.Seq-before.seq)
 	before.seq = e.Seq
 	if flags&hasArrival != 0 {
@@ -167,6 +170,9 @@ func (e *Entry) encode(value *encoder, before *previous) {
 	if flags&hasProducer != 0 {
 		value.string(e.Producer)
 		before.producer = e.Producer
+	}
+	if flags&hasGuessNumber != 0 {
+		value.uint(e.Seq - e.GuessNumber)
 	}
 	value.bytes(e.Payload)
 }
@@ -210,6 +216,9 @@ func (e *Entry) decode(d *decoder, before *previous) {
 	}
 	if flags&hasProducer != 0 {
 		before.producer = d.string()
+	}
+	if flags&hasGuessNumber != 0 {
+		e.GuessNumber = e.Seq - d.uint()
 	}
 	e.Producer, e.Payload = before.producer, d.bytes()
 }

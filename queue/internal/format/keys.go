@@ -32,6 +32,7 @@ const (
 	SpaceWaiting     = 'w'
 	SpaceOpaque      = 'x'
 	SpaceStandby     = 'y'
+	SpaceGuesses     = 'z'
 )
 
 // SpaceStart is the lowest key of a space.

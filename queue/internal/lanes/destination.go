@@ -22,7 +22,9 @@ type Destination struct {
 	Index int
 	// MaxAttempts parks a message after this many counted retries.
 	MaxAttempts int
-	Book        ledger.Book
+	// ToOffice is that of queue.Policy.
+	ToOffice bool
+	Book     ledger.Book
 	// Newest is not used for Local.
 	Newest *newest.Index
 	// HoldsFromOtherRules says that thinning holds back a message whose lane rules were not those of the latest one.
