@@ -169,9 +169,7 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 			if !dest.Local {
 				e.Producer = CutProducer(w.Producer)
 			}
-			if received.Basis == format.TimeGuessed && t.mayMeetAnother(targets) {
-				e.GuessNumber = seq
-			}
+			t.relateToOthers(&e.Entry, targets, seq)
 			c.place(t, e, imported)
 			if e.Indexed {
 				queuedIDs = append(queuedIDs, t.ownID)
@@ -205,13 +203,6 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 		c.env.View.Put(format.OpaqueKey(w.Once), nil)
 	}
 	return receipt, err
-}
-
-// mayMeetAnother reports whether a copy may reach the same receiver as another of its write's.
-func (t *target) mayMeetAnother(all []target) bool {
-	return t.Lane.Dest.MayShareReceiver() && slices.ContainsFunc(all, func(other target) bool {
-		return other.message != t.message && other.Lane.Dest.MayShareReceiver()
-	})
 }
 
 // hasRoom reports whether a copy fits. It first drops others if that is the upstream's policy.

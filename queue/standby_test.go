@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"layover/internal/testrig"
 	"layover/queue"
 )
 
@@ -123,4 +124,46 @@ func TestAStandbyDropsWhatItHoldsBackOnceThatIsDelivered(t *testing.T) {
 	r.serve(acceptAll)
 	equal(t, "pending at last", r.ledger("spare").Pending, 0)
 	equal(t, "records left", r.keysIn('y'), 0)
+}
+
+func TestAStandbyThatThinsAsItsMainUpstreamDoesKeepsNothing(t *testing.T) {
+	r := newStandbyRig(t)
+	for _, payload := range []string{"on", "on", "off", "off", "on", "on"} {
+		r.publishTo(withRetain(thinned(onChange, "pump", payload)), "up", "spare")
+		r.serve(acceptAll)
+	}
+	equal(t, "delivered", r.ledger("up").Delivered, 3)
+	equal(t, "pending for the standby", r.ledger("spare").Pending, 0)
+}
+
+func TestAStandbysOldSampleDoesNotReplaceARetainedValueFromItsMainUpstream(t *testing.T) {
+	r := newStandbyRig(t)
+	for _, payload := range []string{"old", "new"} {
+		sample, latest := withRetain(thinned(hourly, "a", payload)), withRetain(thinned(nil, "a", payload))
+		sample.Upstream, latest.LatestOnly = "spare", true
+		testrig.Value(r.commit(writeOf(sample, latest)))
+	}
+	r.expect(r.serve(acceptAll), "new")
+	batch := r.take(r.Attach("spare", queue.LinkOptions{}), everything)
+	r.expect(batch, "old")
+	equal(t, "its retain flag", batch[0].Retain, false)
+}
+
+func TestAStandbysCopyWaitsForTheMainUpstreamsOfTheSameName(t *testing.T) {
+	r := newStandbyRig(t)
+	to := func(upstream, topic string) queue.Message {
+		m := thinned(nil, topic, "1")
+		m.Upstream = upstream
+		return m
+	}
+	testrig.Value(r.commit(writeOf(to("up", "now/a"), to("up", "a"), to("spare", "a"), to("spare", "sat/a"))))
+	r.crash()
+	link := r.Attach("up", queue.LinkOptions{})
+	batch := r.take(link, everything)
+	equal(t, "the first", batch[0].Topic, "now/a")
+	r.settle(link, batch[:1], done)
+	equal(t, "pending while the main upstream has not delivered a", r.ledger("spare").Pending, 1)
+	r.settle(link, batch[1:], done)
+	equal(t, "pending at last", r.ledger("spare").Pending, 0)
+	r.expectNothingStored()
 }

@@ -35,6 +35,8 @@ type Entry struct {
 	Producer string
 	// GuessNumber is set if the receive time is a guess, and another copy must be sent with the same. The copies share it.
 	GuessNumber uint64
+	// AwaitsOwnTopic is set on a standby's copy if its main upstream has several, and one of them has its Topic.
+	AwaitsOwnTopic bool
 }
 
 // InlineSize is the size of what the entry itself holds, which leaves out a Blob.
@@ -114,6 +116,7 @@ const (
 	hasProducer // otherwise it is that of the previous entry
 	isExtraCopy
 	hasGuessNumber
+	awaitsOwnTopic
 )
 
 // previous has the fields of the entry before, which the next one stores only where it differs.
@@ -132,7 +135,7 @@ func (e *Entry) encode(value *encoder, before *previous) {
 		flagIf(e.LatestOnly, isLatestOnly) | flagIf(e.FixedID != "", hasFixedID) | flagIf(e.Indexed, isIndexed) |
 		flagIf(e.Live, isLive) | flagIf(e.Blob.Size > 0, hasBlob) | flagIf(e.ParkedFor != "", hasParkedFor) |
 		flagIf(e.FixedSerial != 0, hasFixedSerial) | flagIf(e.Producer != before.producer, hasProducer) |
-		flagIf(e.ExtraCopy, isExtraCopy) | flagIf(e.GuessNumber != 0, hasGuessNumber)
+		flagIf(e.ExtraCopy, isExtraCopy) | flagIf(e.GuessNumber != 0, hasGuessNumber) | flagIf(e.AwaitsOwnTopic, awaitsOwnTopic)
 	value.uint(flags, e.Seq-before.seq)
 	before.seq = e.Seq
 	if flags&hasArrival != 0 {
@@ -192,7 +195,8 @@ func (e *Entry) decode(d *decoder, before *previous) {
 	}
 	e.Seq, e.Received, e.Topic = before.seq, before.received, before.topic
 	e.Retain, e.LatestOnly = flags&isRetained != 0, flags&isLatestOnly != 0
-	e.Indexed, e.Live, e.ExtraCopy = flags&isIndexed != 0, flags&isLive != 0, flags&isExtraCopy != 0
+	e.Indexed, e.Live = flags&isIndexed != 0, flags&isLive != 0
+	e.ExtraCopy, e.AwaitsOwnTopic = flags&isExtraCopy != 0, flags&awaitsOwnTopic != 0
 	if flags&hasProperties != 0 {
 		e.Properties = d.bytes()
 	}

@@ -16,6 +16,8 @@ type StandbyCopy struct {
 	Chunk, Seq uint64
 	// Held is the TopicHash of one that is held back, and otherwise empty.
 	Held string
+	// Topic, if set, is the name under which the main upstream must deliver the message. Otherwise any will do.
+	Topic string
 }
 
 // StandbyCopies lists a standby's copies of one message, so that they are found when the main upstream delivers it.
@@ -29,6 +31,7 @@ func (s StandbyCopies) Encode() []byte {
 		value.string(c.Lane)
 		value.uint(c.Chunk, c.Seq)
 		value.string(c.Held)
+		value.string(c.Topic)
 	}
 	return value
 }
@@ -37,7 +40,7 @@ func (s StandbyCopies) Encode() []byte {
 func DecodeStandbyCopies(value []byte) (s StandbyCopies, err error) {
 	d := newDecoder(value)
 	for range d.count() {
-		s = append(s, StandbyCopy{Lane: d.string(), Chunk: d.uint(), Seq: d.uint(), Held: d.string()})
+		s = append(s, StandbyCopy{Lane: d.string(), Chunk: d.uint(), Seq: d.uint(), Held: d.string(), Topic: d.string()})
 	}
 	return s, d.err
 }

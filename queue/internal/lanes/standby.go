@@ -11,7 +11,7 @@ import (
 
 // standby is a destination's part in keeping standbys free of what their main upstreams have delivered. A standby has
 // a record for each of its messages, which says where the copies are. The record is deleted with the last copy. A
-// message that the main upstream drops or parks stays with the standby.
+// message that the main upstream thins, drops or parks stays with the standby.
 type standby struct {
 	// standbys are the destinations that stand in for this one. active says that this one stands in for another.
 	standbys []*Destination
@@ -56,6 +56,11 @@ func (t *Table) findStandbyRecords() error {
 // SharesReceiver reports whether the destination is a standby, or has one.
 func (d *Destination) SharesReceiver() bool { return d.standby.active || len(d.standby.standbys) > 0 }
 
+// StandsInFor reports whether the destination is a standby of another, or of one of that one's standbys.
+func (d *Destination) StandsInFor(main *Destination) bool {
+	return slices.Contains(main.standby.standbys, d)
+}
+
 // editCopies changes the record of a message. After a failed read it does nothing, and the message may be sent twice.
 func (d *Destination) editCopies(e *format.Entry, edit func(format.StandbyCopies) format.StandbyCopies) {
 	view, key := d.table.env.View, d.ID.StandbyKey(e)
@@ -93,6 +98,9 @@ func (d *Destination) NoteHeldCopy(e *format.Entry, topic format.TopicHash) {
 }
 
 func (d *Destination) addCopy(e *format.Entry, c format.StandbyCopy) {
+	if e.AwaitsOwnTopic {
+		c.Topic = e.Topic
+	}
 	d.editCopies(e, func(copies format.StandbyCopies) format.StandbyCopies { return append(copies, c) })
 }
 
@@ -109,9 +117,15 @@ func (d *Destination) ForgetCopy(e *format.Entry) {
 func (d *Destination) dropStandbyCopies(delivered *format.Entry) {
 	for _, standby := range d.standby.standbys {
 		var found format.StandbyCopies
-		standby.editCopies(delivered, func(copies format.StandbyCopies) format.StandbyCopies {
-			found = copies
-			return nil
+		standby.editCopies(delivered, func(copies format.StandbyCopies) (kept format.StandbyCopies) {
+			for _, c := range copies {
+				if c.Topic == "" || c.Topic == delivered.Topic {
+					found = append(found, c)
+				} else {
+					kept = append(kept, c)
+				}
+			}
+			return kept
 		})
 		for _, c := range found {
 			if !standby.dropCopy(c) {

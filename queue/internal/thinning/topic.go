@@ -116,6 +116,7 @@ func (t *Topic) mayBeLost(like *format.Entry) (bool, error) {
 func losses(dest *lanes.Destination, e *format.Entry) (count uint64) {
 	dropped := dest.Book.Totals().Dropped
 	dropped[ledger.DroppedThinned], dropped[ledger.DroppedSuperseded], dropped[ledger.DroppedEmpty] = 0, 0, 0
+	dropped[ledger.DroppedStandby] = 0 // the receiver has those from the main upstream
 	if e.TTL <= 0 && e.Expiry <= 0 {
 		dropped[ledger.DroppedExpired] = 0
 	}
