@@ -24,6 +24,7 @@ import (
 	"layover/gateway/route"
 	"layover/gateway/uplink/dial"
 	"layover/gateway/uplink/kafka"
+	"layover/gateway/uplink/layover"
 	"layover/gateway/uplink/mqtt/preset"
 	"layover/gateway/uplink/postgres"
 	"layover/mqtt/broker"
@@ -78,7 +79,7 @@ func TestEveryKey(t *testing.T) {
 
 	wantEqual(t, got.Site, Site{
 		File: o.Path, DataDir: beside("data"), Auth: Auth{beside("passwd"), beside("acl")}, Admin: Admin{"0.0.0.0:9000"},
-		Queue: Queue{MaxSize: 1_500_000_000, DropOldest: true, MaxAckDelay: 50 * time.Millisecond}, UpstreamNames: []string{"cloud", "archive", "db", "stream", "plc"},
+		Queue: Queue{MaxSize: 1_500_000_000, DropOldest: true, MaxAckDelay: 50 * time.Millisecond}, UpstreamNames: []string{"cloud", "archive", "db", "stream", "plc", "office"},
 	})
 	wantEqual(t, got.TrustClock, true)
 	wantEqual(t, got.SysInterval, time.Minute)
@@ -126,6 +127,10 @@ func TestEveryKey(t *testing.T) {
 			Protocol: "auto", Keepalive: time.Minute, Metadata: true, Retain: true, Preset: preset.None,
 			NotificationTopic: "plc/state", NotificationsLocalOnly: true, TryPrivate: true, AcceptEchoes: true,
 		},
+	}, {
+		Name: "office", URLs: []*url.URL{{Scheme: "layovers", Host: "office.example"}}, Username: "mast", Password: "secret", Concurrency: 4, MaxAttempts: 20,
+		Dial:     dial.Options{TLSSchemes: []string{"layovers"}},
+		Settings: &layover.Settings{BatchDelay: time.Second, Keepalive: 3 * time.Minute, Manage: true},
 	}})
 	wantEqual(t, got.Routes.Describe(), []route.Description{{
 		Topic: "engine/#", Direction: route.Up, To: []string{"cloud"}, Lane: "{topic}", Continue: true,

@@ -68,6 +68,8 @@ func TestDocumentedDefaultsAreTheRealOnes(t *testing.T) {
 				file = overPostgres
 			case slices.Contains(kindsWith(key), "Kafka"):
 				file = overKafka
+			case slices.Equal(kindsWith(key), []string{"layover"}):
+				file += "url = 'layover://office.example'\n"
 			case s.name == "upstream":
 				file = overMQTT
 			}
