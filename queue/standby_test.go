@@ -167,3 +167,15 @@ func TestAStandbysCopyWaitsForTheMainUpstreamsOfTheSameName(t *testing.T) {
 	equal(t, "pending at last", r.ledger("spare").Pending, 0)
 	r.expectNothingStored()
 }
+
+func TestAStandbyCollectsNoSamplesWhileAMainUpstreamWithAShorterPeriodDelivers(t *testing.T) {
+	r := newStandbyRig(t)
+	for i := range 200 {
+		rare, often := thinned(hourly, "a", fmt.Sprint(i)), thinned(&queue.Thinning{Sample: 7 * time.Minute}, "a", fmt.Sprint(i))
+		rare.Upstream = "spare"
+		testrig.Value(r.commit(writeOf(rare, often)))
+		r.pass(time.Minute)
+		r.serve(acceptAll)
+	}
+	equal(t, "in the standby's lanes", r.ledger("spare").InLanes(), 0)
+}

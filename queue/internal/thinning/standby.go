@@ -9,7 +9,7 @@ import (
 )
 
 // dropDelivered drops a message that a standby holds back, because its main upstream has delivered it. That is now the
-// receiver's value, so later ones are compared with it. The sample's period is not started again, since nothing was spent.
+// receiver's value, so it counts as the last one sent. While the main upstream works, the standby then queues few samples of its own.
 func (t *Thinner) dropDelivered(dest *lanes.Destination, hash format.TopicHash, seq uint64) error {
 	u := t.find(dest)
 	if u == nil {
@@ -30,9 +30,7 @@ func (t *Thinner) dropDelivered(dest *lanes.Destination, hash format.TopicHash, 
 		delivered.Seq = t.Env.Meta.NextSeq
 		dest.Newest.NoteForeign(delivered.Topic, topic.Topic, delivered.Received)
 	}
-	sentAt, sinceSent := topic.Sent.At, topic.sinceSent
 	topic.remember(&delivered, topic.Sent.Lane)
-	topic.Sent.At, topic.sinceSent = sentAt, sinceSent
 	topic.store()
 	return nil
 }
