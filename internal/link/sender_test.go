@@ -26,7 +26,7 @@ func TestEveryFieldArrives(t *testing.T) {
 	p := newPair(t)
 	full := Message{
 		Nonce: 1 << 63, Seq: 9, OwnID: "mine", FixedSerial: 4, Time: -5, TimeUncertain: true, Lane: "lane", Topic: "a/b", Payload: []byte("x"),
-		Properties: []byte{1, 1}, Expiry: time.Minute, Retain: true, Raised: true,
+		Properties: []byte{1, 1}, Expiry: time.Minute, Retain: true, Raised: true, ExtraCopy: true,
 	}
 	want := []Message{full, reading(10, "t"), noise(11, "t", 100_000)}
 	p.add(want...)

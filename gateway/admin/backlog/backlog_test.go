@@ -102,7 +102,7 @@ func TestEverythingSurvivesTheTrip(t *testing.T) {
 		{Lane: "", Topic: "empty", Retain: true},
 		{Lane: "pump", Topic: "pump/é", Payload: []byte("\x00\u2028\ufeff\U000e0001<\r\n"), Priority: -9, Properties: properties,
 			Note: note.Note{Stamp: "ts", Measurement: "m", Tags: []note.Tag{{Name: "a", Value: "1"}, {Name: "b", Value: "2"}}}.Encode()},
-		{Lane: "binary", Topic: "b", Payload: []byte{0xff, 0xfe}, Priority: 3},
+		{Lane: "binary", Topic: "b", Payload: []byte{0xff, 0xfe}, Priority: 3, ExtraCopy: true},
 	}
 	from, to := newBox(t, 0), newBox(t, 0)
 	from.publish(sent...)
