@@ -89,7 +89,7 @@ func StatusOf(status *api.Status) link.Status {
 	}
 	for i := range status.Upstreams {
 		up := &status.Upstreams[i]
-		result.MonthBytes += uint64(up.Wire.Sent + up.Wire.Received)
+		result.MonthBytes += uint64(up.Wire.MonthBytes)
 		if oldest := time.Duration(up.Oldest.Seconds * float64(time.Second)); oldest > result.Oldest {
 			result.Oldest, result.OldestAtLeast = oldest, up.Oldest.AtLeast
 		}

@@ -31,6 +31,8 @@ type Usage struct {
 	Cap        int64  `json:"cap,omitempty"`
 	Capped     bool   `json:"capped,omitempty"`
 	BillingDay int    `json:"billing_day,omitempty"`
+	// MonthBytes is both ways in the billing month, whatever the period is.
+	MonthBytes int64 `json:"month_bytes"`
 	// Start and End are the period's. They are zero while the clock is not trusted.
 	Start time.Time `json:"period_start,omitzero"`
 	End   time.Time `json:"period_end,omitzero"`
@@ -44,9 +46,19 @@ type tally struct {
 	// queue's running time, which no clock can move.
 	Began    int64  `json:"began"`
 	BeganRun uint64 `json:"began_run"`
+	// Earlier is what a daily cap's earlier days counted in this billing month, and EarlierRun is BeganRun of the first of them.
+	Earlier    int64  `json:"earlier,omitempty"`
+	EarlierRun uint64 `json:"earlier_run,omitempty"`
 }
 
 func (t tally) total() int64 { return t.Sent + t.Received }
+
+func (t tally) monthBeganRun() uint64 {
+	if t.Earlier > 0 {
+		return t.EarlierRun
+	}
+	return t.BeganRun
+}
 
 // Meter counts an upstream's bytes on the wire against its cap. It is safe for concurrent use, and a nil
 // Meter counts nothing.
@@ -121,7 +133,7 @@ func (m *Meter) Usage() Usage {
 	defer m.mutex.Unlock()
 	return Usage{
 		Sent: m.count.Sent, Received: m.count.Received, Period: m.limit.Per, Cap: m.limit.Bytes, Capped: m.capped,
-		BillingDay: m.limit.BillingDay, Start: start, End: end,
+		BillingDay: m.limit.BillingDay, MonthBytes: m.count.Earlier + m.count.total(), Start: start, End: end,
 	}
 }
 
@@ -219,12 +231,24 @@ func (m *Meter) turnPeriod() (changed bool) {
 	}
 	if over {
 		m.count = tally{BeganRun: run}
+		if m.limit.Per == Day && m.sameMonth(before, now, trusted, run) {
+			m.count.Earlier, m.count.EarlierRun = before.Earlier+before.total(), before.monthBeganRun()
+		}
 	}
 	if trusted && m.count.Began == 0 {
 		m.count.Began = now.Unix()
 	}
 	m.checkCap()
 	return m.count != before
+}
+
+// sameMonth reports whether a day that has ended was in the present billing month: by the calendar, or else by running time.
+func (m *Meter) sameMonth(day tally, now time.Time, trusted bool, run uint64) bool {
+	if trusted && day.Began != 0 {
+		start, _ := DataCap{Per: Month, BillingDay: m.limit.BillingDay}.Bounds(now)
+		return day.Began >= start.Unix()
+	}
+	return time.Duration(run-min(day.monthBeganRun(), run))*time.Millisecond < Month.longest()
 }
 
 // checkCap acts on the cap being reached or lifted, and reports whether either happened.

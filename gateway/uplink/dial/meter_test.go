@@ -51,6 +51,27 @@ func TestTheCapFollowsTheCalendar(t *testing.T) {
 	}
 }
 
+func TestTheMonthAddsUpTheDaysOfADailyCap(t *testing.T) {
+	for trusted, daysInMonth := range map[bool]int{true: 22, false: 31} {
+		synctest.Test(t, func(t *testing.T) {
+			store := queue.NewMemoryStore()
+			_, shared, stop := openUpstream(t, store, mqtttest.Boot(noon, trusted), dailyCap)
+			for day := range daysInMonth + 2 {
+				shared.Meter.Add(60, 40)
+				if usage := shared.Meter.Usage(); usage.MonthBytes != int64(100*(day%daysInMonth+1)) || usage.Sent != 60 {
+					t.Fatalf("trusted %t, day %d: %+v", trusted, day, usage)
+				}
+				if trusted { // the count outlives a restart
+					stop()
+					_, shared, stop = openUpstream(t, store, mqtttest.Boot(noon.AddDate(0, 0, day+1), true), dailyCap)
+				} else {
+					time.Sleep(24*time.Hour + 10*time.Second)
+				}
+			}
+		})
+	}
+}
+
 func TestAWrongClockBuysNoBytesAndBlocksNoneForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, clock := queue.NewMemoryStore(), mqtttest.Boot(time.Unix(0, 0), false)
