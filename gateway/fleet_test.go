@@ -139,6 +139,55 @@ func TestWhatBecameOfEachCommand(t *testing.T) {
 	site.Await("the count at the site", func(status api.Status) bool { return status.Upstreams[0].DownlinkDropped["unheard"] == 1 })
 }
 
+func TestACommandForASleepingDeviceIsFollowedToItsEnd(t *testing.T) {
+	t.Parallel()
+	office := gatewaytest.Start(t, "")
+	site := gatewaytest.Start(t, gatewaytest.Upstream("layover://boat@"+office.Addr), "[[route]]\ntopic = 'cmd/#'\ndirection = 'down'")
+	awaitSite(t, office, "the site", func(s api.Site) bool { return s.Connected })
+	operator := mqtttest.Dial(t, office.Addr, wire.V5)
+	operator.Connect(wire.Connect{ClientID: "operator"})
+	for _, name := range []string{"early", "late", "reset", "purged", "never", "brief"} {
+		sleeper := connect(t, site.Addr, wire.Connect{ClientID: name})
+		sleeper.Subscribe(wire.Subscription{Filter: "cmd/" + name, QoS: 1})
+		sleeper.Close()
+	}
+	site.Await("the devices to sleep", func(status api.Status) bool { return status.Broker.Devices == 0 })
+	for _, name := range []string{"early", "late", "reset", "purged", "never", "brief", "retained"} {
+		command := reading("sites/boat/cmd/"+name, "go")
+		command.Retain, command.Expiry = name == "retained", map[string]uint32{"brief": 3}[name]
+		operator.Publish(command)
+	}
+	awaitSite(t, office, "the commands to go down", func(s api.Site) bool { return s.Commands == 0 && s.Outcomes[api.CommandKept] == 1 })
+	wake := func(name string) {
+		sleeper := connect(t, site.Addr, wire.Connect{ClientID: name})
+		sleeper.Acknowledge(mqtttest.Receive[*wire.Publish](sleeper))
+	}
+	wake("early")
+	awaitSite(t, office, "the first to wake", func(s api.Site) bool { return s.Outcomes[api.CommandDelivered] == 1 })
+
+	// The rest end after a crash of the site, with the office stopped.
+	office.Stop()
+	site.Kill()
+	site.Start()
+	wake("late")
+	device(t, site.Addr, "reset")
+	site.Run("purge", "--session", "purged", "--yes")
+	office.Start()
+	site.Run("flush")
+	awaitSite(t, office, "all but one to end", func(s api.Site) bool { return s.Outcomes[api.CommandHeld] == 1 })
+	var commands api.Commands
+	testrig.Must(t, json.Unmarshal([]byte(office.Run("sites", "commands", "boat", "--json")), &commands))
+	var got []string
+	for _, command := range commands.Finished {
+		got = append(got, fmt.Sprint(strings.TrimPrefix(command.Topic, "sites/boat/cmd/"), " ", command.State))
+	}
+	slices.Sort(got)
+	if want := []string{"brief expired", "early delivered", "late delivered", "never held", "purged cancelled", "reset dropped", "retained kept"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+	expectText(t, office.Metrics(), `layover_site_held_commands{site="boat"} 1`, `layover_site_commands_total{outcome="delivered",site="boat"} 2`)
+}
+
 func TestASiteThatCallsIsHealthyBetweenCallsAndCanBeWaitedFor(t *testing.T) {
 	t.Parallel()
 	office := gatewaytest.Start(t, "")

@@ -25,6 +25,7 @@ import (
 	"layover/gateway/sites"
 	"layover/gateway/storage"
 	"layover/gateway/uplink/dial"
+	"layover/gateway/uplink/held"
 	"layover/internal/link/call"
 	"layover/mqtt/auth"
 	"layover/mqtt/broker"
@@ -68,6 +69,7 @@ type Gateway struct {
 	sites       *sites.Directory
 	office      *office.Office
 	commands    *commandlog.Log
+	held        *held.Tracker
 	// officeCalls answers this gateway's own offices, once adminStarted is closed.
 	officeCalls  *call.Answerer
 	adminStarted chan struct{}
@@ -131,6 +133,7 @@ func startOnce(options Options) (*Gateway, error) {
 	}
 	g := &Gateway{options: options, log: options.Log, started: time.Now(), clock: options.Clock, linkChanged: make(chan struct{}, 1)}
 	g.commands, g.officeCalls, g.adminStarted = commandlog.New(), call.NewAnswerer(g.answerOffice), make(chan struct{})
+	g.held = held.New()
 	if g.clock == nil {
 		g.clock = queue.SystemClock(s.TrustClock)
 	}
@@ -159,6 +162,10 @@ func (g *Gateway) start(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	if g.office, err = g.openOffice(ctx); err != nil {
+		return err
+	}
+	err = g.held.Open(ctx, g.queue)
+	if err != nil {
 		return err
 	}
 	if g.top, err = top.Open(ctx, g.queue, dial.QueueClock(g.queue, g.clock)); err != nil {

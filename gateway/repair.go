@@ -8,6 +8,7 @@ import (
 	"layover/gateway/admin/api"
 	"layover/gateway/logging"
 	"layover/gateway/storage"
+	"layover/queue"
 )
 
 // repairLogInterval is for service managers that show nothing but the log.
@@ -36,7 +37,11 @@ func (g *Gateway) openStorage(s settings) (*storage.Storage, error) {
 		g.options.showRepair("Repairing the store, " + progress.String() + ".")
 	}
 	opened, err := storage.Open(storage.Options{
-		Dir: s.DataDir, Clock: g.clock, Log: g.log, Settings: s.storage(), OnLocalDrop: g.commands.Dropped, OnRepair: show,
+		Dir: s.DataDir, Clock: g.clock, Log: g.log, Settings: s.storage(), OnRepair: show, OnLocalDelivery: g.held.Delivered,
+		OnLocalDrop: func(drop queue.LocalDrop) {
+			g.commands.Dropped(drop)
+			g.held.Dropped(drop)
+		},
 	})
 	if server != nil {
 		server.Close()

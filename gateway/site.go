@@ -39,7 +39,7 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 		StateLost:     func() { g.queue.NoteStateLost(plan.Name) },
 		Operator:      uplink.Operator{Status: g.reportedStatus, Calls: g.officeCalls},
 		Downlink: uplink.Downlink{
-			Filters: plan.filters, CanEcho: plan.canEcho, MaxPayload: plan.maxPayload, Turn: u.downlinkTurn,
+			Filters: plan.filters, CanEcho: plan.canEcho, MaxPayload: plan.maxPayload, Turn: u.downlinkTurn, Held: u.gateway.held,
 			Receive: func(ctx context.Context, message uplink.Incoming, done func(error)) {
 				received.Add(message.Topic, "", sizeOf(message.Topic, message.Payload, message.Properties))
 				g.receive(ctx, plan.Name, message, done)
@@ -71,7 +71,8 @@ func (g *Gateway) heartbeat(upstream string, online bool) []byte {
 }
 
 var reachOf = map[broker.Reach]protocol.Reach{
-	broker.ReachedNobody: protocol.ReachNobody, broker.ReachedStore: protocol.ReachHeld, broker.ReachedSubscriber: protocol.ReachSubscriber,
+	broker.ReachedNobody: protocol.ReachNobody, broker.ReachedStore: protocol.ReachKept,
+	broker.ReachedSession: protocol.ReachHeld, broker.ReachedSubscriber: protocol.ReachSubscriber,
 }
 
 // receive publishes on the site what came down from an upstream.
@@ -93,7 +94,7 @@ func (g *Gateway) receive(ctx context.Context, upstream string, message uplink.I
 	err := g.broker.Inject(ctx, broker.Message{
 		Origin: upstream, Topic: downlink.Topic, Payload: message.Payload, QoS: message.QoS, Properties: message.Properties,
 		Retain: message.Retain, Expiry: message.Expiry, Age: message.Age, Marker: message.Marker,
-		Reached: func(r broker.Reach) { reach = reachOf[r] },
+		Reached: func(r broker.Reach) { reach = reachOf[r] }, Held: message.Held,
 	}, func(err error) {
 		// Local subscribers have the message, and the other upstream's refusal is counted. Receiving it again would
 		// repeat a command.

@@ -63,7 +63,8 @@ func openCore(store Store, options Options) (c *core, err error) {
 	}
 	c.table, err = lanes.Open(c.env, lanes.Options{
 		CachedLanes: options.Limits.CachedLanes, RememberedIDs: options.Limits.RememberedIDs,
-		MaxAttempts: defaultMaxAttempts, Backoff: options.Backoff, Random: options.Random, OnLocalDrop: options.OnLocalDrop,
+		MaxAttempts: defaultMaxAttempts, Backoff: options.Backoff, Random: options.Random,
+		OnLocalDrop: options.OnLocalDrop, OnLocalDelivery: options.OnLocalDelivery,
 	})
 	if err != nil {
 		return nil, err

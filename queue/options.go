@@ -31,9 +31,11 @@ type Options struct {
 	RecordKind RecordKind
 	// OnError hears of failed reads and saves. It is called on the writer's goroutine.
 	OnError func(error)
-	// OnLocalDrop hears of each message that leaves a Local lane undelivered, unless the whole lane is dropped or is lost to
-	// damage. It is called on the writer's goroutine, before the save.
-	OnLocalDrop func(LocalDrop)
+	// OnLocalDrop hears of each message that leaves a Local lane undelivered, unless it is lost to damage. A lane that is
+	// dropped whole is one LocalDrop with no ID. OnLocalDelivery hears the ids of those that are delivered. Both are called
+	// on the writer's goroutine, before the save.
+	OnLocalDrop     func(LocalDrop)
+	OnLocalDelivery func(id string)
 }
 
 // Policy is what differs between upstreams.

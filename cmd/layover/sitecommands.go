@@ -25,13 +25,14 @@ func (a *app) commandsCommand() *cobra.Command {
 			return show(a, commands, func(s *screen) { s.commands(commands) })
 		},
 	})
-	command.Flags().IntVar(&limit, "limit", 20, "show at most `N` waiting commands, and N finished ones")
+	command.Flags().IntVar(&limit, "limit", 20, "show at most `N` waiting commands, and N held and N finished ones")
 	return command
 }
 
 var commandNotes = map[api.CommandState]string{
 	api.CommandDelivered: "reached a subscriber at the site",
-	api.CommandHeld:      "reached the site, which keeps it for a subscriber",
+	api.CommandHeld:      "reached the site, and waits there for a subscriber that is away",
+	api.CommandKept:      "reached the site, which keeps it as a retained value or for another upstream",
 	api.CommandUnheard:   "reached the site, where nobody subscribes to it",
 	api.CommandArrived:   "reached the site, and a cut lost word of the rest",
 }
@@ -49,7 +50,7 @@ func (s *screen) commands(commands api.Commands) {
 	}
 	if len(commands.Finished) > 0 {
 		s.row()
-		s.row("Finished, newest first.")
+		s.row("Held at the site or finished, newest first.")
 		s.row("ID", "AGO", "TOPIC", "OUTCOME")
 	}
 	for _, c := range commands.Finished {

@@ -189,7 +189,7 @@ func (s *screen) site(site *api.Site, now time.Time) {
 		s.row("  Missing", api.Count(site.Missing, "message")+", lost by a restore of this office")
 	}
 	commands := number(site.Commands) + " waiting"
-	for _, outcome := range api.CommandOutcomes {
+	for _, outcome := range append([]api.CommandState{api.CommandHeld}, api.CommandOutcomes...) {
 		if count := site.Outcomes[outcome]; count > 0 {
 			commands += ", " + number(count) + " " + string(outcome)
 		}

@@ -49,7 +49,12 @@ func (s *Server) commands(r *http.Request, q *query) (result api.Commands, err e
 		}
 	}
 	finished, err := s.options.Sites.FinishedCommands(r.Context(), name)
-	result.Finished = finished[:min(len(finished), limit)]
+	// Each has its own limit, so that those held for a device that never wakes do not hide the rest.
+	held := 0
+	for held < len(finished) && finished[held].State == api.CommandHeld {
+		held++
+	}
+	result.Finished = append(finished[:min(held, limit)], finished[held:min(len(finished), held+limit)]...)
 	return result, err
 }
 

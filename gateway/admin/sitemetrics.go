@@ -29,8 +29,9 @@ func (e emitter) site(site *api.Site) {
 	e.counter("site_received_messages_total", "Messages stored from it.", float64(site.Received))
 	e.gauge("site_waiting_commands", "Commands that wait for it.", float64(site.Commands))
 	if len(site.Outcomes) > 0 || site.Commands > 0 {
+		e.gauge("site_held_commands", "Commands that it holds for sessions that are away.", float64(site.Outcomes[api.CommandHeld]))
 		for _, outcome := range api.CommandOutcomes {
-			e.with("outcome", string(outcome)).counter("site_commands_total", "Its commands that wait no longer.", float64(site.Outcomes[outcome]))
+			e.with("outcome", string(outcome)).counter("site_commands_total", "Its commands that have ended.", float64(site.Outcomes[outcome]))
 		}
 	}
 	if site.Report != nil {

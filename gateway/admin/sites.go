@@ -17,7 +17,7 @@ import (
 type Sites interface {
 	// List gives all sites by name, or only the one that is named. It includes those that have been removed.
 	List(ctx context.Context, only string) ([]api.Site, error)
-	// FinishedCommands are newest first.
+	// FinishedCommands gives api.Commands.Finished.
 	FinishedCommands(ctx context.Context, name string) ([]api.Command, error)
 	// Call is office.Office's.
 	Call(ctx context.Context, name string, request link.Call, wait time.Duration) (*call.Response, error)

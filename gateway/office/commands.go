@@ -2,6 +2,7 @@ package office
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"layover/internal/link"
@@ -26,6 +27,22 @@ type commands struct {
 	resumeAt, restAt time.Time
 	// reached is what the site has said of the commands that it is about to acknowledge, by sequence number.
 	reached map[uint64]link.Reach
+	// endsSaved is nil unless an Ended frame is being saved. owesNoted says that it has been.
+	endsSaved chan error
+	owesNoted bool
+}
+
+// takeEnded stores how held commands have ended. The site remembers them until it hears that they are on disk.
+func (c *connection) takeEnded(frame *link.Ended) error {
+	if c.commands.endsSaved != nil {
+		return fmt.Errorf("%w: a site waits for Noted before it sends another Ended", link.ErrProtocol)
+	}
+	c.office.Commands.Ended(c.peer.Name, frame.Commands)
+	c.office.Commands.Save()
+	saved := make(chan error, 1)
+	c.commands.endsSaved = saved
+	c.office.Queue.Submit(queue.Write{}, func(_ queue.Receipt, err error) { saved <- err })
+	return nil
 }
 
 func (cm *commands) noteReached(frame *link.Reached) {

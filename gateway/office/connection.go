@@ -231,6 +231,8 @@ func (c *connection) run() (err error) {
 			err = c.noteSaved(saved)
 		case taken := <-c.commands.taken:
 			c.addCommands(taken)
+		case failure := <-c.commands.endsSaved: // after a failure, the site tells its next connection
+			c.commands.endsSaved, c.commands.owesNoted = nil, failure == nil
 		case <-c.writing:
 			c.writing = nil
 		case <-c.roleChanged:
@@ -269,6 +271,9 @@ func (c *connection) act(now time.Time) (next time.Time) {
 	if ack != nil {
 		frames, c.intake.unacknowledged = append(frames, ack), 0
 	}
+	if c.commands.owesNoted {
+		frames, c.commands.owesNoted = append(frames, &link.Noted{}), false
+	}
 	for ; c.pongs > 0; c.pongs-- {
 		frames = append(frames, &link.Pong{Clock: uint64(c.frames.Clock())})
 	}
@@ -302,6 +307,8 @@ func (c *connection) handle(frame link.Frame) error {
 		c.takeAnswer(f)
 	case *link.Reached:
 		c.commands.noteReached(f)
+	case *link.Ended:
+		return c.takeEnded(f)
 	case *link.Credit:
 		c.settleCommands(c.commands.sender.SetLevel(f.Level))
 	case *link.Ack:

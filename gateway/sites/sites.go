@@ -76,7 +76,7 @@ func (d *Directory) List(ctx context.Context, only string) ([]api.Site, error) {
 	return all, nil
 }
 
-// FinishedCommands are newest first.
+// FinishedCommands gives api.Commands.Finished.
 func (d *Directory) FinishedCommands(ctx context.Context, name string) ([]api.Command, error) {
 	return d.Commands.Latest(ctx, name)
 }

@@ -57,8 +57,9 @@ type Options struct {
 	Clock    queue.Clock
 	Log      zerolog.Logger
 	Settings Settings
-	// OnLocalDrop is the queue's.
-	OnLocalDrop func(queue.LocalDrop)
+	// OnLocalDrop and OnLocalDelivery are the queue's.
+	OnLocalDrop     func(queue.LocalDrop)
+	OnLocalDelivery func(id string)
 	// OnRepair, if set, is called on Open's goroutine as a repair goes on. Dir is locked by then.
 	OnRepair func(RepairProgress)
 }
@@ -191,7 +192,8 @@ func (s *Storage) openQueue(p plan, roomy bool, given Options) error {
 	// names.
 	s.Queue, err = queue.Open(s.store, queue.Options{
 		Clock: given.Clock, NotBefore: buildtime.Time(), ReadOnly: s.readOnly, OnError: s.onError, RecordKind: broker.RecordKind,
-		Upstreams: p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}), OnLocalDrop: given.OnLocalDrop,
+		Upstreams:   p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}),
+		OnLocalDrop: given.OnLocalDrop, OnLocalDelivery: given.OnLocalDelivery,
 	})
 	return err
 }

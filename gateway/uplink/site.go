@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"layover/gateway/uplink/held"
 	"layover/internal/link"
 	"layover/internal/link/call"
 )
@@ -45,6 +46,8 @@ type Downlink struct {
 	// Turn is a lock that all the gateway's uplinks share, those that have stopped included: a channel with room for one.
 	// A kind that uses Incoming.Marker holds it from looking for markers until Receive has answered for those messages.
 	Turn chan struct{}
+	// Held, if set, follows an office's commands while sessions that are away hold them.
+	Held *held.Tracker
 	// TTL gives the greatest age at which a message on a topic is passed on, or zero for any. It is nil if no
 	// topic has one.
 	TTL func(topic string) time.Duration
@@ -71,6 +74,8 @@ type Incoming struct {
 	Marker []byte
 	// Reached, if set, is told how far the message has got, before done is called.
 	Reached func(link.Reach)
+	// Held, if set, is told before that of a message that is ReachHeld: its id in the queue, and the Local lanes that have it.
+	Held func(id string, lanes []string)
 }
 
 // UnknownAge is the age of a message that may have waited for any length of time.

@@ -71,6 +71,8 @@ func converse(t testing.TB) (c conversation) {
 	c.frames[len(c.frames)-2].(*Data).Lazy = true
 	earlier, later := recordedStatuses()
 	c.say(true, earlier.Since(nil), later.Since(&earlier), &Reached{[]CommandReach{{1042, ReachSubscriber}, {1045, ReachNobody}}})
+	c.say(true, &Ended{[]CommandReach{{998, ReachSubscriber}, {1040, ReachExpiredWhileHeld}}})
+	c.say(false, &Noted{})
 	c.say(false, &Call{ID: 0xCA11, Method: "POST", Target: "/flush", By: "command", Body: []byte("{}")})
 	c.say(true, &Answer{ID: 0xCA11, Status: 200, Managed: true, Size: 4, Piece: []byte{0x8b, 0x8e}})
 	c.say(false, &Fetch{ID: 0xCA11, Offset: 2})

@@ -43,6 +43,8 @@ const (
 	kindFetch
 	kindAnswer
 	kindReached
+	kindEnded
+	kindNoted
 )
 
 // SizeOf is how many bytes a frame takes with its checksum.
@@ -91,6 +93,10 @@ func newFrame(k kind) Frame {
 		return &Answer{}
 	case kindReached:
 		return &Reached{}
+	case kindEnded:
+		return &Ended{}
+	case kindNoted:
+		return &Noted{}
 	}
 	return nil
 }

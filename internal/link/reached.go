@@ -11,7 +11,7 @@ const (
 	ReachUnknown Reach = iota
 	// ReachSubscriber: a connected subscriber was handed it.
 	ReachSubscriber
-	// ReachHeld: it is kept for a subscriber that is away, as a retained value, or for another upstream.
+	// ReachHeld: it waits in a session that is away. An Ended frame will say how that ends.
 	ReachHeld
 	// ReachNobody: nothing subscribes to it.
 	ReachNobody
@@ -20,7 +20,17 @@ const (
 	ReachNoRoute
 	ReachOffline
 	ReachInvalid
+	// ReachKept: it is kept only as a retained value, or for another upstream.
+	ReachKept
+	// It was held, and then expired, was purged, went with its session, or was given up for its size or for lack of room.
+	ReachExpiredWhileHeld
+	ReachPurged
+	ReachSessionEnded
+	ReachGivenUp
 )
+
+// MaxHeld is how many of a site's held commands are followed, at each end.
+const MaxHeld = 1000
 
 // Reached says how far commands got. It goes ahead of their Ack.
 type Reached struct{ Commands []CommandReach }
@@ -33,9 +43,25 @@ type CommandReach struct {
 
 func (*Reached) kind() kind { return kindReached }
 
-func (f *Reached) fields(c *coder) {
+func (f *Reached) fields(c *coder) { reaches(c, &f.Commands, MaxInFlight) }
+
+// Ended says how commands have ended that were ReachHeld. The site sends no other until Noted has come.
+type Ended struct{ Commands []CommandReach }
+
+func (*Ended) kind() kind { return kindEnded }
+
+func (f *Ended) fields(c *coder) { reaches(c, &f.Commands, MaxHeld) }
+
+// Noted says that the office has stored an Ended.
+type Noted struct{}
+
+func (*Noted) kind() kind { return kindNoted }
+
+func (*Noted) fields(*coder) {}
+
+func reaches(c *coder, commands *[]CommandReach, most int) {
 	var last uint64
-	list(c, &f.Commands, MaxInFlight, func(command *CommandReach) {
+	list(c, commands, most, func(command *CommandReach) {
 		step := command.Seq - last
 		c.number(&step)
 		last += step

@@ -30,8 +30,10 @@ type publication struct {
 	behindWrite bool
 	// closing marks one whose connection or broker is stopping, so that it cannot wait for room.
 	closing bool
-	// reached is Message.Reached.
+	// reached and held are Message's Reached and Held. reach is what reached was told.
 	reached func(Reach)
+	held    func(id string, lanes []string)
+	reach   Reach
 }
 
 // route starts the write afresh, with the upstreams' copies.
@@ -82,7 +84,8 @@ func (b *Broker) distribute(p *publication) (heard bool) {
 	targets := b.findTargets(p)
 	defer clear(targets)
 	if p.reached != nil {
-		p.reached(reachOf(p, targets))
+		p.reach = reachOf(p, targets)
+		p.reached(p.reach)
 	}
 	if replaying := b.matcher.replaying; len(replaying) > 0 {
 		b.sendEarly(p, replaying)

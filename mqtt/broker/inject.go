@@ -30,6 +30,9 @@ type Message struct {
 	Marker []byte
 	// Reached, if set, is told by Inject how far the message got, unless it is a repeat. It must not block or call the broker.
 	Reached func(Reach)
+	// Held, if set with Reached, is told the id and the lanes under which a message that is ReachedSession has been stored. It
+	// is called as done is, just before it.
+	Held func(id string, lanes []string)
 	// FromSite is set, for Retain, on a message from a site's export.
 	FromSite *FromSite
 }
@@ -55,7 +58,7 @@ func (b *Broker) Inject(ctx context.Context, m Message, done func(error)) error 
 	if err != nil {
 		return err
 	}
-	p := &publication{message: admitted, origin: m.Origin, age: m.Age, agedAt: b.uptime(), reached: m.Reached}
+	p := &publication{message: admitted, origin: m.Origin, age: m.Age, agedAt: b.uptime(), reached: m.Reached, held: m.Held}
 	p.takeOwnID()
 	a := b.admissionOf(m.Origin)
 	if p.id == "" && !a.busy.Load() {
@@ -102,7 +105,14 @@ func (b *Broker) inject(p *publication, marker []byte, done func(error)) error {
 	b.distribute(p)
 	p.write.Once = marker
 	durable := len(p.write.Messages)+len(p.write.Records) > 0 || p.behindWrite || p.repeat
-	b.queue.Submit(p.write, func(_ queue.Receipt, err error) {
+	var holders []string
+	if p.held != nil && p.reach == ReachedSession {
+		holders = localLanes(&p.write)
+	}
+	b.queue.Submit(p.write, func(receipt queue.Receipt, err error) {
+		if holders != nil && receipt.ID != "" {
+			p.held(receipt.ID, holders)
+		}
 		if !durable {
 			err = nil // the save was others', and the caller would offer a delivered command again
 		}

@@ -1,13 +1,17 @@
 package broker
 
+import "layover/queue"
+
 // Reach is how far an injected message got.
 type Reach uint8
 
 const (
 	// ReachedNobody means that nothing received it or kept it.
 	ReachedNobody Reach = iota
-	// ReachedStore means that it is kept for a session that is away, for a site or an upstream, or as a retained value.
+	// ReachedStore means that it is kept only for an upstream, or as a retained value.
 	ReachedStore
+	// ReachedSession means that it is kept for a session that is away, or for a site.
+	ReachedSession
 	// ReachedSubscriber means that a connected client is handed it.
 	ReachedSubscriber
 )
@@ -22,8 +26,17 @@ func reachOf(p *publication, targets []target) Reach {
 		case target.session.conn != nil:
 			return ReachedSubscriber
 		case target.grant.qos > 0:
-			reach = ReachedStore
+			reach = ReachedSession
 		}
 	}
 	return reach
+}
+
+func localLanes(write *queue.Write) (lanes []string) {
+	for i := range write.Messages {
+		if write.Messages[i].Upstream == queue.Local {
+			lanes = append(lanes, write.Messages[i].Lane)
+		}
+	}
+	return lanes
 }

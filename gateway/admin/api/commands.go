@@ -10,11 +10,12 @@ import (
 // CommandState says how far a command for a site has got.
 type CommandState string
 
-// All but CommandWaiting are outcomes. docs/fleets.md explains each.
+// All but CommandWaiting and CommandHeld are outcomes. docs/sites.md explains each.
 const (
 	CommandWaiting   CommandState = "waiting"
 	CommandDelivered CommandState = "delivered"
 	CommandHeld      CommandState = "held"
+	CommandKept      CommandState = "kept"
 	CommandUnheard   CommandState = "unheard"
 	CommandArrived   CommandState = "arrived"
 	CommandExpired   CommandState = "expired"
@@ -22,9 +23,9 @@ const (
 	CommandDropped   CommandState = "dropped"
 )
 
-// CommandOutcomes lists the states of a command that waits no longer.
+// CommandOutcomes lists the states that a command ends in.
 var CommandOutcomes = []CommandState{
-	CommandDelivered, CommandHeld, CommandUnheard, CommandArrived, CommandExpired, CommandCancelled, CommandDropped,
+	CommandDelivered, CommandKept, CommandUnheard, CommandArrived, CommandExpired, CommandCancelled, CommandDropped,
 }
 
 // Command is a message that was published at the office for a site.
@@ -47,7 +48,7 @@ type Commands struct {
 	// Total counts the commands that wait, and Waiting has the first of them.
 	Total   uint64    `json:"total"`
 	Waiting []Command `json:"waiting"`
-	// Finished is newest first.
+	// Finished have left the office. Those that the site still holds come first, and then the others, each newest first.
 	Finished []Command `json:"finished"`
 }
 

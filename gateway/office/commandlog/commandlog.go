@@ -1,4 +1,5 @@
-// Package commandlog keeps what became of the commands for each site: a count of each outcome, and the latest commands.
+// Package commandlog keeps what became of the commands for each site: a count of each outcome, the latest commands, and
+// those that the site still holds.
 // Its memory and its records are bounded for a site, however many commands there are (TestTheLogIsBounded).
 package commandlog
 
@@ -9,6 +10,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -30,9 +32,11 @@ const (
 )
 
 // The records are totals under totalsPrefix+SITE, and entries under entryPrefix+SITE/SLOT, where the slots are used in turn.
+// A command that the site holds has its entry under heldPrefix+SITE/SEQ instead, until it ends.
 const (
 	totalsPrefix = "g/office/c/"
 	entryPrefix  = "g/office/e/"
+	heldPrefix   = "g/office/k/"
 )
 
 type totals struct {
@@ -55,6 +59,9 @@ type entry struct {
 type site struct {
 	totals
 	unsaved []entry
+	// held is by sequence number. unsavedHeld has the numbers whose records must be written or deleted.
+	held        map[uint64]entry
+	unsavedHeld map[uint64]bool
 }
 
 // Log is safe for concurrent use. It can be told of outcomes before Open, since commands expire as soon as their queue opens.
@@ -69,9 +76,21 @@ type Log struct {
 // New returns an empty log.
 func New() *Log { return &Log{sites: map[string]*site{}, changed: make(chan struct{}, 1)} }
 
-// Open adds the totals that a queue holds. A damaged record counts as none.
+// Open adds what a queue holds. A damaged record counts as none.
 func (l *Log) Open(ctx context.Context, q *queue.Queue) error {
 	l.queue = q
+	err := q.Records(ctx, []byte(heldPrefix), func(record queue.Record) error {
+		var e entry
+		name, number, _ := strings.Cut(string(record.Key[len(heldPrefix):]), "/")
+		seq, err := strconv.ParseUint(number, 10, 64)
+		if err == nil && json.Unmarshal(record.Value, &e) == nil {
+			l.change(name, func(s *site) { s.held[seq] = e })
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
 	return q.Records(ctx, []byte(totalsPrefix), func(record queue.Record) error {
 		var stored totals
 		if json.Unmarshal(record.Value, &stored) == nil {
@@ -90,7 +109,7 @@ func (l *Log) change(name string, change func(*site)) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	if l.sites[name] == nil {
-		l.sites[name] = &site{totals: totals{Outcomes: map[api.CommandState]uint64{}}}
+		l.sites[name] = &site{totals: totals{Outcomes: map[api.CommandState]uint64{}}, held: map[uint64]entry{}, unsavedHeld: map[uint64]bool{}}
 	}
 	change(l.sites[name])
 }
@@ -102,12 +121,17 @@ type outcome struct {
 
 var reachOutcomes = map[link.Reach]outcome{
 	link.ReachSubscriber: {api.CommandDelivered, ""},
-	link.ReachHeld:       {api.CommandHeld, ""},
+	link.ReachKept:       {api.CommandKept, ""},
 	link.ReachNobody:     {api.CommandUnheard, ""},
 	link.ReachExpired:    {api.CommandExpired, "it was older than the ttl of the site's route"},
 	link.ReachNoRoute:    {api.CommandDropped, "no down route of the site matches it"},
 	link.ReachOffline:    {api.CommandDropped, `it had waited, and the site's route has keep = "live"`},
 	link.ReachInvalid:    {api.CommandDropped, "the site found it not valid"},
+
+	link.ReachExpiredWhileHeld: {api.CommandExpired, "its subscriber at the site did not return in time"},
+	link.ReachPurged:           {api.CommandCancelled, "it was purged at the site"},
+	link.ReachSessionEnded:     {api.CommandDropped, "its subscriber's session at the site ended"},
+	link.ReachGivenUp:          {api.CommandDropped, "the site had no room to hold it, or its subscriber could not take it"},
 }
 
 var dropOutcomes = map[queue.DropReason]outcome{
@@ -120,18 +144,45 @@ var dropOutcomes = map[queue.DropReason]outcome{
 // Arrived notes a command that a site has acknowledged. One that was sent again counts once.
 func (l *Log) Arrived(name string, seq uint64, id, topic string, reach link.Reach) {
 	l.change(name, func(s *site) {
-		if seq > s.Arrived {
-			s.Arrived = seq
+		if seq <= s.Arrived {
+			return
+		}
+		s.Arrived = seq
+		if reach != link.ReachHeld {
 			l.add(s, id, topic, cmp.Or(reachOutcomes[reach], outcome{state: api.CommandArrived}))
+			return
+		}
+		s.held[seq], s.unsavedHeld[seq] = newEntry(id, topic, outcome{state: api.CommandHeld}), true
+		if len(s.held) > link.MaxHeld {
+			l.endHeld(s, slices.Min(slices.Collect(maps.Keys(s.held))), outcome{api.CommandArrived, "the site holds too many for all to be followed"})
+		}
+		wakeup.Signal(l.changed)
+	})
+}
+
+// Ended notes how commands that a site held have ended. One that is told again counts once.
+func (l *Log) Ended(name string, ended []link.CommandReach) {
+	l.change(name, func(s *site) {
+		for _, end := range ended {
+			l.endHeld(s, end.Seq, cmp.Or(reachOutcomes[end.Reach], outcome{api.CommandArrived, "the site held it, and does not know how that ended"}))
 		}
 	})
+}
+
+func (l *Log) endHeld(s *site, seq uint64, o outcome) {
+	e, held := s.held[seq]
+	if held {
+		delete(s.held, seq)
+		s.unsavedHeld[seq] = true
+		l.add(s, e.ID, e.Topic, o)
+	}
 }
 
 // Dropped is a queue's OnLocalDrop.
 func (l *Log) Dropped(drop queue.LocalDrop) {
 	session := broker.LaneOwner(drop.Lane)
 	name, isSite := broker.SiteOfSession(session)
-	if isSite {
+	if isSite && drop.ID != "" {
 		l.change(name, func(s *site) {
 			l.add(s, drop.ID, drop.Topic, cmp.Or(dropOutcomes[drop.Reason], outcome{api.CommandDropped, drop.Reason.String()}))
 		})
@@ -143,11 +194,15 @@ func (l *Log) add(s *site, id, topic string, o outcome) {
 	if len(s.unsaved) == Kept {
 		s.unsaved = s.unsaved[1:]
 	}
-	s.unsaved = append(s.unsaved, entry{
+	s.unsaved = append(s.unsaved, newEntry(id, topic, o))
+	wakeup.Signal(l.changed)
+}
+
+func newEntry(id, topic string, o outcome) entry {
+	return entry{
 		ID: strings.Clone(uplink.Excerpt(id)), Topic: strings.Clone(uplink.Excerpt(topic)), State: o.state, Reason: o.reason,
 		Time: time.Now().UTC().Truncate(time.Millisecond),
-	})
-	wakeup.Signal(l.changed)
+	}
 }
 
 // Run saves the log until the context ends.
@@ -167,10 +222,18 @@ func (l *Log) Save() {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	for name, s := range l.sites {
-		if len(s.unsaved) == 0 {
+		if len(s.unsaved)+len(s.unsavedHeld) == 0 {
 			continue
 		}
 		var changes []queue.Change
+		for seq := range s.unsavedHeld {
+			if e, held := s.held[seq]; held {
+				changes = append(changes, record(heldKey(name, seq), e))
+			} else {
+				changes = append(changes, queue.Change{Key: heldKey(name, seq), Delete: true})
+			}
+		}
+		clear(s.unsavedHeld)
 		for _, e := range s.unsaved {
 			e.Number, s.Entries = s.Entries, s.Entries+1
 			changes = append(changes, record(entryKey(name, e.Number), e))
@@ -184,28 +247,40 @@ func entryKey(name string, number uint64) []byte {
 	return fmt.Appendf(nil, "%s%s/%d", entryPrefix, name, number%Kept)
 }
 
+func heldKey(name string, seq uint64) []byte {
+	return fmt.Appendf(nil, "%s%s/%d", heldPrefix, name, seq)
+}
+
 func record[T entry | totals](key []byte, value T) queue.Change {
 	encoded, _ := json.Marshal(value) // it fails only for a clock beyond the year 9999, which costs the entry
 	return queue.Change{Key: key, Value: encoded}
 }
 
-// Outcomes counts a site's finished commands.
+// Outcomes counts a site's finished commands, and those that it holds now.
 func (l *Log) Outcomes(name string) map[api.CommandState]uint64 {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	counts := map[api.CommandState]uint64{}
 	if s := l.sites[name]; s != nil {
 		maps.Copy(counts, s.Outcomes)
+		if len(s.held) > 0 {
+			counts[api.CommandHeld] = uint64(len(s.held))
+		}
 	}
 	return counts
 }
 
-// Latest gives a site's finished commands, newest first.
+// Latest gives the commands that a site holds and then its finished ones, each newest first.
 func (l *Log) Latest(ctx context.Context, name string) ([]api.Command, error) {
 	// Those in memory are read first. Any that are saved meanwhile have numbers from written on, and are passed over.
-	var unsaved, stored []entry
+	var unsaved, stored, held []entry
 	var written uint64
-	l.change(name, func(s *site) { unsaved, written = slices.Clone(s.unsaved), s.Entries })
+	l.change(name, func(s *site) {
+		unsaved, written = slices.Clone(s.unsaved), s.Entries
+		for _, seq := range slices.Sorted(maps.Keys(s.held)) {
+			held = append(held, s.held[seq])
+		}
+	})
 	err := l.queue.Records(ctx, []byte(entryPrefix+name+"/"), func(record queue.Record) error {
 		var e entry
 		if json.Unmarshal(record.Value, &e) == nil && e.Number < written {
@@ -214,19 +289,22 @@ func (l *Log) Latest(ctx context.Context, name string) ([]api.Command, error) {
 		return nil
 	})
 	slices.SortFunc(stored, func(a, b entry) int { return cmp.Compare(a.Number, b.Number) })
-	latest := []api.Command{}
-	for _, e := range slices.Backward(append(stored, unsaved...)) {
+	finished, latest := append(stored, unsaved...), []api.Command{}
+	for _, e := range slices.Backward(slices.Concat(finished[max(0, len(finished)-Kept):], held)) {
 		latest = append(latest, api.Command{ID: e.ID, Topic: e.Topic, State: e.State, Reason: e.Reason, Time: e.Time})
 	}
-	return latest[:min(len(latest), Kept)], err
+	return latest, err
 }
 
 // Forget deletes all of a site's, and returns once that is on disk.
 func (l *Log) Forget(ctx context.Context, name string) error {
-	l.mutex.Lock()
-	delete(l.sites, name)
-	l.mutex.Unlock()
 	changes := []queue.Change{{Key: []byte(totalsPrefix + name), Delete: true}}
+	l.change(name, func(s *site) {
+		for _, seq := range slices.AppendSeq(slices.Collect(maps.Keys(s.held)), maps.Keys(s.unsavedHeld)) {
+			changes = append(changes, queue.Change{Key: heldKey(name, seq), Delete: true})
+		}
+		delete(l.sites, name)
+	})
 	for number := range uint64(Kept) {
 		changes = append(changes, queue.Change{Key: entryKey(name, number), Delete: true})
 	}

@@ -70,3 +70,29 @@ func TestEachCommandCountsOnceAcrossARestart(t *testing.T) {
 		t.Errorf("the counts are %v, and the list is %+v", log.Outcomes("boat"), latest)
 	}
 }
+
+func TestAHeldCommandEndsOnce(t *testing.T) {
+	q := testrig.Value(queue.Open(queue.NewMemoryStore(), queue.Options{}))
+	defer q.Close()
+	log := New()
+	testrig.Must(t, log.Open(t.Context(), q))
+	for seq := uint64(1); seq <= link.MaxHeld+1; seq++ {
+		log.Arrived("boat", seq, fmt.Sprint(seq), "cmd", link.ReachHeld)
+	}
+	for range 2 {
+		log.Save()
+		log = New()
+		testrig.Must(t, log.Open(t.Context(), q))
+		log.Ended("boat", []link.CommandReach{{Seq: 1, Reach: link.ReachSubscriber}, {Seq: 2, Reach: link.ReachSubscriber}})
+		log.Ended("boat-2", []link.CommandReach{{Seq: 3, Reach: link.ReachSubscriber}})
+	}
+	want := map[api.CommandState]uint64{api.CommandArrived: 1, api.CommandDelivered: 1, api.CommandHeld: link.MaxHeld - 1}
+	latest := testrig.Value(log.Latest(t.Context(), "boat"))
+	if ended := latest[link.MaxHeld-1]; !maps.Equal(log.Outcomes("boat"), want) || ended.ID != "2" || ended.State != api.CommandDelivered {
+		t.Errorf("the counts are %v, and the last to end is %+v", log.Outcomes("boat"), ended)
+	}
+	testrig.Must(t, log.Forget(t.Context(), "boat"))
+	if count, _ := storedRecords(t, q); count > 0 {
+		t.Errorf("%d records are left", count)
+	}
+}

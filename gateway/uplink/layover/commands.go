@@ -13,6 +13,7 @@ import (
 
 	"layover/gateway/uplink"
 	"layover/gateway/uplink/dial"
+	"layover/gateway/uplink/held"
 	"layover/internal/link"
 	"layover/internal/wakeup"
 	"layover/mqtt/topic"
@@ -49,7 +50,9 @@ type inbox struct {
 	receiver *link.Receiver // belongs to run
 	// reached goes with the next Ack, and belongs to run too.
 	reached []link.CommandReach
-	clock   atomic.Pointer[officeClock]
+	// told is in an Ended frame that the office has yet to note, and belongs to run too.
+	told  []link.CommandReach
+	clock atomic.Pointer[officeClock]
 
 	// These are under the mutex of commands.
 	frames []link.Frame
@@ -77,7 +80,7 @@ func newCommands(u *Uplink) *commands {
 	return &commands{options: &u.options, prefix: u.key("half/"), drops: u.NewDrops(), wake: make(chan struct{}, 1)}
 }
 
-// open makes a session the one whose frames are stored.
+// open prepares for a session's commands.
 func (c *commands) open(ctx context.Context, s *session) (*inbox, error) {
 	c.unpacking.Lock()
 	defer c.unpacking.Unlock()
@@ -87,10 +90,15 @@ func (c *commands) open(ctx context.Context, s *session) (*inbox, error) {
 	}
 	in := &inbox{session: s, intake: receiver.Intake(), receiver: receiver}
 	in.setClock(newLiveness(s.greeting).clock)
+	return in, nil
+}
+
+// start makes a session the one whose frames are stored. Its Hello must be in its outbox, since frames may follow at once.
+func (c *commands) start(in *inbox) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	c.current = in
-	return in, nil
+	wakeup.Signal(c.wake)
 }
 
 func sizeOf(frame link.Frame) int {
@@ -99,7 +107,7 @@ func sizeOf(frame link.Frame) int {
 		return frameOverhead + len(f.Block)
 	case *link.Piece:
 		return frameOverhead + len(f.Block)
-	case *link.Begin, *link.Reset, *link.Confirm:
+	case *link.Begin, *link.Reset, *link.Confirm, *link.Noted:
 		return frameOverhead
 	}
 	return link.MaxFrame // the Receiver refuses it
@@ -143,6 +151,7 @@ func (c *commands) run(ctx context.Context) {
 			}
 		}
 		var ackDue <-chan time.Time
+		var ended <-chan struct{}
 		if in != nil {
 			ack, due := in.receiver.Ack(time.Now())
 			if ack != nil {
@@ -150,11 +159,15 @@ func (c *commands) run(ctx context.Context) {
 			} else if !due.IsZero() {
 				ackDue = time.After(time.Until(due))
 			}
+			if ackDue == nil && frame == nil {
+				ended = c.tellEnds(in)
+			}
 		}
 		if frame == nil {
 			select {
 			case <-c.wake:
 			case <-ackDue:
+			case <-ended:
 			case <-ctx.Done():
 			}
 		}
@@ -163,6 +176,9 @@ func (c *commands) run(ctx context.Context) {
 
 // take stores one frame.
 func (c *commands) take(ctx context.Context, in *inbox, frame link.Frame) error {
+	if _, noted := frame.(*link.Noted); noted {
+		return c.takeNoted(in)
+	}
 	batch, err := c.unpack(ctx, in, frame)
 	if batch == nil {
 		return err
@@ -274,6 +290,11 @@ func (c *commands) pass(ctx context.Context, in *inbox, turn *turn, messages []*
 		}
 		incoming, drop := c.incoming(m, in.clock.Load().age(m.Time, time.Now()))
 		incoming.Reached = func(reach link.Reach) { reaches[i] = reach }
+		if tracker := c.options.Downlink.Held; tracker != nil {
+			incoming.Held = func(id string, lanes []string) {
+				tracker.Follow(id, held.Command{Office: in.session.welcome.Office, Seq: m.Seq, Lanes: lanes})
+			}
+		}
 		if drop != nil {
 			done(drop)
 		} else {

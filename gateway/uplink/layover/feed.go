@@ -20,7 +20,7 @@ type feed struct {
 	budget queue.Budget
 	taken  chan taken
 	// latest has the waiting messages that a newer one on their topic would replace.
-	latest map[latestKey]held
+	latest map[latestKey]replaceable
 }
 
 type taken struct {
@@ -33,7 +33,7 @@ type latestKey struct {
 	retain bool
 }
 
-type held struct {
+type replaceable struct {
 	delivery *queue.Delivery
 	due      time.Time
 }
@@ -111,7 +111,7 @@ func (s *session) replace(d *queue.Delivery, due time.Time) time.Time {
 		s.feed.link.Skip(older.delivery, queue.Outcome{Verdict: queue.Superseded})
 		due = wakeup.Earlier(due, older.due)
 	}
-	s.feed.latest[key] = held{d, due}
+	s.feed.latest[key] = replaceable{d, due}
 	return due
 }
 

@@ -105,7 +105,7 @@ func (s *session) begin(ctx context.Context) error {
 	}
 
 	s.sender = link.NewSender[*queue.Delivery](link.SenderOptions{Intake: s.welcome.Intake, CutAfter: s.cutAfter})
-	s.feed = feed{link: s.Attach(queue.LinkOptions{}), taken: make(chan taken, 1), latest: map[latestKey]held{}}
+	s.feed = feed{link: s.Attach(queue.LinkOptions{}), taken: make(chan taken, 1), latest: map[latestKey]replaceable{}}
 	s.liveness = newLiveness(s.greeting)
 	s.frames, s.outbox.wake, s.deferring = make(chan link.Frame, 64), make(chan struct{}, 1), true
 	s.over, s.liveness.backlog = make(chan struct{}), s.backlog()
@@ -113,6 +113,7 @@ func (s *session) begin(ctx context.Context) error {
 		Stream: s.journal.head.Stream, Replaces: found.replaces, Instance: s.options.Queue.Nonce(), Missing: found.missing,
 		Filters: s.options.Downlink.Filters, Intake: s.inbox.intake,
 	}, &link.Credit{Level: link.TakeAll}, new(s.liveness.backlog))
+	s.commands.start(s.inbox)
 	s.reporter.connected(s.welcome.Reported)
 	s.looks, s.changed = make(chan look), make(chan struct{}, 1)
 	s.helpers.Go(s.watchStatus)

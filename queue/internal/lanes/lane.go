@@ -153,6 +153,9 @@ func (l *Lane) dropAll(reason ledger.DropReason) {
 	l.endLease()
 	count, bytes := l.Messages.Abandon()
 	l.Dest.Book.Drop(reason, count, bytes)
+	if tell := l.Dest.table.options.OnLocalDrop; tell != nil && l.Dest.Local {
+		tell(LocalDrop{Lane: l.Name, Reason: reason})
+	}
 	l.touch()
 	l.Advance()
 }

@@ -57,6 +57,9 @@ func (l *Lane) countIfFinal(e *backlog.Entry) (final bool) {
 	switch verdict := e.Send.Outcome.Verdict; verdict {
 	case attempt.Done, attempt.Unheard:
 		dest.Book.Deliver(e.Size(), verdict == attempt.Unheard)
+		if tell := dest.table.options.OnLocalDelivery; tell != nil && dest.Local {
+			tell(e.ID())
+		}
 		dest.dropStandbyCopies(&e.Entry)
 		if e.Retain && !e.Live && !e.Send.Outdated && !dest.Local {
 			dest.Newest.NoteDelivered(&e.Entry, l.Name, e.Send.Received)

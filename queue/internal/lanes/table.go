@@ -33,8 +33,9 @@ type Options struct {
 	MaxAttempts int
 	Backoff     attempt.Backoff
 	Random      *rand.Rand
-	// OnLocalDrop may be nil.
-	OnLocalDrop func(LocalDrop)
+	// OnLocalDrop and OnLocalDelivery may be nil.
+	OnLocalDrop     func(LocalDrop)
+	OnLocalDelivery func(id string)
 }
 
 // Table is all the destinations, with the stores that their lanes share.
