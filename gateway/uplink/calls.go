@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"layover/gateway/uplink/dial"
 	"layover/internal/wakeup"
 	"layover/queue"
 )
@@ -194,7 +193,10 @@ func (c *connector) awaitRedial(ctx context.Context, since time.Time) {
 	}
 	due := since.Add(queue.Backoff{First: c.options.Backoff.First, Max: c.options.DialEvery}.Delay(c.failures, rand.Float64()))
 	for time.Now().Before(due) && !c.hasRaised.Load() && len(c.flushed) == 0 {
-		if dial.Sleep(ctx, lookEvery) != nil {
+		select {
+		case <-time.After(lookEvery):
+		case <-c.urgent:
+		case <-ctx.Done():
 			return
 		}
 	}
