@@ -121,6 +121,9 @@ func (a *app) withStore(ctx context.Context, use storeUse, do func(*api.Client) 
 		return err
 	}
 	defer func() { err = errors.Join(err, stopped.storage.Close()) }()
+	if notice := stopped.storage.CopyNotice(); notice != "" {
+		fmt.Fprintln(a.errOut, "Warning:", notice)
+	}
 	if len(stopped.upstreams) == 0 {
 		stopped.useStoredUpstreams(site, use)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -73,6 +74,10 @@ func (a *app) restore(ctx context.Context, path string, to backup.Target) (resto
 			"export what waits there, and pass --force to replace it. Nothing was changed", to.DataDir)
 	case errors.Is(err, backup.ErrDamaged), errors.Is(err, backup.ErrNotABackup):
 		err = fmt.Errorf("%s: %w. Nothing was changed", path, err)
+	case errors.Is(err, context.Canceled):
+		err = errors.New("the restore was interrupted. Nothing was changed")
+	case errors.Is(err, syscall.ENOSPC):
+		err = fmt.Errorf("the disk of %s has no room for the backup's store, which must fit beside any that is there: %w", to.DataDir, err)
 	case errors.Is(err, fs.ErrPermission):
 		err = fmt.Errorf("%w; use sudo, or be the service's user", err)
 	case err != nil:

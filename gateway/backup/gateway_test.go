@@ -220,3 +220,24 @@ func TestThePortServesNoBackupEvenWithTheToken(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyOfADamagedStoreSaysWhatItLacks(t *testing.T) {
+	t.Parallel()
+	g := gatewaytest.Start(t, nowhere(t))
+	connect(t, g, "engine").Publish(wire.Publish{Topic: "rpm", QoS: 1})
+	g.Stop()
+	commands := [][]string{{"backup", "-"}, {"export"}}
+	for _, command := range commands {
+		if got := g.Try(command...); got.Code != 0 || strings.Contains(got.Stderr, "damaged") {
+			t.Errorf("%s of a sound store exited with %d, and said %q", command, got.Code, got.Stderr)
+		}
+	}
+	for _, table := range testrig.Value(filepath.Glob(filepath.Join(g.DataDir, "store", "*.sst"))) {
+		testrig.Must(t, os.Truncate(table, 10))
+	}
+	for _, command := range commands {
+		if got := g.Try(command...); got.Code != 0 || !strings.Contains(got.Stderr, "a repaired copy of it, which lacks") {
+			t.Errorf("%s exited with %d, and said %q", command, got.Code, got.Stderr)
+		}
+	}
+}

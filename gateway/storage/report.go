@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -83,8 +84,8 @@ func (s *Storage) spaceProblems(p plan, a allowance) []problem.Problem {
 			"The file system of %s has %s free, so the queue cannot grow. What is queued still drains.", s.dir, free)}
 	case a.noRoom || a.passThroughOnly:
 		return []problem.Problem{problem.New(problem.DiskFull,
-			"%s takes %s of its %s, in other things than queued messages: retained ones, deleted ones that await "+
-				"compaction, or files that are not layover's.",
+			"%s takes %s of its %s. That counts retained messages, deleted ones that await compaction, files that are "+
+				"not layover's, and a backlog from a larger budget.",
 			s.dir, humanize.IBytes(uint64(s.usage.used)), humanize.IBytes(uint64(p.budget)))}
 	case short && s.usage.free < max(4*p.keepFree, s.usage.used):
 		return []problem.Problem{problem.New(problem.DiskNearlyFull,
@@ -104,10 +105,15 @@ func (s *Storage) damageProblems() []problem.Problem {
 	}
 	message := fmt.Sprintf("The store was damaged, and has been repaired. In all, damage has cost %s. "+
 		"Check the card and the power supply, then remove %s to clear this.", losses(s.damage), filepath.Join(s.dir, damagedDir))
-	if s.scratch != "" {
-		message = fmt.Sprintf("The store is damaged, and this is a repaired copy of it, which lacks %s. Start layover to have it repaired.", losses(s.damage))
+	return []problem.Problem{{Code: problem.StoreDamaged, Message: cmp.Or(s.CopyNotice(), message)}}
+}
+
+// CopyNotice says what is missing, if a reader was given a repaired copy of a damaged store. Otherwise it is empty.
+func (s *Storage) CopyNotice() string {
+	if s.damage == nil || s.scratch == "" {
+		return ""
 	}
-	return []problem.Problem{{Code: problem.StoreDamaged, Message: message}}
+	return fmt.Sprintf("The store is damaged, and this is a repaired copy of it, which lacks %s. Start layover to have it repaired.", losses(s.damage))
 }
 
 func losses(damage *Damage) string {
