@@ -82,7 +82,7 @@ func (a *app) checkCommand() *cobra.Command {
 }
 
 func (a *app) check(ctx context.Context, f checkFlags) error {
-	cfg, err := a.loadForCheck()
+	cfg, err := a.loadConfig()
 	if err != nil {
 		if a.json {
 			err = errors.Join(err, printJSON(a.out, checkResult{Faults: []problem.Problem{{Code: problem.Configuration, Message: err.Error()}}}))
@@ -111,8 +111,8 @@ func (a *app) check(ctx context.Context, f checkFlags) error {
 	return errReported
 }
 
-// loadForCheck loads the configuration with this shell's environment variables, and falls back to the service's.
-func (a *app) loadForCheck() (*config.Config, error) {
+// loadConfig loads the configuration with this shell's environment variables, and falls back to the service's.
+func (a *app) loadConfig() (*config.Config, error) {
 	options := a.config
 	if ofService, err := service.Environment(); err == nil {
 		options.LookupEnv = func(name string) (string, bool) {

@@ -23,7 +23,6 @@ import (
 	"layover/gateway/office"
 	"layover/gateway/office/commandlog"
 	"layover/gateway/office/invite"
-	"layover/gateway/service"
 	"layover/gateway/sites"
 	"layover/gateway/storage"
 	"layover/gateway/uplink"
@@ -93,9 +92,7 @@ func (a *app) withStore(ctx context.Context, use storeUse, do func(*api.Client) 
 	stopped := &stoppedGateway{upstreams: site.UpstreamNames}
 	clock := queue.SystemClock(false)
 	// Use the rest of the configuration if it loads. A half-edited upstream must not lock the operator out.
-	options := a.config
-	options.LookupEnv, _ = service.Environment()
-	stopped.config, stopped.configErr = config.Load(options)
+	stopped.config, stopped.configErr = a.loadConfig()
 	if stopped.configErr == nil {
 		stopped.limits, clock = stopped.config.Limits, queue.SystemClock(stopped.config.TrustClock)
 	}

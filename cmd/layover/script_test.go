@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"regexp"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"layover/gateway/config"
 	"layover/internal/testrig/gatewaytest"
 	"layover/internal/testrig/mqtttest"
 	"layover/mqtt/wire"
@@ -48,10 +50,14 @@ func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
 		Dir: dir, Setup: setUpScript,
 		Condition: func(name string) (bool, error) {
-			if name != "root" {
-				return false, fmt.Errorf("unknown condition %q", name)
+			switch name {
+			case "root":
+				return os.Geteuid() == 0, nil
+			case "installed":
+				_, err := os.Stat(config.DefaultPath())
+				return !errors.Is(err, fs.ErrNotExist), nil
 			}
-			return os.Geteuid() == 0, nil
+			return false, fmt.Errorf("unknown condition %q", name)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"layover":    func(ts *testscript.TestScript, fails bool, args []string) { stageOf(ts).layover(ts, fails, args) },

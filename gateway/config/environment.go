@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -45,16 +46,27 @@ func (d *document) switchVariable(name string) bool {
 	return on
 }
 
+// commaList finds URLs with commas between them. Taken for one URL, a list of HTTP addresses would post to a wrong path.
+var commaList = regexp.MustCompile(`(?i),\s*[a-z]+://`)
+
+func (d *document) urlsVariable(name string) []string {
+	value := d.variable(name)
+	if commaList.MatchString(value) {
+		d.failVariable(name, "put spaces between its URLs, and no commas; in one URL, write this comma as %2C")
+	}
+	return strings.Fields(value)
+}
+
 // applyEnvironment edits the values as if a file had them. The flags are applied on top.
 func (t table) applyEnvironment() {
 	var upstreams, listeners []any
-	for url := range strings.FieldsSeq(t.doc.variable(upstreamVariable)) {
+	for _, url := range t.doc.urlsVariable(upstreamVariable) {
 		upstreams = append(upstreams, url)
 	}
 	if upstreams != nil {
 		t.override("upstream", []any{map[string]any{"url": upstreams}}, upstreamVariable)
 	}
-	for url := range strings.FieldsSeq(t.doc.variable(listenVariable)) {
+	for _, url := range t.doc.urlsVariable(listenVariable) {
 		listeners = append(listeners, map[string]any{"url": url})
 	}
 	if listeners != nil {

@@ -58,6 +58,8 @@ func TestAVariableAtFaultIsNamed(t *testing.T) {
 		"LAYOVER_DEVICE_PASSWORD: set LAYOVER_DEVICE_USER":  {open, "LAYOVER_DEVICE_PASSWORD=s3cret"},
 		"LAYOVER_DEVICE_USER: ":                             {open, "LAYOVER_DEVICE_USER=a:b", "LAYOVER_DEVICE_PASSWORD=s3cret"},
 		"LAYOVER_UPSTREAM: ":                                {"LAYOVER_UPSTREAM=gopher://me:s3cret@example.com"},
+		"LAYOVER_UPSTREAM: put spaces":                      {"LAYOVER_UPSTREAM=https://a.example/in,https://b.example/in"},
+		"LAYOVER_LISTEN: put spaces":                        {"LAYOVER_LISTEN=mqtt://127.0.0.1:1883, ws://127.0.0.1:9001"},
 		"LAYOVER_ADMIN_LISTEN: ":                            {"LAYOVER_ADMIN_LISTEN=8383"},
 	} {
 		_, err := loadWithVariables(t, Options{}, variables...)

@@ -90,6 +90,9 @@ func parseAddress(text string) (listen.Endpoint, error) {
 
 // checkNotAUser reads the password files afresh, since a user may have been added since the last reload.
 func checkNotAUser(cfg *config.Config, name string) error {
+	if name == cfg.Login.User {
+		return fmt.Errorf("%q is the user that the devices log in as; choose another name", name)
+	}
 	files, _ := cfg.AuthFiles()
 	for _, file := range files {
 		passwords, err := auth.LoadPasswords(file)
