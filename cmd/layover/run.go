@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 
 	"github.com/rs/zerolog"
@@ -30,15 +31,16 @@ func (a *app) runCommand() *cobra.Command {
 			if err := a.runAsOwner(); err != nil {
 				return err
 			}
+			logOut := a.errOut
 			if logFile != "" {
 				file, err := logging.OpenFile(logFile, logging.MaxFileSize)
 				if err != nil {
 					return usagef("--log-file: %w", err)
 				}
-				// It stays open to the end of the process, for the error that may end that.
-				a.errOut = file
+				// The error that ends the process goes to both, so the file stays open.
+				logOut, a.errOut = file, io.MultiWriter(a.errOut, file)
 			}
-			log, flush := logging.New(a.errOut, level)
+			log, flush := logging.New(logOut, level)
 			defer flush()
 			program := gateway.NewProgram(gateway.Options{Config: a.config, Log: log, Version: currentVersion()})
 			if err := service.Run(command.Context(), program); err != nil {
