@@ -1,4 +1,5 @@
 # layover as a site's broker. docs/containers.md has the steps. Put the four variables in a file named .env beside this one.
+# Write values there in single quotes, as DEVICE_PASSWORD='...', or Compose cuts them short at a $.
 services:
   layover:
     image: layover:${LAYOVER_VERSION:?the tag that docker load printed}
