@@ -33,11 +33,12 @@ func tuneRuntime() {
 // garbage does not double a busy gateway's memory. Under a fixed limit, a site that really needs more would collect
 // garbage without pause.
 func adjustMemoryLimit() {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/memory/classes/heap/unused:bytes"}}
 	for ; ; time.Sleep(200 * time.Millisecond) {
 		metrics.Read(samples)
 		const runtimeOverhead = 8 << 20
-		live, stacks := samples[0].Value.Uint64(), samples[1].Value.Uint64()
-		debug.SetMemoryLimit(int64(max(minMemoryLimit, live+live/2+stacks+runtimeOverhead)))
+		// The limit also counts the gaps between objects, which are large once many connections have come and gone.
+		live, stacks, gaps := samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[2].Value.Uint64()
+		debug.SetMemoryLimit(int64(max(minMemoryLimit, live+live/2+stacks+gaps+runtimeOverhead)))
 	}
 }

@@ -76,7 +76,9 @@ func (s *Server) sites(r *http.Request, q *query) (api.Sites, error) {
 	if !limited {
 		list.limit = len(found)
 	}
-	for _, site := range list.page(found) {
+	page := list.page(found)
+	result.Sites = slices.Grow(result.Sites, len(page))
+	for _, site := range page {
 		result.Sites = append(result.Sites, *site)
 	}
 	return result, err

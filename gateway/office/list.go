@@ -93,6 +93,7 @@ func describe(sites map[string]*site, only string, uptime time.Duration) (all []
 		return []Site{described}
 	}
 	if only == "" {
+		all = make([]Site, 0, len(sites))
 		for _, name := range slices.Sorted(maps.Keys(sites)) {
 			all = append(all, sites[name].describe(now, uptime))
 		}

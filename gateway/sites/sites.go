@@ -3,9 +3,9 @@
 package sites
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -60,8 +60,9 @@ func (d *Directory) List(ctx context.Context, only string) ([]api.Site, error) {
 		return nil, err
 	}
 	cfg, configErr := d.Gateway.Config()
-	all, now := []api.Site{}, time.Now()
-	for _, site := range byName {
+	all, now := make([]api.Site, 0, len(byName)), time.Now()
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		site := byName[name]
 		if only != "" && site.Name != only {
 			continue
 		}
@@ -72,7 +73,6 @@ func (d *Directory) List(ctx context.Context, only string) ([]api.Site, error) {
 		}
 		all = append(all, *site)
 	}
-	slices.SortFunc(all, func(a, b api.Site) int { return cmp.Compare(a.Name, b.Name) })
 	return all, nil
 }
 
