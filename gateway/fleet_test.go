@@ -3,6 +3,8 @@ package gateway_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -90,6 +92,24 @@ func TestAFullOfficeStillSeesAndManagesItsSite(t *testing.T) {
 	}
 	office.Stop()
 	expectText(t, office.Run("--site", "boat", "status", "--json"), `"live": false`, `"age_seconds"`, `"version"`)
+}
+
+func TestAnOfficeSeesNoPayloadThatAnUpstreamQuotes(t *testing.T) {
+	t.Parallel()
+	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "cannot store the-payload", http.StatusServiceUnavailable)
+	}))
+	defer echo.Close()
+	office := gatewaytest.Start(t, "")
+	site := gatewaytest.Start(t, gatewaytest.Upstream("layover://boat@"+office.Addr, "name = 'office'"), gatewaytest.Upstream(echo.URL, "name = 'web'"),
+		"[[route]]\ntopic = '#'\nupstream = 'web'")
+	device(t, site.Addr, "sensor").Publish(reading("web/1", "the-payload"))
+	mqtttest.Eventually(t, "the error at the site", func() bool { return strings.Contains(site.Run("status", "--json"), "the-payload") })
+	awaitSite(t, office, "the site", func(s api.Site) bool { return s.Connected && s.Report != nil })
+	seen := office.Run("--site", "boat", "status", "--json") + office.Run("--site", "boat", "lanes", "--json") + office.Run("sites", "--json")
+	if strings.Contains(seen, "the-payload") || !strings.Contains(seen, "HTTP 503") {
+		t.Errorf("the office sees %s", seen)
+	}
 }
 
 func TestWhatBecameOfEachCommand(t *testing.T) {

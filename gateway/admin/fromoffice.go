@@ -7,6 +7,7 @@ import (
 	"net/url"
 
 	"layover/gateway/admin/api"
+	"layover/gateway/uplink"
 	"layover/internal/link/call"
 	"layover/internal/printable"
 )
@@ -28,6 +29,20 @@ func officeCallOf(r *http.Request) *call.Request {
 	return request
 }
 
+// hidesQuotes reports whether a call comes from an office that may not see payloads, which an upstream's error can quote.
+func hidesQuotes(ctx context.Context) bool {
+	request, fromOffice := ctx.Value(fromOfficeKey{}).(*call.Request)
+	return fromOffice && !request.Manage
+}
+
+// searchedError is the part of an error that a caller may see. A search of the rest would give it away letter by letter.
+func searchedError(ctx context.Context, text string) string {
+	if hidesQuotes(ctx) {
+		return uplink.WithoutQuote(text)
+	}
+	return text
+}
+
 // StatusWithin is Status for a report to the office. It waits for the disk no longer than the context lasts.
 func (s *Server) StatusWithin(ctx context.Context) Status { return s.monitor.Status(ctx) }
 
@@ -41,6 +56,9 @@ func (s *Server) AnswerOffice(ctx context.Context, request call.Request) call.Re
 	// The lanes hold no payloads, and need the token only to be read afresh.
 	response, r := s.serveOffice(ctx, request, target, target.Path == "/lanes")
 	if response.Status != http.StatusUnauthorized {
+		if !request.Manage {
+			response.Body = uplink.JSONWithoutQuotes(response.Body)
+		}
 		return response
 	}
 	if request.Manage {

@@ -42,7 +42,10 @@ func (s *Server) lanes(r *http.Request, q *query) (result api.Lanes, err error) 
 		if list.search != "" {
 			ctx = r.Context()
 		}
-		key := rankingKey{upstream: name, sort: list.sort, search: list.search, reverse: list.reverse, depth: (list.depth() + maxLimit - 1) / maxLimit * maxLimit}
+		key := rankingKey{
+			upstream: name, sort: list.sort, search: list.search, reverse: list.reverse, hidesQuotes: hidesQuotes(ctx),
+			depth: (list.depth() + maxLimit - 1) / maxLimit * maxLimit,
+		}
 		ranked, err = s.rankings.get(key, func() (*ranking, error) { return s.rankLanes(ctx, upstreams, list, key.depth, false) })
 	}
 	if err != nil {

@@ -29,7 +29,7 @@ func (s *Server) visitParked(ctx context.Context, f api.ParkedFilter, visit func
 	reason, search := queue.ParkReason(f.Reason), searchFor(f.Search)
 	matching := func(p queue.Parked) error {
 		if f.ID != "" && p.ID != f.ID || f.Lane != nil && p.Lane != *f.Lane || reason != "" && p.Reason != reason ||
-			f.Mark != 0 && p.Mark >= f.Mark || !search.finds(p.Topic, p.Lane, p.ID, p.LastError) {
+			f.Mark != 0 && p.Mark >= f.Mark || !search.finds(p.Topic, p.Lane, p.ID, searchedError(ctx, p.LastError)) {
 			return nil
 		}
 		return visit(p)

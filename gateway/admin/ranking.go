@@ -27,6 +27,7 @@ type rankingKey struct {
 	upstream, sort string
 	search         search
 	reverse        bool
+	hidesQuotes    bool
 	// depth is rounded up, so that neighbouring pages share a ranking.
 	depth int
 }
@@ -49,7 +50,7 @@ func (s *Server) rankLanes(ctx context.Context, upstreams []string, list listing
 			walk = s.queue.WaitingLanes
 		}
 		err := walk(ctx, upstream, func(info queue.LaneInfo) error {
-			if onlyTrouble && info.Failures == 0 && !info.Waiting || !list.search.finds(info.Name, info.LastError) {
+			if onlyTrouble && info.Failures == 0 && !info.Waiting || !list.search.finds(info.Name, searchedError(ctx, info.LastError)) {
 				return nil
 			}
 			lane := laneOf(info)

@@ -3,9 +3,12 @@ package admin_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +17,9 @@ import (
 	"layover/internal/link/call"
 	"layover/internal/problem"
 	"layover/internal/testrig"
+	"layover/internal/testrig/mqtttest"
+	"layover/mqtt/wire"
+	"layover/queue"
 )
 
 // someSites is an office whose site "boat" answers each call with the status and body that the call's own body names.
@@ -110,6 +116,39 @@ func TestASitesAnswerIsOnlyJSON(t *testing.T) {
 			strings.ContainsAny(got.body, "\x1b\u009b\u202e<") || strings.Contains(got.body, `\u001b`) {
 			t.Errorf("%d %.40q became %d %.80q", c.status, c.body, got.status, got.body)
 		}
+	}
+}
+
+func TestAnUpstreamsErrorGivesNoPayloadAway(t *testing.T) {
+	t.Parallel()
+	for _, lead := range []string{"HTTP 400 Bad Request", "SQLSTATE 22P02", "the upstream answered " + wire.TopicNameInvalid.Describe(""), "it is not valid line protocol"} {
+		r := newRig(t).start("127.0.0.1:0")
+		r.publish(secret, "parked", "stuck")
+		ctx, cancel := context.WithCancel(t.Context())
+		var worker sync.WaitGroup
+		worker.Go(func() {
+			_ = r.queue.Deliver(ctx, "cloud", 64, func(_ context.Context, d *queue.Delivery) queue.Outcome {
+				verdict := map[string]queue.Verdict{"parked": queue.Rejected, "stuck": queue.Later}[d.Lane]
+				return queue.Outcome{Verdict: verdict, Reason: fmt.Sprintf(`%s: cannot parse "\%s"`, lead, d.Payload)}
+			})
+		})
+		ask := func(target string, manage bool) string {
+			return string(r.server.AnswerOffice(t.Context(), call.Request{Call: &link.Call{Method: "GET", Target: target}, Manage: manage}).Body)
+		}
+		mqtttest.Eventually(t, "both errors", func() bool {
+			return strings.Contains(ask("/parked", true), secret) && strings.Contains(ask("/lanes?fresh=true", true), secret)
+		})
+		for _, list := range []string{"/parked", "/lanes"} {
+			if got := ask(list, false); strings.Contains(got, secret) || !strings.Contains(got, lead) || !json.Valid([]byte(got)) {
+				t.Errorf("%s gave %s", list, got)
+			}
+			search := list + "?search=" + url.QueryEscape(secret)
+			if !strings.Contains(ask(search, true), lead) || strings.Contains(ask(search, false), lead) {
+				t.Errorf("%s finds %s", search, ask(search, false))
+			}
+		}
+		cancel()
+		worker.Wait()
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"layover/gateway/uplink"
 	"layover/internal/link"
 )
 
@@ -152,6 +153,12 @@ func (s *session) status(ctx context.Context) (status link.Status, known bool) {
 	}
 	status, known = s.options.Operator.Status(ctx)
 	status.Manage, status.DialEvery = s.options.Manage, s.options.DialEvery
+	if !status.Manage {
+		status.Verdict = uplink.WithoutQuote(status.Verdict)
+		for i := range status.Problems {
+			status.Problems[i].Message = uplink.WithoutQuote(status.Problems[i].Message)
+		}
+	}
 	return status, known
 }
 
