@@ -44,6 +44,9 @@ func (d *Dialer) systemResolver() *net.Resolver {
 	if d.options.Resolver != nil {
 		return d.options.Resolver
 	}
+	if net.DefaultResolver.Dial != nil {
+		return net.DefaultResolver // the program sends its queries elsewhere
+	}
 	return &net.Resolver{Dial: d.dialNameServer}
 }
 
