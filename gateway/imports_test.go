@@ -56,6 +56,8 @@ func TestTheQueuesPartsKeepToTheirLayers(t *testing.T) {
 		"lanes":   writer + "attempt backlog blobs newest ownids schedule",
 		// Policies act on lanes, and not on each other.
 		"expiry": writer + "backlog lanes", "room": writer + "backlog lanes", "placement": writer + "lanes",
+		// A message that thinning holds back joins its lane later, under the same policies as any other.
+		"thinning": writer + "backlog lanes newest expiry placement room",
 
 		"turn/turntest": writer, "lanes/lanestest": writer + "attempt backlog lanes turn/turntest",
 	}
