@@ -48,7 +48,7 @@ func NewReplacement(dir string, maxSize int64) (*Replacement, error) {
 	}
 	r.unlock = lock.Close
 	total, _ := space(dir)
-	err = os.RemoveAll(r.path()) // one that was cut short
+	err = finishRestore(dir) // one that was cut short
 	if err == nil {
 		r.Store, err = pebblestore.Open(r.path(storeDir), pebblestore.Options{Buffer: planFor(maxSize, total).buffer})
 	}
@@ -69,15 +69,26 @@ func (r *Replacement) Commit() error {
 	if err != nil {
 		return err
 	}
-	store := filepath.Join(r.dir, storeDir)
-	for _, old := range []string{salvage.DirOf(store), store} {
-		err := os.Rename(old, r.path("old-"+filepath.Base(old)))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// From this rename on, the new store is the directory's, even if the power fails.
+	if err := atomicfile.Rename(r.path(storeDir), filepath.Join(r.dir, restoredDir)); err != nil {
+		return err
+	}
+	r.created = nil
+	return finishRestore(r.dir)
+}
+
+// finishRestore moves a committed store into place, and removes one that was not committed. The directory must be locked.
+func finishRestore(dir string) error {
+	restored, store := filepath.Join(dir, restoredDir), filepath.Join(dir, storeDir)
+	if exists(restored) {
+		if err := errors.Join(os.RemoveAll(salvage.DirOf(store)), os.RemoveAll(store)); err != nil {
+			return err
+		}
+		if err := atomicfile.Rename(restored, store); err != nil {
 			return err
 		}
 	}
-	r.created = nil
-	return atomicfile.Rename(r.path(storeDir), store)
+	return os.RemoveAll(filepath.Join(dir, replacementDir))
 }
 
 // Close releases the directory. Without a Commit, it leaves that as it was found.

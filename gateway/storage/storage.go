@@ -38,8 +38,9 @@ const (
 	ballastDir = "ballast"
 	damagedDir = "damaged"
 	spoolDir   = "spool"
-	// replacementDir is there only during a restore.
+	// A restore fills a store in replacementDir, and moves it to restoredDir once it is whole.
 	replacementDir = "restoring"
+	restoredDir    = "restored"
 )
 
 // verifiedAtStart is how much of the store is checked before it is used. The newest tables have what the
@@ -142,7 +143,9 @@ func open(options Options) (*Storage, error) {
 		measureNow: make(chan struct{}, 1), closing: make(chan struct{}), damaged: make(chan struct{}), snapshots: map[*snapshot]bool{},
 	}
 	if !s.readOnly {
-		_ = os.RemoveAll(filepath.Join(s.dir, replacementDir)) // left by a restore that was cut short
+		if err := finishRestore(s.dir); err != nil {
+			return nil, errors.Join(fmt.Errorf("finishing a restore that was cut short: %w", err), lock.Close())
+		}
 	}
 	s.noteDamage = sync.OnceFunc(func() { close(s.damaged) })
 	s.usage = measure(s.dir)
