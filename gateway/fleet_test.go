@@ -52,6 +52,7 @@ func TestAFullOfficeStillSeesAndManagesItsSite(t *testing.T) {
 	awaitSite(t, office, "the site to report the full office", func(s api.Site) bool {
 		return s.Report != nil && s.Report.Pending > 0 && slices.ContainsFunc(s.Report.Problems, func(p api.Problem) bool { return p.Code == problem.OfficeFull })
 	})
+	office.Await("no devices, since a link is none", func(status api.Status) bool { return status.Broker.Devices == 0 })
 	expectText(t, office.Run("sites"), "1 site: 1 warning", "office-full")
 	expectText(t, office.Metrics(), `layover_site_problems{code="office-full",level="warning",site="boat"} 1`)
 	expectText(t, office.Run("--site", "boat", "status"), "Upstream office")

@@ -99,7 +99,7 @@ func (s *screen) sites(found api.Sites, search string) {
 			oldest, room, month, version = oldestText(report), roomText(report), byteSize(report.MonthBytes), clip(report.Version, 24)
 		}
 		s.row(site.Name, string(site.Verdict.Level), string(site.State), heardText(site, found.Time), hoursBar(site.Hours),
-			number(site.Pending), oldest, room, month, number(site.Commands), version, clip(strings.Join(problemCodes(site), ", "), 80))
+			number(site.Backlog()), oldest, room, month, number(site.Commands), version, clip(strings.Join(problemCodes(site), ", "), 80))
 	}
 }
 
@@ -183,7 +183,7 @@ func (s *screen) site(site *api.Site, now time.Time) {
 		s.row("  Last heard", heardText(site, now)+"; it counts as silent after "+api.Span(site.SilentAfterSeconds))
 		s.row("  Link", fmt.Sprintf("from %s, version %d; %s in, %s out", site.Address, site.LinkVersion, byteSize(site.BytesIn), byteSize(site.BytesOut)))
 		s.row("  Received", api.Count(site.Received, "message")+", and "+number(site.Rejected)+" rejected")
-		s.row("  At the site", number(site.Pending)+" pending, "+number(site.Parked)+" parked")
+		s.row("  For this office", number(site.Pending)+" pending, "+number(site.Parked)+" parked")
 	}
 	if site.Missing > 0 {
 		s.row("  Missing", api.Count(site.Missing, "message")+", lost by a restore of this office")

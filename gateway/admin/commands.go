@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -32,11 +33,12 @@ func (s *Server) commands(r *http.Request, q *query) (result api.Commands, err e
 	if err != nil {
 		return result, err
 	}
+	mark := s.queue.Status().Generation
 	site, lanes, err := s.commandLanes(r.Context(), name)
 	if err != nil {
 		return result, err
 	}
-	result = api.Commands{Total: site.Commands, Waiting: []api.Command{}}
+	result = api.Commands{Total: site.Commands, Mark: mark, Waiting: []api.Command{}}
 	for _, lane := range lanes {
 		first, err := s.firstMessages(r.Context(), queue.Local, lane, limit)
 		if err != nil {
@@ -54,7 +56,8 @@ func (s *Server) commands(r *http.Request, q *query) (result api.Commands, err e
 	for held < len(finished) && finished[held].State == api.CommandHeld {
 		held++
 	}
-	result.Finished = append(finished[:min(held, limit)], finished[held:min(len(finished), held+limit)]...)
+	result.Finished = append([]api.Command{}, finished[:min(held, limit)]...)
+	result.Finished = append(result.Finished, finished[held:min(len(finished), held+limit)]...)
 	return result, err
 }
 
@@ -69,7 +72,7 @@ func (s *Server) cancelCommands(r *http.Request, cancel api.Cancel) (result api.
 	if err != nil {
 		return result, err
 	}
-	selection, left := queue.Selection{Upstream: queue.Local, Before: s.queue.Status().Generation}, 0
+	selection, left := queue.Selection{Upstream: queue.Local, Before: cmp.Or(cancel.Mark, s.queue.Status().Generation)}, 0
 	selection.Match = func(m *queue.Stored) bool {
 		return (cancel.ID == "" || m.ID == cancel.ID) && (cancel.Topic == "" || topic.Match(cancel.Topic, m.Topic))
 	}

@@ -32,7 +32,7 @@ var siteOrders = orders[*api.Site]{
 		return cmp.Or(cmp.Compare(b.Verdict.Level.Rank(), a.Verdict.Level.Rank()), cmp.Compare(boolValue(b.Silent), boolValue(a.Silent)))
 	},
 	"name":      func(a, b *api.Site) int { return cmp.Compare(a.Name, b.Name) },
-	"pending":   func(a, b *api.Site) int { return cmp.Compare(b.Pending, a.Pending) },
+	"pending":   func(a, b *api.Site) int { return cmp.Compare(b.Backlog(), a.Backlog()) },
 	"last_seen": func(a, b *api.Site) int { return lastSeen(a).Compare(lastSeen(b)) },
 }
 

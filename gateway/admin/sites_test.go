@@ -26,7 +26,7 @@ import (
 type someSites struct{}
 
 func (someSites) List(_ context.Context, only string) ([]api.Site, error) {
-	report := &api.SiteReport{Time: time.Now(), Version: strings.Repeat("é", 200), RoomDays: new(2.0), Problems: []api.Problem{
+	report := &api.SiteReport{Time: time.Now(), Pending: 5, Version: strings.Repeat("é", 200), RoomDays: new(2.0), Problems: []api.Problem{
 		{Code: problem.QueueFull, Level: api.Critical}, {Code: "made-up", Level: api.Warning}, {Code: "made-up-too", Level: api.Warning},
 	}}
 	all := []api.Site{
@@ -64,7 +64,7 @@ func TestSitesAreListedWorstFirst(t *testing.T) {
 	t.Parallel()
 	r := newRig(t).start("127.0.0.1:0")
 	for query, want := range map[string]string{
-		"": "tug ferry boat barge", "offset=1&limit=2": "ferry boat", "sort=name": "barge boat ferry tug",
+		"": "tug ferry boat barge", "offset=1&limit=2": "ferry boat", "sort=pending&limit=1": "tug", "sort=name": "barge boat ferry tug",
 		"search=B": "boat barge", "search=queue-full": "tug", "search=silent": "ferry", "name=gone": "gone",
 	} {
 		var found api.Sites

@@ -60,6 +60,7 @@ type Broker struct {
 	conns         map[*conn]struct{}
 	awaitingLogin list.List // of the conns that have yet to send CONNECT or pass its login, oldest first
 	clients       int
+	siteLinks     int // of those
 	sessions      map[string]*session
 	persistent    int
 	sessionBytes  int

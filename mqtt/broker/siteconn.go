@@ -76,6 +76,7 @@ func (b *Broker) admitSite(c *conn, connect *wire.Connect) error {
 	}
 	s.identity, s.expiry = c.identity, wire.NeverExpires
 	s.links++
+	b.siteLinks++
 	b.countConnection(c.clientID, 1)
 	b.save(s.record(nil))
 
@@ -115,6 +116,7 @@ func (c *conn) handOverToOffice() {
 	b.locked(func() {
 		b.countConnection(c.clientID, -1)
 		s.links--
+		b.siteLinks--
 		s.leftAt = b.uptime()
 		if s.links == 0 && b.sessions[s.clientID] == s {
 			b.save(s.record(new(b.queue.Now())))

@@ -16,6 +16,8 @@ type Stats struct {
 	// Connections counts open sockets, and Clients those of them that have been accepted.
 	Connections int
 	Clients     int
+	// SiteLinks counts the Clients that are other layovers' links, which Broker.Clients does not list.
+	SiteLinks int
 	// Sessions counts the persistent ones, connected or not.
 	Sessions int
 	// SessionsAway counts those of them that have no connection, and SessionsExpired those that stayed away too long.
@@ -138,7 +140,7 @@ func (c *conn) noteTakeover(old *conn) {
 func (b *Broker) Stats() Stats {
 	b.mu.Lock()
 	stats := Stats{
-		Connections: len(b.conns), Clients: b.clients, Sessions: b.persistent, Subscriptions: b.tree.subscriptions,
+		Connections: len(b.conns), Clients: b.clients, SiteLinks: b.siteLinks, Sessions: b.persistent, Subscriptions: b.tree.subscriptions,
 		Retained: b.retained.messages.Len(), RetainedSystem: b.retained.system, RetainedBytes: b.retained.bytes, PendingWills: len(b.wills),
 		BufferedBytes: b.buffered, Received: b.received, Sent: b.sent, Dropped: b.dropped, Room: b.roomReport(),
 		SessionsAway: max(len(b.sessions)-b.clients, 0), SessionsExpired: b.expired, SharedSubscriptions: b.tree.shared, Traffic: b.traffic.snapshot(),

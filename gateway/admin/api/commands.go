@@ -48,6 +48,8 @@ type Commands struct {
 	// Total counts the commands that wait, and Waiting has the first of them.
 	Total   uint64    `json:"total"`
 	Waiting []Command `json:"waiting"`
+	// Mark is for a Cancel that must spare the commands published since.
+	Mark uint64 `json:"mark"`
 	// Finished have left the office. Those that the site still holds come first, and then the others, each newest first.
 	Finished []Command `json:"finished"`
 }
@@ -58,6 +60,8 @@ type Cancel struct {
 	ID    string `json:"id,omitempty"`
 	Topic string `json:"topic,omitempty"`
 	All   bool   `json:"all,omitempty"`
+	// Mark, if set, is that of an earlier list, and spares the commands published since.
+	Mark uint64 `json:"mark,omitempty"`
 }
 
 // Commands lists up to limit of a site's waiting commands, and as many finished ones.

@@ -59,7 +59,7 @@ type Site struct {
 	Contacts []Contact `json:"contacts,omitempty"`
 	// LastSeen is nil if the site has never connected.
 	LastSeen *time.Time `json:"last_seen"`
-	// Pending and Parked are at the site, as it last reported them.
+	// Pending and Parked are what the site holds for this office, as it last said.
 	Pending uint64 `json:"pending"`
 	Parked  uint64 `json:"parked"`
 	// Commands counts the messages that wait here for the site.
@@ -80,6 +80,14 @@ type Site struct {
 	// BytesIn and BytesOut are the link's frames, without TLS.
 	BytesIn  uint64 `json:"bytes_in"`
 	BytesOut uint64 `json:"bytes_out"`
+}
+
+// Backlog is what waits at the site. Its report counts all its upstreams, but Pending may be newer.
+func (s *Site) Backlog() uint64 {
+	if s.Report == nil {
+		return s.Pending
+	}
+	return max(s.Pending, s.Report.Pending)
 }
 
 // SiteReport is what a site last said of itself. Its figures are for all the site's upstreams.

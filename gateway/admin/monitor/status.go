@@ -186,7 +186,7 @@ func brokerOf(state GatewayState) api.Broker {
 		refusals[string(cause)] = count
 	}
 	return api.Broker{
-		Devices: stats.Clients, Sessions: stats.Sessions, Subscriptions: stats.Subscriptions, Retained: stats.Retained - stats.RetainedSystem,
+		Devices: stats.Clients - stats.SiteLinks, Sessions: stats.Sessions, Subscriptions: stats.Subscriptions, Retained: stats.Retained - stats.RetainedSystem,
 		Received: stats.Received, Sent: stats.Sent, Dropped: stats.Dropped, Refusals: refusals,
 	}
 }

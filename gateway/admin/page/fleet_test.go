@@ -60,6 +60,15 @@ func theFleetIsListedWorstFirst(t *testing.T, browser chromium) {
 	p.assert(noMarkup)
 	p.fits()
 
+	// What is published while the dialog is open was not shown, and stays.
+	operator.publish("sites/calm/cmd/shown", "1")
+	operator.publish("sites/calm/cmd/shown", "2")
+	p.use("Cancel all 2…")
+	operator.publish("sites/calm/cmd/unseen", "3")
+	p.use("Cancel them")
+	p.see("#toast", "Cancelled 2 commands")
+	p.see("#commands li", "cmd/unseen waiting")
+
 	// A site that is away is shown by its last report.
 	p.expectInConsole("status of 503")
 	p.assert(`location.hash = "site=calm"`)

@@ -289,7 +289,7 @@ func (l *Log) Latest(ctx context.Context, name string) ([]api.Command, error) {
 		return nil
 	})
 	slices.SortFunc(stored, func(a, b entry) int { return cmp.Compare(a.Number, b.Number) })
-	finished, latest := append(stored, unsaved...), []api.Command{}
+	finished, latest := slices.Concat(stored, unsaved), []api.Command{}
 	for _, e := range slices.Backward(slices.Concat(finished[max(0, len(finished)-Kept):], held)) {
 		latest = append(latest, api.Command{ID: e.ID, Topic: e.Topic, State: e.State, Reason: e.Reason, Time: e.Time})
 	}

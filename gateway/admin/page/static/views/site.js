@@ -15,6 +15,7 @@ const shownContacts = 12;
 const fates = {
   delivered: ["ok", "reached a subscriber"],
   held: ["notice", "held for a subscriber"],
+  kept: ["notice", "kept at the site"],
   arrived: ["notice", "reached the site"],
   unheard: ["warning", "nobody heard it"],
   expired: ["warning", "expired"],
@@ -73,17 +74,17 @@ function contactsCard(site, now) {
 }
 
 function commandsCard(site, feed, status) {
-  const { total = 0, waiting = [], finished = [] } = feed.value ?? {};
+  const { total = 0, mark, waiting = [], finished = [] } = feed.value ?? {};
   const outcomes = Object.entries(fates).map(([state, [, words]]) => site.command_outcomes?.[state] && `${words}: ${number(site.command_outcomes[state])}`);
   const cancel = (command) => button("Cancel…", action(() => askToCancel(site.name, { id: command.id }, [command], 1)), { "aria-label": `Cancel ${shorten(command.topic)}` });
   return h("section.card", { id: "commands" },
     heading("Commands", joined(`${number(site.commands)} waiting`, staleness(feed, status)),
-      total > 1 && button(`Cancel all ${number(total)}…`, action(() => askToCancel(site.name, { all: true }, waiting.slice(0, 5), total)))),
+      total > 1 && button(`Cancel all ${number(total)}…`, action(() => askToCancel(site.name, { all: true, mark }, waiting.slice(0, 5), total)))),
     feedNote(feed),
     feed.value && total + finished.length === 0 && empty("None. A message that is published here for the site waits until it connects."),
     h("ul.items", waiting.map((command) => commandItem(command, status.time, cancel(command)))),
     andMore(total - waiting.length),
-    finished.length > 0 && h("div.subsection", h("h3", "Finished"), h("p.quiet", joined(...outcomes)),
+    finished.length > 0 && h("div.subsection", h("h3", "Held at the site or finished"), h("p.quiet", joined(...outcomes)),
       h("ul.items", finished.map((command) => commandItem(command, status.time)))));
 }
 
@@ -101,7 +102,7 @@ function askToCancel(site, which, first, total) {
   confirm({
     title: `Cancel ${total === 1 ? "this command" : count(total, "command")} for ${site}?`,
     body: [
-      h("p", "The site will never get what is cancelled. A command that is already on its way cannot be.", which.all && " Any that is published before you answer goes too."),
+      h("p", "The site will never get what is cancelled. A command that is already on its way cannot be."),
       h("ul.items", first.map((command) => commandItem(command))), andMore(total - first.length),
     ],
     yes: total === 1 ? "Cancel it" : "Cancel them", no: total === 1 ? "Keep it" : "Keep them", danger: true,

@@ -50,6 +50,7 @@ export const sitesView = {
 function siteRow(site, now) {
   const { report, verdict } = site;
   const reported = (describe) => (report ? describe(report) : "–");
+  const backlog = Math.max(site.pending, report?.pending ?? 0); // the report counts all its upstreams
   return row(site.name,
     [
       name(site.name, siteAddress(site.name)), " ", pill(verdict.level, levelNames[verdict.level]), " ",
@@ -57,6 +58,6 @@ function siteRow(site, now) {
       report && h("span.quiet.foreign", shorten(report.version, 30)),
       verdict.level !== "ok" && h("p.quiet.foreign", shorten(verdict.text, 240)),
     ],
-    lastHeard(site, now), contactBars(site), number(site.pending), site.pending > 0 ? reported(({ oldest }) => age(oldest)) : "–",
+    lastHeard(site, now), contactBars(site), number(backlog), backlog > 0 ? reported(({ oldest }) => age(oldest)) : "–",
     reported(roomLeft), reported(({ month_bytes }) => size(month_bytes)), number(site.commands));
 }
