@@ -103,20 +103,24 @@ func BenchmarkCompare(b *testing.B) {
 	testrig.Must(b, table.Flush())
 }
 
-// BenchmarkBaseline compares the intake from 64 devices, each with 16 in flight, with that of another build. The two
-// take turns at going first, and the ratio is the median of the rounds' own.
+// BenchmarkBaseline compares the intake from 64 devices, each with 16 in flight, and the drain with those of another build.
 func BenchmarkBaseline(b *testing.B) {
 	if *baseline == "" {
 		b.Skip("name the other binary with -baseline")
 	}
+	b.Run("intake", func(b *testing.B) { compareWithBaseline(b, intakeOf) })
+	b.Run("drain", func(b *testing.B) { compareWithBaseline(b, drainOf) })
+}
+
+// compareWithBaseline has the two builds take turns at going first. The ratio is the median of the rounds' own.
+func compareWithBaseline(b *testing.B, rateOf func(*testing.B, peer) float64) {
 	programs := [2]string{*baseline, gatewaytest.Binary(b)}
 	var rates [2][]float64
 	var ratios []float64
 	for round := range *rounds {
 		for _, i := range []int{round % 2, 1 - round%2} {
-			address, stop := startProgram(b, programs[i], mqtttest.FreeAddr(b))
-			rates[i] = append(rates[i], drive(b, address, load.Options{Devices: 64, Window: 16, Duration: *roundTime}).PerSecond())
-			stop()
+			start := func(b *testing.B, upstream string) (string, func()) { return startProgram(b, programs[i], upstream) }
+			rates[i] = append(rates[i], rateOf(b, start))
 		}
 		ratios = append(ratios, rates[1][round]/rates[0][round])
 	}
@@ -126,18 +130,29 @@ func BenchmarkBaseline(b *testing.B) {
 	b.ReportMetric(median(ratios), "ratio")
 }
 
-// BenchmarkDrain drains a backlog of 200,000 over loopback, into an upstream that sets no limits.
-func BenchmarkDrain(b *testing.B) {
+func intakeOf(b *testing.B, start peer) float64 {
+	address, stop := start(b, mqtttest.FreeAddr(b))
+	defer stop()
+	return drive(b, address, load.Options{Devices: 64, Window: 16, Duration: *roundTime}).PerSecond()
+}
+
+// drainOf drains a backlog of 200,000 over loopback, into an upstream that sets no limits.
+func drainOf(b *testing.B, start peer) float64 {
 	const devices, backlog = 100, 200_000
+	upstream := mqtttest.FreeAddr(b)
+	address, stop := start(b, upstream)
+	defer stop()
+	drive(b, address, load.Options{Devices: devices, Window: 16, Count: backlog / devices})
+	return drainRate(b, mqtttest.StartSink(b, upstream, nil), backlog)
+}
+
+// BenchmarkDrain compares the drain with Mosquitto's.
+func BenchmarkDrain(b *testing.B) {
 	peers := []peer{startMosquitto, startLayover}
 	rates := make([][]float64, len(peers))
 	for range *rounds {
 		for i, start := range peers {
-			upstream := mqtttest.FreeAddr(b)
-			address, stop := start(b, upstream)
-			drive(b, address, load.Options{Devices: devices, Window: 16, Count: backlog / devices})
-			rates[i] = append(rates[i], drainRate(b, mqtttest.StartSink(b, upstream, nil), backlog))
-			stop()
+			rates[i] = append(rates[i], drainOf(b, start))
 		}
 	}
 	b.ReportMetric(median(rates[0]), "mosquitto-msg/s")
