@@ -37,8 +37,8 @@ func adjustMemoryLimit() {
 	for ; ; time.Sleep(200 * time.Millisecond) {
 		metrics.Read(samples)
 		const runtimeOverhead = 8 << 20
-		// The limit also counts the gaps between objects, which are large once many connections have come and gone.
+		// The limit also counts the gaps between objects. Once many connections have come and gone, they alone can fill the margin.
 		live, stacks, gaps := samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[2].Value.Uint64()
-		debug.SetMemoryLimit(int64(max(minMemoryLimit, live+live/2+stacks+gaps+runtimeOverhead)))
+		debug.SetMemoryLimit(int64(max(minMemoryLimit, live+max(live/2, gaps+live/6)+stacks+runtimeOverhead)))
 	}
 }
