@@ -1,9 +1,12 @@
 package benchmarks
 
 import (
+	"cmp"
+	"flag"
 	"fmt"
+	"math"
 	"net"
-	"sync/atomic"
+	"strconv"
 	"testing"
 	"time"
 
@@ -14,49 +17,72 @@ import (
 	"layover/mqtt/wire"
 )
 
-// BenchmarkBacklog queues readings from 100 devices, kills the gateway, starts it again and drains.
+var (
+	scale      = flag.Float64("scale", 1, "how many times their usual backlog BenchmarkBacklog and BenchmarkDrain queue")
+	drainLimit = flag.Int("drain", 0, "end BenchmarkBacklog's drains after this many messages, or 0 to drain all")
+)
+
+// scaled multiplies a backlog by -scale, to the nearest thousand so that devices and sites have equal shares.
+func scaled(messages int) int { return int(math.Round(*scale*float64(messages)/1000)) * 1000 }
+
+// BenchmarkBacklog queues a backlog in more and more lanes. If the first case is run, the others give ratios to it.
 func BenchmarkBacklog(b *testing.B) {
-	for _, size := range []struct {
-		name             string
-		messages, topics int
-		deafUpstream     bool
-	}{
-		{"1M", 1_000_000, 100, false},
-		{"1M-on-1M-topics", 1_000_000, 1_000_000, false},
-		{"1M-on-100k-topics-upstream-not-acknowledging", 1_000_000, 100_000, true},
-		{"10M", 10_000_000, 100, false},
-	} {
-		b.Run(size.name, func(b *testing.B) {
-			upstream := mqtttest.FreeAddr(b)
-			g := gatewayFor(b, upstream)
-			endDeafness := func() {}
-			if size.deafUpstream {
-				endDeafness = startDeafUpstream(b, upstream)
-			}
-			g.Start()
-			empty := directoryBytes(g.DataDir)
-			intake, payloadBytes := fill(b, g, size.messages, size.topics)
-			b.ReportMetric(intake.PerSecond(), "intake-msg/s")
-			b.ReportMetric(milliseconds(intake.Latency.Percentile(100)), "worst-ack-ms")
-			b.ReportMetric(peakMiB(b, g.PID()), "intake-peak-MiB")
-			b.ReportMetric(float64(directoryBytes(g.DataDir))/float64(payloadBytes), "store/payloads")
-			endDeafness()
-
-			g.Kill()
-			connack, _ := timeStart(b, g)
-			b.ReportMetric(milliseconds(connack), "restart-ms")
-
-			sink := mqtttest.StartSink(b, upstream, nil)
-			g.Run("flush")
-			b.ReportMetric(drainRate(b, sink, size.messages), "drain-msg/s")
-			b.ReportMetric(peakMiB(b, g.PID()), "drain-peak-MiB")
-			drained := time.Now()
-			mqtttest.Within(b, 5*time.Minute, "the space to come back", func() bool {
-				return directoryBytes(g.DataDir) < empty+32*mebibyte
-			})
-			b.ReportMetric(time.Since(drained).Seconds(), "space-back-s")
+	var intakes, drains []float64 // with 100 lanes, one for each -count
+	compare := func(b *testing.B, intake, drain float64) {
+		if len(intakes) > 0 {
+			b.ReportMetric(intake/median(intakes), "intake-ratio")
+			b.ReportMetric(drain/median(drains), "drain-ratio")
+		}
+	}
+	b.Run("100-lanes", func(b *testing.B) {
+		intake, drain := fillAndDrain(b, 100, false)
+		intakes, drains = append(intakes, intake), append(drains, drain)
+	})
+	for _, c := range []struct {
+		name         string
+		lanes        int
+		deafUpstream bool
+	}{{"100k-lanes", 100_000, false}, {"1M-lanes", 1_000_000, false}, {"unacknowledged", 100_000, true}} {
+		b.Run(c.name, func(b *testing.B) {
+			intake, drain := fillAndDrain(b, c.lanes, c.deafUpstream)
+			compare(b, intake, drain)
 		})
 	}
+}
+
+// fillAndDrain queues readings from 100 devices, kills the gateway, starts it again and drains. It returns the two rates.
+func fillAndDrain(b *testing.B, lanes int, deafUpstream bool) (intake, drain float64) {
+	messages, upstream := scaled(1_000_000), mqtttest.FreeAddr(b)
+	g := gatewayFor(b, upstream)
+	endDeafness := func() {}
+	if deafUpstream {
+		endDeafness = startDeafUpstream(b, upstream)
+	}
+	g.Start()
+	empty := directoryBytes(g.DataDir)
+	filled, payloadBytes := fill(b, g, messages, lanes)
+	b.ReportMetric(0, "ns/op")
+	reportCost(b, "intake", filled.PerSecond(), cpuTime(g.PID()), messages)
+	b.ReportMetric(milliseconds(filled.Latency.Percentile(100)), "worst-ack-ms")
+	b.ReportMetric(peakMiB(b, g.PID()), "intake-peak-MiB")
+	b.ReportMetric(float64(directoryBytes(g.DataDir))/float64(payloadBytes), "store/payloads")
+	endDeafness()
+
+	g.Kill()
+	sink := mqtttest.StartSink(b, upstream, nil)
+	g.Launch()
+	timed := min(messages, cmp.Or(*drainLimit, messages))
+	drain = drainRate(b, sink, timed)
+	reportCost(b, "drain", drain, cpuTime(g.PID()), timed)
+	b.ReportMetric(peakMiB(b, g.PID()), "drain-peak-MiB")
+	if timed == messages {
+		drained := time.Now()
+		mqtttest.Within(b, 5*time.Minute, "the space to come back", func() bool {
+			return directoryBytes(g.DataDir) < empty+32*mebibyte
+		})
+		b.ReportMetric(time.Since(drained).Seconds(), "space-back-s")
+	}
+	return filled.PerSecond(), drain
 }
 
 // BenchmarkRestart kills a gateway with 1,000,000 queued and one with 10,000,000 in turn: once with its logs
@@ -98,13 +124,20 @@ func BenchmarkRestart(b *testing.B) {
 // fill makes every reading afresh, so that the store compresses no better than it would in the field.
 func fill(b *testing.B, g *gatewaytest.Gateway, messages, topics int) (result *load.Result, payloadBytes int64) {
 	const devices = 100
-	var total atomic.Int64
+	var prefixes [devices]string
+	for device := range prefixes {
+		prefixes[device] = fmt.Sprintf("site/sensor-%04d/", device)
+	}
+	var sent [devices]int64
 	result = drive(b, g.Addr, load.Options{Devices: devices, Window: 16, Count: messages / devices, Message: func(device, n int) (string, []byte) {
 		payload := load.Reading(device, n)
-		total.Add(int64(len(payload)))
-		return fmt.Sprintf("site/sensor-%04d/%d", device, n%(topics/devices)), payload
+		sent[device] += int64(len(payload))
+		return prefixes[device] + strconv.Itoa(n%(topics/devices)), payload
 	}})
-	return result, total.Load()
+	for _, bytes := range sent {
+		payloadBytes += bytes
+	}
+	return result, payloadBytes
 }
 
 // timeStart is how long after its launch a gateway answers a CONNECT, and then a PUBLISH.

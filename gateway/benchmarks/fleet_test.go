@@ -6,8 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -61,7 +59,7 @@ func BenchmarkFleet(b *testing.B) {
 	}
 	slowest := func(unit, marker string, want int, answer func() string) {
 		var most time.Duration
-		before := cpuMillis(office.PID())
+		before := cpuTime(office.PID())
 		for range 10 {
 			began := time.Now()
 			text := answer()
@@ -71,7 +69,7 @@ func BenchmarkFleet(b *testing.B) {
 			}
 		}
 		b.ReportMetric(most.Seconds()*1000, unit+"-ms")
-		b.ReportMetric((cpuMillis(office.PID())-before)/10, unit+"-office-cpu-ms")
+		b.ReportMetric(milliseconds(cpuTime(office.PID())-before)/10, unit+"-office-cpu-ms")
 	}
 	b.ReportMetric(0, "ns/op")
 	slowest("status", `"verdict"`, 1, func() string { return get("/api/v1/status") }) // for comparison
@@ -90,14 +88,6 @@ func BenchmarkFleet(b *testing.B) {
 			names.length > 0 ? done(names.join()) : requestAnimationFrame(() => look(done));
 		})`, chromedp.EvalAwaitPromise)))
 	})
-}
-
-// cpuMillis is the processor time that a process has used, which Linux counts in hundredths of a second.
-func cpuMillis(pid int) float64 {
-	_, afterName, _ := strings.Cut(string(testrig.Value(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))), ") ")
-	const user, system = 11, 12
-	fields := strings.Fields(afterName)
-	return 10 * float64(testrig.Value(strconv.Atoi(fields[user]))+testrig.Value(strconv.Atoi(fields[system])))
 }
 
 func reportingSite(ctx context.Context, office string, n int) {

@@ -47,6 +47,20 @@ func field(b *testing.B, pid int, file, name string) float64 {
 func peakMiB(b *testing.B, pid int) float64     { return field(b, pid, "status", "VmHWM") / 1024 }
 func residentMiB(b *testing.B, pid int) float64 { return field(b, pid, "status", "VmRSS") / 1024 }
 
+// cpuTime is the processor time that a process has used, which Linux counts in hundredths of a second.
+func cpuTime(pid int) time.Duration {
+	_, afterName, _ := strings.Cut(string(testrig.Value(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)))), ") ")
+	const user, system = 11, 12
+	fields := strings.Fields(afterName)
+	return 10 * time.Millisecond * time.Duration(testrig.Value(strconv.Atoi(fields[user]))+testrig.Value(strconv.Atoi(fields[system])))
+}
+
+// reportCost reports a rate with the processor time for each message, which other work on the machine changes far less.
+func reportCost(b *testing.B, name string, rate float64, cpu time.Duration, messages int) {
+	b.ReportMetric(rate, name+"-msg/s")
+	b.ReportMetric(float64(cpu.Microseconds())/float64(messages), name+"-cpu-µs/msg")
+}
+
 // directoryBytes leaves out files that vanish while it counts.
 func directoryBytes(dir string) (total int64) {
 	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
@@ -83,8 +97,10 @@ func drive(b *testing.B, address string, options load.Options) *load.Result {
 // drainRate is messages a second, from a sink's first message until it has had count.
 func drainRate(b *testing.B, sink *mqtttest.Sink, count int) float64 {
 	b.Helper()
-	for sink.Received() == 0 {
-		time.Sleep(200 * time.Microsecond)
+	for began := time.Now(); sink.Received() == 0; time.Sleep(time.Millisecond) {
+		if time.Since(began) > mqtttest.Patience {
+			b.Fatal("the drain did not begin")
+		}
 	}
 	start := time.Now()
 	for last, moved := 0, start; sink.Received() < count; time.Sleep(2 * time.Millisecond) {

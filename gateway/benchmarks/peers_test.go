@@ -138,7 +138,8 @@ func intakeOf(b *testing.B, start peer) float64 {
 
 // drainOf drains a backlog of 200,000 over loopback, into an upstream that sets no limits.
 func drainOf(b *testing.B, start peer) float64 {
-	const devices, backlog = 100, 200_000
+	const devices = 100
+	backlog := scaled(200_000)
 	upstream := mqtttest.FreeAddr(b)
 	address, stop := start(b, upstream)
 	defer stop()
