@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	scale      = flag.Float64("scale", 1, "how many times their usual backlog BenchmarkBacklog and BenchmarkDrain queue")
+	scale      = flag.Float64("scale", 1, "how many times their usual backlog BenchmarkBacklog, BenchmarkMillionLanes and BenchmarkDrain queue")
 	drainLimit = flag.Int("drain", 0, "end BenchmarkBacklog's drains after this many messages, or 0 to drain all")
 )
 
@@ -28,10 +28,9 @@ func scaled(messages int) int { return int(math.Round(*scale*float64(messages)/1
 // BenchmarkBacklog queues a backlog in more and more lanes. If the first case is run, the others give ratios to it.
 func BenchmarkBacklog(b *testing.B) {
 	var intakes, drains []float64 // with 100 lanes, one for each -count
-	compare := func(b *testing.B, intake, drain float64) {
-		if len(intakes) > 0 {
-			b.ReportMetric(intake/median(intakes), "intake-ratio")
-			b.ReportMetric(drain/median(drains), "drain-ratio")
+	compare := func(b *testing.B, unit string, rate float64, to []float64) {
+		if len(to) > 0 {
+			b.ReportMetric(rate/median(to), unit)
 		}
 	}
 	b.Run("100-lanes", func(b *testing.B) {
@@ -45,9 +44,11 @@ func BenchmarkBacklog(b *testing.B) {
 	}{{"100k-lanes", 100_000, false}, {"1M-lanes", 1_000_000, false}, {"unacknowledged", 100_000, true}} {
 		b.Run(c.name, func(b *testing.B) {
 			intake, drain := fillAndDrain(b, c.lanes, c.deafUpstream)
-			compare(b, intake, drain)
+			compare(b, "intake-ratio", intake, intakes)
+			compare(b, "drain-ratio", drain, drains)
 		})
 	}
+	b.Run("office", func(b *testing.B) { compare(b, "intake-ratio", officeIntake(b), intakes) })
 }
 
 // fillAndDrain queues readings from 100 devices, kills the gateway, starts it again and drains. It returns the two rates.
