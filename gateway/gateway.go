@@ -44,6 +44,8 @@ type Options struct {
 	Version string
 	// Clock defaults to the system's.
 	Clock queue.Clock
+	// Logins checks passwords, and defaults to one that has seen none.
+	Logins *auth.Checker
 
 	// repair, if set, is given the progress of a repair as a sentence, and is emptied at its end.
 	repair *atomic.Pointer[string]
@@ -91,11 +93,11 @@ type settings struct {
 	realms map[string]*auth.Realm
 }
 
-func loadSettings(options config.Options) (s settings, err error) {
-	if s.Config, err = config.Load(options); err != nil {
+func loadSettings(options Options) (s settings, err error) {
+	if s.Config, err = config.Load(options.Config); err != nil {
 		return s, err
 	}
-	s.realm, s.realms, err = loadRealms(s.Config)
+	s.realm, s.realms, err = loadRealms(s.Config, options.Logins)
 	return s, err
 }
 
@@ -118,6 +120,9 @@ func (g *Gateway) policy(s settings) broker.Policy {
 
 // Start returns once devices can connect.
 func Start(options Options) (*Gateway, error) {
+	if options.Logins == nil {
+		options.Logins = auth.NewChecker(nil)
+	}
 	g, err := startOnce(options)
 	if errors.Is(err, pebblestore.ErrDamaged) {
 		// The store was found damaged while loading. Closing has marked it, so opening it again repairs it.
@@ -127,7 +132,7 @@ func Start(options Options) (*Gateway, error) {
 }
 
 func startOnce(options Options) (*Gateway, error) {
-	s, err := loadSettings(options.Config)
+	s, err := loadSettings(options)
 	if err != nil {
 		return nil, err
 	}
@@ -237,7 +242,7 @@ func (g *Gateway) Reload() error {
 }
 
 func (g *Gateway) reload() error {
-	s, err := loadSettings(g.options.Config)
+	s, err := loadSettings(g.options)
 	if err != nil {
 		return err
 	}

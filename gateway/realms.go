@@ -8,8 +8,8 @@ import (
 )
 
 // loadRealms reads the files under [auth] and those of the listeners that have their own.
-func loadRealms(cfg *config.Config) (shared auth.Realm, byListener map[string]*auth.Realm, err error) {
-	loader := auth.NewLoader(cfg.WholeLevelPatterns)
+func loadRealms(cfg *config.Config, checker *auth.Checker) (shared auth.Realm, byListener map[string]*auth.Realm, err error) {
+	loader := auth.NewLoader(checker, cfg.WholeLevelPatterns)
 	shared, err = loader.Load(cfg.Auth.PasswordFile, cfg.Auth.ACLFile)
 	if err == nil && cfg.Login.User != "" {
 		shared.Passwords, err = auth.OnePassword(cfg.Login.User, []byte(cfg.Login.Password))
@@ -30,6 +30,7 @@ func loadRealms(cfg *config.Config) (shared auth.Realm, byListener map[string]*a
 		}
 		byListener[name] = &realm
 	}
+	loader.PruneCache()
 	return shared, byListener, nil
 }
 

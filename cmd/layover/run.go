@@ -11,6 +11,7 @@ import (
 	"layover/gateway/config"
 	"layover/gateway/logging"
 	"layover/gateway/service"
+	"layover/mqtt/auth"
 )
 
 func (a *app) runCommand() *cobra.Command {
@@ -42,7 +43,7 @@ func (a *app) runCommand() *cobra.Command {
 			}
 			log, flush := logging.New(logOut, level)
 			defer flush()
-			program := gateway.NewProgram(gateway.Options{Config: a.config, Log: log, Version: currentVersion()})
+			program := gateway.NewProgram(gateway.Options{Config: a.config, Log: log, Version: currentVersion(), Logins: loginChecker(log)})
 			if err := service.Run(command.Context(), program); err != nil {
 				return err
 			}
@@ -74,4 +75,16 @@ func (a *app) runAsOwner() error {
 		return err
 	}
 	return keepRootCapabilities()
+}
+
+// loginChecker has the passwords that matched before a restart, where the service manager can keep them.
+func loginChecker(log zerolog.Logger) *auth.Checker {
+	memory, err := service.KeptMemory("logins")
+	if err != nil {
+		log.Warn().Err(err).Msg("every password will be hashed again after a restart")
+	}
+	if memory == nil {
+		return auth.NewChecker(nil)
+	}
+	return auth.NewChecker(memory)
 }

@@ -2,9 +2,12 @@ package auth
 
 import (
 	"context"
-	"sync"
+	"runtime"
+	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"layover/internal/keyedlock"
 )
 
 // hashQueue decides whose password is checked next. Logins go in order of arrival, but those under one name
@@ -12,85 +15,44 @@ import (
 type hashQueue struct {
 	processors *semaphore.Weighted
 	memory     *semaphore.Weighted
-	names      keyedLocks[string]
-	logins     keyedLocks[loginKey]
+	names      keyedlock.Locks[string]
+	logins     keyedlock.Locks[loginKey]
 }
 
 // loginKey is one host that logs in under one name.
 type loginKey struct{ host, user string }
 
+// processorsForHashing is all of them, as long as Go has a thread left for the clients that are connected.
+func processorsForHashing() int { return max(1, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)-1)) }
+
 func newHashQueue(processors int) *hashQueue {
 	return &hashQueue{processors: semaphore.NewWeighted(int64(processors)), memory: semaphore.NewWeighted(1)}
 }
 
-// acquire waits until a hash may be computed for user. Unless it fails, the caller must call release.
-func (q *hashQueue) acquire(ctx context.Context, user string, needsMemory bool) (release func(), err error) {
-	unlock, err := q.names.lock(ctx, user)
+// run calls check when it is the user's turn, and gives its answer.
+//
+// Right passwords may keep every processor busy, since each is hashed only once. Wrong ones can come without end, so after
+// a refusal its processor takes no other check for as long again.
+func (q *hashQueue) run(ctx context.Context, user string, needsMemory bool, check func() bool) (accepted bool, err error) {
+	unlock, err := q.names.Lock(ctx, user)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	needed := []*semaphore.Weighted{q.processors}
+	defer unlock()
 	if needsMemory {
-		needed = []*semaphore.Weighted{q.memory, q.processors}
-	}
-	held := 0
-	release = func() {
-		for _, resource := range needed[:held] {
-			resource.Release(1)
+		if err := q.memory.Acquire(ctx, 1); err != nil {
+			return false, err
 		}
-		unlock()
+		defer q.memory.Release(1)
 	}
-	for ; held < len(needed); held++ {
-		if err := needed[held].Acquire(ctx, 1); err != nil {
-			release()
-			return nil, err
-		}
+	if err := q.processors.Acquire(ctx, 1); err != nil {
+		return false, err
 	}
-	return release, nil
-}
-
-// keyedLocks lets one caller at a time through for each key, in order of arrival.
-type keyedLocks[K comparable] struct {
-	mu    sync.Mutex
-	byKey map[K]*keyedLock
-}
-
-// keyedLock is the lock for one key. waiting counts its holder too, and the entry is deleted when that reaches zero.
-type keyedLock struct {
-	sem     *semaphore.Weighted
-	waiting int
-}
-
-func (t *keyedLocks[K]) lock(ctx context.Context, key K) (unlock func(), err error) {
-	sem := t.join(key)
-	if err := sem.Acquire(ctx, 1); err != nil {
-		t.leave(key)
-		return nil, err
+	began := time.Now()
+	if check() {
+		q.processors.Release(1)
+		return true, nil
 	}
-	return func() {
-		sem.Release(1)
-		t.leave(key)
-	}, nil
-}
-
-func (t *keyedLocks[K]) join(key K) *semaphore.Weighted {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.byKey == nil {
-		t.byKey = map[K]*keyedLock{}
-	}
-	if t.byKey[key] == nil {
-		t.byKey[key] = &keyedLock{sem: semaphore.NewWeighted(1)}
-	}
-	t.byKey[key].waiting++
-	return t.byKey[key].sem
-}
-
-func (t *keyedLocks[K]) leave(key K) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.byKey[key].waiting--
-	if t.byKey[key].waiting == 0 {
-		delete(t.byKey, key)
-	}
+	time.AfterFunc(time.Since(began), func() { q.processors.Release(1) })
+	return false, nil
 }

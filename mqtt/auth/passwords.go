@@ -3,14 +3,11 @@ package auth
 import (
 	"context"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"runtime"
 	"strings"
-	"sync/atomic"
 	"unicode/utf8"
 )
 
@@ -26,16 +23,14 @@ type Passwords struct {
 	all    []*account
 	// decoyKey picks the account that an unknown user is checked against. It is derived from the file: if the pick
 	// changed at a restart, timing would tell unknown names from real ones.
-	decoyKey  [sha256.Size]byte
-	cacheKey  []byte
-	hashQueue *hashQueue
+	decoyKey [sha256.Size]byte
+	checker  *Checker
 }
 
 type account struct {
 	hash
 	line int
-	// lastMatch is a fast keyed digest of the password that last matched, so that a reconnect can skip the slow hash.
-	lastMatch atomic.Pointer[[]byte]
+	id   accountID
 }
 
 // LoadPasswords reads a password file. A fault in its text is a *FileError.
@@ -48,12 +43,7 @@ func LoadPasswords(path string) (*Passwords, error) {
 }
 
 func parsePasswords(path, text string) (*Passwords, error) {
-	p := &Passwords{
-		byName:    map[string]*account{},
-		decoyKey:  sha256.Sum256([]byte(text)),
-		cacheKey:  []byte(rand.Text()),
-		hashQueue: newHashQueue(max(1, min(runtime.GOMAXPROCS(0), runtime.NumCPU())/2)),
-	}
+	p := &Passwords{byName: map[string]*account{}, decoyKey: sha256.Sum256([]byte(text)), checker: NewChecker(nil)}
 	for number, line := range lines(text) {
 		if statement(line) == "" {
 			continue
@@ -80,7 +70,7 @@ func (p *Passwords) add(number int, line string) error {
 	if err != nil {
 		return fmt.Errorf(`user %q: %w; set it again with "layover passwd"`, user, err)
 	}
-	p.byName[user] = &account{hash: stored, line: number}
+	p.byName[user] = &account{hash: stored, line: number, id: sha256.Sum256([]byte(user + ":" + encoded))}
 	p.all = append(p.all, p.byName[user])
 	return nil
 }
@@ -121,14 +111,12 @@ func (p *Passwords) Verify(ctx context.Context, host, user string, password []by
 		entry = decoy
 	}
 
-	digest := keyedDigest(p.cacheKey, password)
-	cached := func() bool {
-		last := entry.lastMatch.Load()
-		return last != nil && hmac.Equal(*last, digest) && known
-	}
-	// Wait for this host's earlier attempts even before looking at lastMatch. Otherwise a guesser would know that a
+	queue, cache := p.checker.queue, p.checker.cache
+	proof := cache.digest(entry.id, password)
+	cached := func() bool { return cache.has(entry.id, proof) && known }
+	// Wait for this host's earlier attempts even before looking in the cache. Otherwise a guesser would know that a
 	// password is wrong as soon as no fast answer came, without waiting for the hash.
-	unlock, err := p.hashQueue.logins.lock(ctx, loginKey{host, user})
+	unlock, err := queue.logins.Lock(ctx, loginKey{host, user})
 	if err != nil {
 		return fmt.Errorf("earlier logins from this address are waiting to be checked: %w", err)
 	}
@@ -136,26 +124,32 @@ func (p *Passwords) Verify(ctx context.Context, host, user string, password []by
 	if cached() {
 		return nil
 	}
-	release, err := p.hashQueue.acquire(ctx, user, entry.needsMemory)
-	if err != nil {
-		return fmt.Errorf("too many passwords are waiting to be checked: %w", err)
-	}
-	defer release()
-
-	// Devices often share an account, so another may have logged in with this password during the wait.
-	matches := cached() || entry.matches(password)
+	accepted, err := queue.run(ctx, user, entry.needsMemory, func() bool {
+		// Devices often share an account, so another may have logged in with this password during the wait.
+		if cached() {
+			return true
+		}
+		right := entry.matches(password) && known
+		if right {
+			cache.add(entry.id, proof)
+		}
+		return right
+	})
 	switch {
+	case err != nil:
+		return fmt.Errorf("too many passwords are waiting to be checked: %w", err)
 	case !known:
 		return ErrUnknownUser
-	case !matches:
+	case !accepted:
 		return ErrWrongPassword
 	}
-	entry.lastMatch.Store(&digest)
 	return nil
 }
 
-func keyedDigest(key, data []byte) []byte {
+func keyedDigest(key []byte, parts ...[]byte) []byte {
 	mac := hmac.New(sha256.New, key)
-	mac.Write(data)
+	for _, part := range parts {
+		mac.Write(part)
+	}
 	return mac.Sum(nil)
 }

@@ -2,8 +2,10 @@ package auth
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -135,10 +137,10 @@ type slowHashes struct {
 }
 
 func newSlowHashes(users, processors int, needsMemory bool) *slowHashes {
-	s := &slowHashes{Passwords: &Passwords{byName: map[string]*account{}, hashQueue: newHashQueue(processors)}}
+	s := &slowHashes{Passwords: &Passwords{byName: map[string]*account{}, checker: &Checker{newHashQueue(processors), newCache(nil)}}}
 	for i := range users {
 		name := fmt.Sprint("user", i)
-		s.byName[name] = &account{hash: hash{want: []byte("right"), needsMemory: needsMemory, derive: func(password []byte) []byte {
+		s.byName[name] = &account{id: sha256.Sum256([]byte(name)), hash: hash{want: []byte("right"), needsMemory: needsMemory, derive: func(password []byte) []byte {
 			s.mu.Lock()
 			s.running++
 			s.mostRun, s.calls = max(s.mostRun, s.running), append(s.calls, name)
@@ -155,7 +157,7 @@ func newSlowHashes(users, processors int, needsMemory bool) *slowHashes {
 }
 
 func (s *slowHashes) linesLeft() int {
-	return len(s.hashQueue.names.byKey) + len(s.hashQueue.logins.byKey)
+	return s.checker.queue.names.Len() + s.checker.queue.logins.Len()
 }
 
 func TestHashingIsBounded(t *testing.T) {
@@ -189,6 +191,26 @@ func TestHashingIsBounded(t *testing.T) {
 	}
 }
 
+func TestRefusalsTakeHalfTheProcessorsAndRightPasswordsAll(t *testing.T) {
+	const users, processors = 200, 4
+	for _, test := range []struct {
+		name, password string
+		wantShare      float64
+	}{{"user", "right", 1}, {"user", "wrong", 0.5}, {"stranger", "right", 0.5}} {
+		synctest.Test(t, func(t *testing.T) {
+			s, start := newSlowHashes(users, processors, false), time.Now()
+			var devices sync.WaitGroup
+			for i := range users {
+				devices.Go(func() { _ = s.Verify(t.Context(), "device", fmt.Sprint(test.name, i), []byte(test.password)) })
+			}
+			devices.Wait()
+			if share := float64(len(s.calls)) / processors / time.Since(start).Seconds(); math.Abs(share-test.wantShare) > 0.01 {
+				t.Errorf("%+v: the hashes took %.2f of the processors' time", test, share)
+			}
+		})
+	}
+}
+
 func TestWrongPasswordsUnderOneNameStarveNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSlowHashes(2, 1, false)
@@ -211,8 +233,8 @@ func TestWrongPasswordsUnderOneNameStarveNobody(t *testing.T) {
 		start := time.Now()
 		testrig.Must(t, s.Verify(t.Context(), "device", "user0", []byte("right")))
 		testrig.Must(t, s.Verify(t.Context(), "device", "user1", []byte("right")))
-		if waited := time.Since(start); waited > 2*time.Second {
-			t.Errorf("waited %v, want one other hash and its own", waited)
+		if waited := time.Since(start); waited > 3*time.Second {
+			t.Errorf("waited %v, want one other hash, the pause after it, and its own", waited)
 		}
 		cancel()
 		flood.Wait()

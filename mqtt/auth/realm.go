@@ -8,18 +8,29 @@ type Realm struct {
 	ACL *ACL
 }
 
-// Loader loads the files of several realms. It reads each file once, so realms that share one have the same pointer. All its
-// password files share one queue for hashing.
+// Checker is what all password files share, from one load to the next: the queue for hashing, and the cache of passwords
+// that have matched.
+type Checker struct {
+	queue *hashQueue
+	cache *cache
+}
+
+// NewChecker makes a checker. With a memory, which may be nil, it starts with the cache that an earlier one left there.
+func NewChecker(memory Memory) *Checker {
+	return &Checker{queue: newHashQueue(processorsForHashing()), cache: newCache(memory)}
+}
+
+// Loader loads the files of several realms. It reads each file once, so realms that share one have the same pointer.
 type Loader struct {
 	wholeLevelPatterns bool
-	hashQueue          *hashQueue
+	checker            *Checker
 	passwords          map[string]*Passwords
 	acls               map[string]*ACL
 }
 
 // NewLoader makes a loader. With wholeLevelPatterns, its ACLs replace %c and %u as Mosquitto 2.1 does.
-func NewLoader(wholeLevelPatterns bool) *Loader {
-	return &Loader{wholeLevelPatterns: wholeLevelPatterns, passwords: map[string]*Passwords{"": nil}, acls: map[string]*ACL{"": nil}}
+func NewLoader(checker *Checker, wholeLevelPatterns bool) *Loader {
+	return &Loader{checker: checker, wholeLevelPatterns: wholeLevelPatterns, passwords: map[string]*Passwords{"": nil}, acls: map[string]*ACL{"": nil}}
 }
 
 // Load gives the realm of two files, either of which may be "" for none.
@@ -31,10 +42,7 @@ func (l *Loader) Load(passwordFile, aclFile string) (Realm, error) {
 		if err != nil {
 			return Realm{}, err
 		}
-		if l.hashQueue == nil {
-			l.hashQueue = passwords.hashQueue
-		}
-		passwords.hashQueue, l.passwords[passwordFile] = l.hashQueue, passwords
+		passwords.checker, l.passwords[passwordFile] = l.checker, passwords
 	}
 	acl, loaded := l.acls[aclFile]
 	if !loaded {
@@ -45,4 +53,17 @@ func (l *Loader) Load(passwordFile, aclFile string) (Realm, error) {
 		acl.wholeLevelPatterns, l.acls[aclFile] = l.wholeLevelPatterns, acl
 	}
 	return Realm{passwords, acl}, nil
+}
+
+// PruneCache makes the checker forget the passwords that are in none of the files loaded so far.
+func (l *Loader) PruneCache() {
+	current := map[accountID]bool{}
+	for _, passwords := range l.passwords {
+		if passwords != nil {
+			for _, entry := range passwords.all {
+				current[entry.id] = true
+			}
+		}
+	}
+	l.checker.cache.keepOnly(current)
 }

@@ -31,7 +31,7 @@ func TestWholeLevelPatterns(t *testing.T) {
 		{"", "7", "/d", false, false},
 	} {
 		for wholeLevels, want := range map[bool]bool{false: test.in20, true: test.in21} {
-			rights := testrig.Value(NewLoader(wholeLevels).Load("", file)).ACL.For(test.user, test.clientID)
+			rights := testrig.Value(NewLoader(NewChecker(nil), wholeLevels).Load("", file)).ACL.For(test.user, test.clientID)
 			if rights.MayPublish(test.topic) != want || rights.MayReceive(test.topic) != want {
 				t.Errorf("%+v does not hold when whole levels are %t", test, wholeLevels)
 			}
@@ -40,14 +40,14 @@ func TestWholeLevelPatterns(t *testing.T) {
 }
 
 func TestRealmsShareFilesAndTheQueueForHashing(t *testing.T) {
-	dir, loader := t.TempDir(), NewLoader(false)
+	dir, loader := t.TempDir(), NewLoader(NewChecker(nil), false)
 	load := func(name string) *Passwords {
 		file := filepath.Join(dir, name)
 		testrig.Must(t, os.WriteFile(file, nil, 0o600))
 		return testrig.Value(loader.Load(file, "")).Passwords
 	}
 	first, other, again := load("a"), load("b"), load("a")
-	if first != again || first == other || first.hashQueue != other.hashQueue {
+	if first != again || first == other || first.checker != other.checker {
 		t.Errorf("got %p, %p and %p", first, other, again)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"layover/internal/keyedlock"
 	"layover/mqtt/auth"
 	"layover/mqtt/wire"
 	"layover/queue"
@@ -37,6 +38,8 @@ type Broker struct {
 	admitting atomic.Int64 // bytes in all admission queues
 	counters  counters
 	traffic   traffic
+	// attempts is held from the check of a client's password until it has joined.
+	attempts keyedlock.Locks[attemptKey]
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
 	// writeAtOnce is the function of that name, unless a test needs a socket that takes less.

@@ -75,6 +75,8 @@ type conn struct {
 
 	// These belong to the reader.
 	input *wire.Reader
+	// endAttempt, if set, lets the same client's next login be checked.
+	endAttempt func()
 	// largePacket is set while the present packet has memory of its own, which a handler may keep.
 	largePacket   bool
 	publish       wire.Publish

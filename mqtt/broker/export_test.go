@@ -18,6 +18,14 @@ func (b *Broker) StallLogins(stalled string) {
 	}
 }
 
+// DelayLogins makes every check of a password end when a channel is closed. Call it before any client connects.
+func (b *Broker) DelayLogins(until <-chan struct{}) {
+	b.verify = func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error {
+		<-until
+		return p.Verify(ctx, host, user, password)
+	}
+}
+
 // InboundUse is the memory held for packets that are still arriving, and how many readers wait for more.
 func (b *Broker) InboundUse() (held, waiting int) {
 	b.inbound.mu.Lock()

@@ -17,6 +17,9 @@ func (c *conn) handshake() error {
 	defer c.releasePacket()
 	b := c.broker
 	connect, err := c.identify()
+	if c.endAttempt != nil {
+		defer c.endAttempt()
+	}
 	b.locked(func() { b.awaitingLogin.Remove(c.loginEntry) })
 	if err != nil {
 		return err

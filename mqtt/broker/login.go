@@ -95,6 +95,10 @@ func (c *conn) ownClientID() string {
 	return strings.TrimPrefix(c.clientID, SiteSession(c.user)+"/")
 }
 
+// attemptKey is one client at one address. If it gives up on a slow login and tries again, its attempts join in the order
+// in which they came. Otherwise an abandoned one could take the session from the one that is alive.
+type attemptKey struct{ host, user, clientID string }
+
 func (c *conn) checkPassword(policy *Policy, user string, password []byte) error {
 	c.name, c.user, c.fingerprint = user, user, c.realm.Passwords.Fingerprint(user)
 	ctx, cancel := context.WithTimeout(c.broker.running, passwordWait)
@@ -104,7 +108,12 @@ func (c *conn) checkPassword(policy *Policy, user string, password []byte) error
 	c.waitingSince.Store(int64(c.broker.uptime()))
 	defer c.waitingSince.Store(0)
 	host, _, _ := net.SplitHostPort(c.peer()) // peers with no address count as one
-	switch err := c.broker.verify(c.realm.Passwords, ctx, host, user, password); {
+	var err error
+	c.endAttempt, err = c.broker.attempts.Lock(ctx, attemptKey{host, user, c.clientID})
+	if err == nil {
+		err = c.broker.verify(c.realm.Passwords, ctx, host, user, password)
+	}
+	switch {
 	case err == nil:
 		// A device that moves between listeners with different files keeps its session, if one password is good in both.
 		theirs := c.namesakesFile(policy)
