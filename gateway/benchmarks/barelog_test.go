@@ -34,16 +34,16 @@ type answer struct {
 }
 
 // startBareLog runs it as a process of its own, as the brokers are.
-func startBareLog(b *testing.B, _ string) (string, func()) {
+func startBareLog(b *testing.B, _ string) started {
 	program, err := os.Executable()
 	testrig.Must(b, err)
 	address, command := mqtttest.FreeAddr(b), exec.Command(program)
 	command.Dir, command.Env, command.Stderr = b.TempDir(), append(os.Environ(), bareLogVariable+"="+address), os.Stderr
 	kill := startPeer(b, command, address)
-	return address, func() {
+	return started{address: address, stop: func() {
 		kill()
 		os.Remove(filepath.Join(command.Dir, "log"))
-	}
+	}}
 }
 
 // runBareLog returns only if it fails.

@@ -97,18 +97,12 @@ func drive(b *testing.B, address string, options load.Options) *load.Result {
 // drainRate is messages a second, from a sink's first message until it has had count.
 func drainRate(b *testing.B, sink *mqtttest.Sink, count int) float64 {
 	b.Helper()
-	for began := time.Now(); sink.Received() == 0; time.Sleep(time.Millisecond) {
-		if time.Since(began) > mqtttest.Patience {
-			b.Fatal("the drain did not begin")
-		}
-	}
-	start := time.Now()
-	for last, moved := 0, start; sink.Received() < count; time.Sleep(2 * time.Millisecond) {
+	for last, moved := 0, time.Now(); sink.Received() < count; time.Sleep(2 * time.Millisecond) {
 		if now := sink.Received(); now > last {
 			last, moved = now, time.Now()
 		} else if time.Since(moved) > mqtttest.Patience {
 			b.Fatalf("the drain stopped at %d of %d", last, count)
 		}
 	}
-	return float64(count) / time.Since(start).Seconds()
+	return float64(count) / time.Since(sink.First()).Seconds()
 }

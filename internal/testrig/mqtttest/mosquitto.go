@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -24,9 +25,10 @@ import (
 type Mosquitto struct {
 	// Addr is its host and port, and URL the same with mqtt://.
 	Addr, URL string
+	// Program is the installed Mosquitto, unless it is changed before Start.
+	Program string
 
 	t       testing.TB
-	program string
 	config  string // the file
 	output  lockedBuffer
 	process *os.Process
@@ -54,7 +56,7 @@ func StartMosquitto(t testing.TB, config ...string) *Mosquitto {
 // NewMosquitto is StartMosquitto for a broker that stays stopped until Start.
 func NewMosquitto(t testing.TB, config ...string) *Mosquitto {
 	t.Helper()
-	m := &Mosquitto{t: t, program: Require(t, "mosquitto"), Addr: FreeAddr(t)}
+	m := &Mosquitto{t: t, Program: Require(t, "mosquitto"), Addr: FreeAddr(t)}
 	m.URL = "mqtt://" + m.Addr
 	m.config = filepath.Join(t.TempDir(), "mosquitto.conf")
 	m.Configure(config...)
@@ -98,10 +100,12 @@ func (m *Mosquitto) Start() {
 	})
 }
 
+var runningLine = regexp.MustCompile(`version \S+ running`)
+
 func (m *Mosquitto) launch() (running bool) {
 	m.t.Helper()
 	from := len(m.Log())
-	command := exec.Command(m.program, "-c", m.config)
+	command := exec.Command(m.Program, "-c", m.config)
 	command.Stdout, command.Stderr = &m.output, &m.output
 	if err := command.Start(); err != nil {
 		m.t.Fatal(err)
@@ -117,7 +121,7 @@ func (m *Mosquitto) launch() (running bool) {
 		case <-exited:
 			return true
 		default:
-			running = strings.Contains(m.Log()[from:], " running")
+			running = runningLine.MatchString(m.Log()[from:])
 			return running
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"layover/mqtt/wire"
 )
@@ -13,6 +14,7 @@ import (
 // It is for loads that a real broker would be the bottleneck of.
 type Sink struct {
 	received atomic.Int64
+	first    atomic.Pointer[time.Time]
 }
 
 // StartSink listens on an address until the test ends. see, if not nil, is shown each message, from the
@@ -57,6 +59,9 @@ func StartSink(t testing.TB, address string, see func(*wire.Publish)) *Sink {
 // Received counts the messages so far, repeats included.
 func (s *Sink) Received() int { return int(s.received.Load()) }
 
+// First is when the first message came. There must have been one.
+func (s *Sink) First() time.Time { return *s.first.Load() }
+
 func (s *Sink) serve(conn net.Conn, see func(*wire.Publish)) {
 	out := &answers{Conn: conn}
 	in := wire.NewReader(out, 64<<10)
@@ -84,6 +89,9 @@ func (s *Sink) serve(conn net.Conn, see func(*wire.Publish)) {
 			if see != nil {
 				see(&publish)
 			}
+			if s.first.Load() == nil {
+				s.first.Store(new(time.Now()))
+			}
 			s.received.Add(1)
 			if publish.QoS > 0 {
 				out.held = (&wire.Ack{Type: wire.PUBACK, ID: publish.ID}).Append(out.held, version)
@@ -99,9 +107,11 @@ type answers struct {
 }
 
 func (a *answers) Read(into []byte) (int, error) {
-	if _, err := a.Write(a.held); err != nil {
-		return 0, err
+	if len(a.held) > 0 {
+		if _, err := a.Write(a.held); err != nil {
+			return 0, err
+		}
+		a.held = a.held[:0]
 	}
-	a.held = a.held[:0]
 	return a.Conn.Read(into)
 }
