@@ -67,6 +67,15 @@ func (f *Fleet) See(topic string, payload []byte) {
 	f.arrived[device], f.last[device] = max(f.arrived[device], n+1), n+1
 }
 
+// ForgetArrivals starts the audit again, for another receiver of the same readings.
+func (f *Fleet) ForgetArrivals() {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	clear(f.arrived)
+	clear(f.last)
+	f.repeats, f.faults = 0, nil
+}
+
 // Counts gives the totals so far. missing is what was acknowledged and has not arrived.
 func (f *Fleet) Counts() (acked, missing, repeats int) {
 	f.mutex.Lock()
