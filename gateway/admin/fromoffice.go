@@ -105,10 +105,4 @@ func (r *recorder) Write(data []byte) (int, error) {
 }
 
 // excerpt makes the other end's words fit for a log or a terminal.
-func excerpt(text string) string {
-	const most = 1000
-	if len(text) > most {
-		text = text[:most] + "..."
-	}
-	return printable.Escape(text)
-}
+func excerpt(text string) string { return printable.Escape(printable.Clip(text, 1000)) }

@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"layover/internal/textfile"
 )
 
 const maxFileSize = 1 << 20
@@ -82,7 +80,7 @@ func load[T Config | Site](o Options, defaultPath string, read func(root table) 
 // find gives an empty path if there is no file, and none was asked for.
 func find(o Options, defaultPath string) (path string, text []byte, err error) {
 	path = cmp.Or(o.Path, defaultPath)
-	text, err = readFile(path)
+	text, err = textfile.Read(path, maxFileSize)
 	switch {
 	case o.Path == "" && errors.Is(err, fs.ErrNotExist):
 		path = ""
@@ -93,19 +91,6 @@ func find(o Options, defaultPath string) (path string, text []byte, err error) {
 		return "", nil, &Error{File: path, Message: fmt.Sprintf("cannot read the configuration: %v", err)}
 	}
 	return path, text, nil
-}
-
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	if len(text) > maxFileSize {
-		return nil, errors.New("it is larger than 1 MiB")
-	}
-	return text, err
 }
 
 func decode[T Config | Site](o Options, path string, text []byte, read func(root table) *T) (*T, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"layover/internal/printable"
 	"layover/internal/problem"
 	"layover/mqtt/broker"
 	"layover/queue"
@@ -116,10 +117,4 @@ func nameHolders(destinations []string, sessions broker.SessionRoom) string {
 }
 
 // excerpt shortens text that a site or a client has chosen.
-func excerpt(text string) string {
-	const most = 200
-	if len(text) > most {
-		return strings.ToValidUTF8(text[:most], "") + "..."
-	}
-	return text
-}
+func excerpt(text string) string { return printable.Clip(text, 200) }

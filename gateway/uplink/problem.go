@@ -7,6 +7,7 @@ import (
 	"unicode"
 
 	"layover/gateway/uplink/dial"
+	"layover/internal/printable"
 	"layover/internal/problem"
 )
 
@@ -29,11 +30,7 @@ func Address(u *url.URL) string {
 // Excerpt makes text from the other side fit for a log, a terminal or a parked message's reason: one
 // short line of printable characters.
 func Excerpt(text string) string {
-	const most = 300
-	if len(text) > most {
-		text = text[:most] + "..."
-	}
-	words := strings.FieldsFunc(strings.ToValidUTF8(text, ""), func(r rune) bool {
+	words := strings.FieldsFunc(strings.ToValidUTF8(printable.Clip(text, 300), ""), func(r rune) bool {
 		return r == ' ' || !unicode.IsPrint(r)
 	})
 	return strings.Join(words, " ")

@@ -15,14 +15,12 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"layover/internal/textfile"
 )
 
 const maxFileSize = 16 << 20
@@ -44,17 +42,9 @@ func readBlocks(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
-	file, err := os.Open(path)
+	text, err := textfile.Read(path, maxFileSize)
 	if err != nil {
 		return nil, err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	switch {
-	case err != nil:
-		return nil, err
-	case len(text) > maxFileSize:
-		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
 	}
 	blocks := 0
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {

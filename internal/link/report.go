@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"layover/internal/printable"
 	"layover/internal/problem"
 )
 
@@ -80,7 +81,7 @@ func (s *Status) fields() (f fields) {
 	}
 	for i, text := range f.texts {
 		if len(text) > maxText {
-			f.texts[i] = strings.ToValidUTF8(text[:maxText-3], "") + "..."
+			f.texts[i] = printable.Clip(text, maxText-len("..."))
 		}
 	}
 	f.numbers = [...]uint64{

@@ -1,4 +1,4 @@
-// Package printable makes text from a user's file safe to show.
+// Package printable makes text that others have chosen safe to show.
 package printable
 
 import (
@@ -18,4 +18,12 @@ func Escape(text string) string {
 		}
 	}
 	return safe.String()
+}
+
+// Clip cuts text that is longer than most bytes, between two characters, and adds "...".
+func Clip(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	return strings.ToValidUTF8(text[:most], "") + "..."
 }

@@ -2,13 +2,10 @@ package auth
 
 import (
 	"fmt"
-	"io"
 	"iter"
-	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"layover/internal/textfile"
 )
 
 const (
@@ -28,15 +25,7 @@ func (e *FileError) Error() string { return fmt.Sprintf("%s:%d: %v", e.File, e.L
 func (e *FileError) Unwrap() error { return e.Err }
 
 func readText(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	if len(text) > maxFileSize {
-		return "", fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
-	}
+	text, err := textfile.Read(path, maxFileSize)
 	return string(text), err
 }
 

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"layover/mqtt/wire"
@@ -40,20 +39,17 @@ func withStamp(properties []byte, write *queue.Write) []byte {
 
 // stamp is how new a message is, as far as its properties say.
 type stamp struct {
-	// run is the first part of its id, and is empty unless the second part is a number, which is seq.
-	run string
-	seq uint64
+	// nonce and seq are the parts of its id, and are zero unless a layover made that.
+	nonce, seq uint64
 	// time is in Unix milliseconds, and is zero unless it can be trusted.
 	time int64
 }
 
 func stampOf(properties []byte) (s stamp) {
 	id, _ := wire.FindUserProperty(properties, idProperty)
-	run, number, _ := strings.Cut(id, "-")
-	seq, err := strconv.ParseUint(number, 10, 64)
-	const runDigits = 16
-	if err == nil && len(run) == runDigits {
-		s.run, s.seq = strings.Clone(run), seq
+	nonce, seq, ours := queue.SplitID(id)
+	if ours {
+		s.nonce, s.seq = nonce, seq
 	}
 	text, _ := wire.FindUserProperty(properties, timeProperty)
 	_, uncertain := wire.FindUserProperty(properties, uncertainProperty)
@@ -66,7 +62,7 @@ func stampOf(properties []byte) (s stamp) {
 
 // before reports whether a message is known to be older than another.
 func (s stamp) before(other stamp) bool {
-	if s.run != "" && s.run == other.run {
+	if s.nonce != 0 && s.nonce == other.nonce {
 		return s.seq < other.seq
 	}
 	return s.time != 0 && other.time != 0 && s.time < other.time
@@ -139,7 +135,7 @@ func (c *clears) forget(name string, write *queue.Write) {
 func (b *Broker) rememberClear(p *publication) {
 	c, s := &b.clears, stampOf(p.properties)
 	c.add(p.topic, s)
-	p.write.Records = append(p.write.Records, jsonRecord(clearKey(p.topic), clearRecord{Run: s.run, Seq: s.seq, Time: s.time}))
+	p.write.Records = append(p.write.Records, jsonRecord(clearKey(p.topic), clearRecord{Nonce: s.nonce, Seq: s.seq, Time: s.time}))
 	for c.bytes > b.limits().MaxRetainedBytes/8 {
 		c.forget(c.order.Front().Value.(clearing).topic, &p.write)
 	}
@@ -150,6 +146,6 @@ func (r *recovery) restoreClear(_ context.Context, name, value []byte) error {
 	if json.Unmarshal(value, &record) != nil {
 		return errDamaged
 	}
-	r.clears.add(string(name), stamp{record.Run, record.Seq, record.Time})
+	r.clears.add(string(name), stamp{record.Nonce, record.Seq, record.Time})
 	return nil
 }

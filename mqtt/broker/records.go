@@ -114,9 +114,9 @@ type willRecord struct {
 
 // clearRecord is the stamp of the message with which a site cleared a retained value.
 type clearRecord struct {
-	Run  string `json:"run,omitzero"`
-	Seq  uint64 `json:"seq,omitzero"`
-	Time int64  `json:"time,omitzero"`
+	Nonce uint64 `json:"nonce,omitzero"`
+	Seq   uint64 `json:"seq,omitzero"`
+	Time  int64  `json:"time,omitzero"`
 }
 
 func jsonRecord[T clearRecord | sessionRecord | progressRecord | subscriptionRecord | willRecord](key []byte, record T) queue.Change {

@@ -191,7 +191,7 @@ func TestWhatMosquittoWouldRefuseIsAnErrorWithItsLine(t *testing.T) {
 		"alice:$7$101$hunter2":              ":1: this is not a Mosquitto setting",
 		"password_file /K\xfcche":           ":1: this is not UTF-8",
 		strings.Repeat("user a\n", 2001):    ":2001: there are more than",
-		strings.Repeat("#", 1<<20+1):        ": it is larger than 1 MiB",
+		strings.Repeat("#", 1<<20+1):        ": cannot read it: it is larger than 1 MiB",
 	} {
 		_, err := migrateText(t, text)
 		if _, ours := errors.AsType[*Error](err); !ours || !strings.Contains(err.Error(), "mosquitto.conf"+want) || strings.Contains(err.Error(), "hunter2") {

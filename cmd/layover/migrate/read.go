@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,8 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"layover/internal/textfile"
 )
 
 const (
@@ -91,17 +89,9 @@ func readFile(path string) ([]*line, error) {
 }
 
 func readText(path string) (string, error) {
-	file, err := os.Open(path)
+	text, err := textfile.Read(path, maxFileSize)
 	if err != nil {
 		return "", &Error{File: path, Message: fmt.Sprintf("cannot read it: %v", cause(err))}
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, textunicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	switch {
-	case err != nil:
-		return "", &Error{File: path, Message: fmt.Sprintf("cannot read it: %v", cause(err))}
-	case len(text) > maxFileSize:
-		return "", &Error{File: path, Message: "it is larger than 1 MiB"}
 	}
 	return string(text), nil
 }

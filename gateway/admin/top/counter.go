@@ -1,10 +1,10 @@
 package top
 
 import (
-	"strings"
 	"sync"
 
 	"layover/gateway/admin/api"
+	"layover/internal/printable"
 )
 
 const (
@@ -59,9 +59,7 @@ func (t *tally) add(name string, bytes uint64) {
 
 // find gives a name's row, and admits the name if it has none.
 func (t *tally) find(name string) int {
-	if len(name) > maxNameBytes {
-		name = strings.ToValidUTF8(name[:maxNameBytes], "") + "..."
-	}
+	name = printable.Clip(name, maxNameBytes)
 	if at, known := t.index[name]; known {
 		return at
 	}

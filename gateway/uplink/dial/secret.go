@@ -2,15 +2,11 @@ package dial
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"unicode"
 
 	"layover/internal/problem"
-
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"layover/internal/textfile"
 )
 
 const maxSecretBytes = 65535 // the longest password that MQTT can carry
@@ -18,7 +14,7 @@ const maxSecretBytes = 65535 // the longest password that MQTT can carry
 // ReadSecret reads a password or token: one line of text, without the blanks around it. Its errors name
 // the file and never quote it.
 func ReadSecret(file string) (string, error) {
-	text, err := readText(file, maxSecretBytes)
+	text, err := textfile.Read(file, maxSecretBytes)
 	secret := strings.TrimSpace(string(text))
 	switch {
 	case err != nil:
@@ -30,20 +26,6 @@ func ReadSecret(file string) (string, error) {
 		return secret, nil
 	}
 	return "", &Fault{Code: problem.UpstreamCredentials, Err: err}
-}
-
-// readText reads a file as UTF-8, or as whatever its byte order mark says.
-func readText(file string, limit int64) ([]byte, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, textunicode.BOMOverride(transform.Nop)), limit+1))
-	if err == nil && int64(len(text)) > limit {
-		return nil, fmt.Errorf("%s is longer than %d bytes", file, limit)
-	}
-	return text, err
 }
 
 // ReadPassword gives the password that is in a file, or if there is no file, the one given.
