@@ -89,7 +89,7 @@ func (d *dispatcher) withdrawAll() {
 
 func (link *Link) reply() {
 	link.replies <- link.batch
-	link.waiting, link.batch, link.needsSave = false, nil, false
+	link.waiting, link.budget, link.batch, link.needsSave = false, Budget{}, nil, false
 }
 
 // caughtUp reports that a link's request would find nothing to send.
@@ -287,6 +287,9 @@ func (d *dispatcher) takeOne(link *Link, l *lanes.Lane, e *backlog.Entry) (size 
 	}
 	if e.Expiry > 0 {
 		delivery.ExpiresIn = e.Expiry - age.Elapsed
+	}
+	if link.batch == nil {
+		link.batch = link.budget.Into[:0]
 	}
 	if len(link.batch) == cap(link.batch) {
 		// Deliveries are large, and append's small steps would copy a drain's batch five times over.

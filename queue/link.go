@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"layover/queue/internal/backlog"
 	"layover/queue/internal/lanes"
 )
 
@@ -34,6 +35,8 @@ type Budget struct {
 	// latest first. It keeps them flowing while many lanes hold bad messages. Every other time, the newest
 	// lane follows them.
 	AcceptedFirst bool
+	// Into is memory for the batch, such as an earlier batch that the consumer has finished with.
+	Into []Delivery
 }
 
 // Link is a consumer's hold on a destination: one connection, or one request slot. A destination may have
@@ -97,12 +100,29 @@ func (l *Link) request(budget Budget) bool {
 // are sent again whatever their own outcomes, once every one of them is settled. A second outcome for the
 // same delivery, or one after Close, is ignored.
 func (l *Link) Settle(delivery *Delivery, outcome Outcome) {
-	lane, entry, sendNumber := delivery.lane, delivery.entry, delivery.sendNumber
-	if lane == nil {
-		return // Take did not return this delivery
+	l.SettleAll([]*Delivery{delivery}, outcome)
+}
+
+// SettleAll is Settle for deliveries that have the same outcome.
+func (l *Link) SettleAll(deliveries []*Delivery, outcome Outcome) {
+	type sending struct {
+		lane       *lanes.Lane
+		entry      *backlog.Entry
+		sendNumber uint32
 	}
-	acknowledged := outcome.Verdict == Done || outcome.Verdict == Unheard
-	l.queue.push(command{action: func(*core) { lane.Settle(&l.holder, entry, sendNumber, outcome) }}, 0, acknowledged)
+	sent := make([]sending, 0, len(deliveries))
+	for _, d := range deliveries {
+		if d.lane != nil { // or Take did not return it
+			sent = append(sent, sending{d.lane, d.entry, d.sendNumber})
+		}
+	}
+	// Many outcomes end the wait for a save as soon as they would one by one.
+	size := min((len(deliveries)-1)*(patientBytes/patientCommands), patientBytes)
+	l.queue.push(command{action: func(*core) {
+		for _, s := range sent {
+			s.lane.Settle(&l.holder, s.entry, s.sendNumber, outcome)
+		}
+	}}, max(size, 0), outcome.Verdict == Done || outcome.Verdict == Unheard)
 }
 
 // Close settles whatever is still out as Unsent, and ends a waiting Take. It does not wait.

@@ -48,6 +48,9 @@ func (l *Link) Next() *queue.Delivery {
 
 // Plan asks the judge how to go on with a message. If the answer is to settle it, that has been done.
 func (l *Link) Plan(m *queue.Delivery, c judge.Connection) (plan judge.Plan) {
+	if !l.upstream.doubts(m) {
+		return plan
+	}
 	l.upstream.consult(func(j *judge.Judge, now time.Time) { plan = j.Plan(m, c, now) })
 	if plan.Action == judge.Settle {
 		l.upstream.skipped.Add(1)
@@ -64,11 +67,15 @@ func (l *Link) Defer(m *queue.Delivery, spacing time.Duration) {
 	l.Skip(m, outcome)
 }
 
-// Accepted settles a message that the upstream has acknowledged, as Done or Unheard.
-func (l *Link) Accepted(m *queue.Delivery, sentAt time.Time, verdict queue.Verdict) {
+// Accepted settles messages that were sent together and that the upstream has acknowledged, as Done or Unheard.
+func (l *Link) Accepted(sentAt time.Time, verdict queue.Verdict, messages ...*queue.Delivery) {
 	var wake bool
-	l.upstream.consult(func(j *judge.Judge, now time.Time) { wake = j.Accepted(m, sentAt, now) })
-	l.Settle(m, queue.Outcome{Verdict: verdict})
+	l.upstream.consult(func(j *judge.Judge, now time.Time) {
+		for _, m := range messages {
+			wake = j.Accepted(m, sentAt, now) || wake
+		}
+	})
+	l.settleAll(messages, queue.Outcome{Verdict: verdict})
 	l.upstream.refusals.Store(0)
 	l.upstream.failovers.Store(0)
 	if wake {
@@ -95,11 +102,19 @@ func (l *Link) TrialMissed(waiting *queue.Delivery) {
 
 // Settle gives a message that was sent an outcome that says nothing about it, or needs no judge.
 func (l *Link) Settle(m *queue.Delivery, outcome queue.Outcome) {
+	l.settleAll([]*queue.Delivery{m}, outcome)
+}
+
+func (l *Link) settleAll(messages []*queue.Delivery, outcome queue.Outcome) {
 	if count := l.upstream.options.OnSent; count != nil {
-		count(m)
+		for _, m := range messages {
+			count(m)
+		}
 	}
-	l.upstream.Pacer.Settle(l.link, m, outcome)
-	l.follow(m, outcome.Verdict)
+	l.upstream.Pacer.SettleAll(l.link, messages, outcome)
+	for _, m := range messages {
+		l.follow(m, outcome.Verdict)
+	}
 }
 
 // Skip is Settle for a message that was not sent, and so does not count against the rate limits.

@@ -194,6 +194,13 @@ func (u *Upstream) consult(use func(j *judge.Judge, now time.Time)) {
 	}
 }
 
+// doubts is Judge.Doubts, which needs no clock.
+func (u *Upstream) doubts(m *queue.Delivery) bool {
+	u.history.mutex.Lock()
+	defer u.history.mutex.Unlock()
+	return u.history.judge.Doubts(m)
+}
+
 // Now is the time to give as that of a sending.
 func (u *Upstream) Now() (at time.Time) {
 	u.consult(func(_ *judge.Judge, now time.Time) { at = now })

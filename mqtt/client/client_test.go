@@ -26,7 +26,7 @@ func replay(t testing.TB, data []byte) net.Conn {
 
 func pipelineOn(conn net.Conn, version wire.Version, received func(*wire.Publish, error)) *Pipeline {
 	return NewPipeline(conn, version, Options{
-		Abort: func() { conn.Close() }, MaxPacket: 100, Received: received, Acknowledged: func(*wire.Ack) {},
+		Abort: func() { conn.Close() }, MaxPacket: 100, Received: received, Acknowledged: func([]wire.Ack) {},
 		Disconnected: func(*wire.Disconnect) error { return errors.New("dismissed") },
 	})
 }

@@ -13,8 +13,12 @@ import (
 	"layover/mqtt/wire"
 )
 
-// maxControlPacket bounds every packet but PUBLISH.
-const maxControlPacket = 256 << 10
+const (
+	// maxControlPacket bounds every packet but PUBLISH.
+	maxControlPacket = 256 << 10
+	// maxAcks bounds the PUBACKs that are passed on together.
+	maxAcks = 256
+)
 
 // ErrTooLarge is the fault of a message above Options.MaxPacket.
 var ErrTooLarge = errors.New("it is too large")
@@ -26,8 +30,8 @@ type Options struct {
 	// MaxPacket is the largest PUBLISH that is read whole.
 	MaxPacket int
 
-	// Acknowledged is given each PUBACK, whether or not it answers anything.
-	Acknowledged func(*wire.Ack)
+	// Acknowledged is given the PUBACKs that arrived together, whether or not they answer anything. It may keep them.
+	Acknowledged func([]wire.Ack)
 	// Received is given each message, and may keep it or call Hold. A message that is too large or not valid
 	// comes with its fault, so that it can be acknowledged and the broker does not send it for ever.
 	Received func(message *wire.Publish, fault error)
@@ -42,8 +46,9 @@ type session interface {
 	publish(*wire.Publish) (id uint16, err error)
 	subscribe(context.Context, []wire.Subscription) ([]wire.Reason, error)
 	unsubscribe(context.Context, []string) ([]wire.Reason, error)
-	// answered is given each PUBACK, SUBACK and UNSUBACK.
-	answered(wire.Packet)
+	// acknowledged is given the PUBACKs, and answered each SUBACK and UNSUBACK.
+	acknowledged([]wire.Ack)
+	answered(*wire.Suback)
 	// stop is called when nothing more is read.
 	stop()
 }
@@ -164,17 +169,16 @@ func (p *Pipeline) readPacket() error {
 	if header.Length > maxControlPacket {
 		return fmt.Errorf("%w: a %v of %d bytes", ErrNotMQTT, header.Type, header.Length)
 	}
+	if header.Type == wire.PUBACK {
+		return p.readAcks(header, body)
+	}
 	packet, err := wire.Decode(header, body, p.client.Version)
 	if err != nil {
 		return err
 	}
 	switch packet := packet.(type) {
 	case *wire.Ack:
-		switch packet.Type {
-		case wire.PUBACK:
-			p.session.answered(packet)
-			p.options.Acknowledged(packet)
-		case wire.PUBREL:
+		if packet.Type == wire.PUBREL {
 			p.send(&wire.Ack{Type: wire.PUBCOMP, ID: packet.ID})
 		}
 	case *wire.Suback:
@@ -185,6 +189,28 @@ func (p *Pipeline) readPacket() error {
 		return p.options.Disconnected(packet)
 	}
 	return nil
+}
+
+// readAcks passes on a PUBACK, and with it those that have already arrived behind it.
+func (p *Pipeline) readAcks(header wire.Header, body []byte) (err error) {
+	in := p.client.in
+	acks := make([]wire.Ack, 0, min(1+in.Buffered()/wire.AckSize, maxAcks))
+	for err == nil {
+		var ack wire.Ack
+		err = ack.Decode(header, body, p.client.Version)
+		if err == nil {
+			acks = append(acks, ack)
+		}
+		if err != nil || len(acks) == cap(acks) || !in.Has(wire.PUBACK) {
+			break
+		}
+		header, body, err = in.Next(maxControlPacket)
+	}
+	if len(acks) > 0 {
+		p.session.acknowledged(acks)
+		p.options.Acknowledged(acks)
+	}
+	return err
 }
 
 func (p *Pipeline) send(packet wire.Packet) {
@@ -203,8 +229,8 @@ func (p *Pipeline) Cork() { p.out.change(func() { p.out.corks++ }) }
 // Uncork undoes one Cork.
 func (p *Pipeline) Uncork() { p.out.change(func() { p.out.corks-- }) }
 
-// Publish sends a message at QoS 1. The answer goes to Options.Acknowledged, with the id returned. It is for
-// one goroutine at a time.
+// Publish sends a message at QoS 1. The answer goes to Options.Acknowledged, with the id returned. It does not
+// keep the message, and is for one goroutine at a time.
 func (p *Pipeline) Publish(message *wire.Publish) (id uint16, err error) {
 	return p.session.publish(message)
 }

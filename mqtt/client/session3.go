@@ -73,7 +73,7 @@ func (s *session3) start(connect *wire.Connect, readConnack func() error) error 
 	token := s.paho.Connect()
 	err := readConnack()
 	if err == nil {
-		s.answered(&wire.Connack{})
+		s.pass((&wire.Connack{}).Append(nil, wire.V311))
 	} else {
 		s.conn.close()
 	}
@@ -132,9 +132,20 @@ func await(ctx context.Context, token paho.Token) error {
 	}
 }
 
-func (s *session3) answered(packet wire.Packet) {
+func (s *session3) acknowledged(acks []wire.Ack) {
+	encoded := make([]byte, 0, len(acks)*wire.AckSize)
+	for i := range acks {
+		encoded = acks[i].Append(encoded, wire.V311)
+	}
+	s.pass(encoded)
+}
+
+func (s *session3) answered(answer *wire.Suback) { s.pass(answer.Append(nil, wire.V311)) }
+
+// pass gives Paho packets to read.
+func (s *session3) pass(packets []byte) {
 	select {
-	case s.conn.answers <- packet.Append(nil, wire.V311):
+	case s.conn.answers <- packets:
 	case <-s.conn.closed:
 	}
 }

@@ -16,11 +16,33 @@ type session5 struct {
 
 	mutex  sync.Mutex
 	lastID uint16
-	inUse  map[uint16]chan *wire.Suback // the reply channel for each packet id; nil for a PUBLISH
+	inUse  idSet
+	// replies has a channel for each id that is in use for another packet than PUBLISH.
+	replies map[uint16]chan *wire.Suback
+}
+
+// idSet is a set of packet ids.
+type idSet struct {
+	bits  [(math.MaxUint16 + 1) / 8]byte
+	count int
+}
+
+func (s *idSet) has(id uint16) bool { return s.bits[id/8]&(1<<(id%8)) != 0 }
+
+func (s *idSet) add(id uint16) {
+	s.bits[id/8] |= 1 << (id % 8)
+	s.count++
+}
+
+func (s *idSet) remove(id uint16) {
+	if s.has(id) {
+		s.bits[id/8] &^= 1 << (id % 8)
+		s.count--
+	}
 }
 
 func newSession5(send func(wire.Packet)) *session5 {
-	return &session5{send: send, inUse: map[uint16]chan *wire.Suback{}}
+	return &session5{send: send, replies: map[uint16]chan *wire.Suback{}}
 }
 
 func (s *session5) start(connect *wire.Connect, readConnack func() error) error {
@@ -33,14 +55,17 @@ func (s *session5) start(connect *wire.Connect, readConnack func() error) error 
 func (s *session5) newID(reply chan *wire.Suback) (uint16, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if len(s.inUse) >= math.MaxUint16 {
+	if s.inUse.count >= math.MaxUint16 {
 		return 0, errors.New("every packet id is in use")
 	}
-	for taken := true; taken || s.lastID == 0; {
+	s.lastID++
+	for s.lastID == 0 || s.inUse.has(s.lastID) {
 		s.lastID++
-		_, taken = s.inUse[s.lastID]
 	}
-	s.inUse[s.lastID] = reply
+	s.inUse.add(s.lastID)
+	if reply != nil {
+		s.replies[s.lastID] = reply
+	}
 	return s.lastID, nil
 }
 
@@ -79,20 +104,24 @@ func (s *session5) request(ctx context.Context, packet wire.Packet, id *uint16, 
 	}
 }
 
-// answered frees an id only if it is in use for that kind of packet.
-func (s *session5) answered(packet wire.Packet) {
+// acknowledged and answered free an id only if it is in use for their kind of packet.
+func (s *session5) acknowledged(acks []wire.Ack) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	switch packet := packet.(type) {
-	case *wire.Ack:
-		if s.inUse[packet.ID] == nil {
-			delete(s.inUse, packet.ID)
+	for _, ack := range acks {
+		if s.replies[ack.ID] == nil {
+			s.inUse.remove(ack.ID)
 		}
-	case *wire.Suback:
-		if reply := s.inUse[packet.ID]; reply != nil {
-			delete(s.inUse, packet.ID)
-			reply <- packet
-		}
+	}
+}
+
+func (s *session5) answered(answer *wire.Suback) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if reply := s.replies[answer.ID]; reply != nil {
+		s.inUse.remove(answer.ID)
+		delete(s.replies, answer.ID)
+		reply <- answer
 	}
 }
 

@@ -17,8 +17,11 @@ type MessageProperties struct {
 }
 
 // Encode gives the properties as they stand in a packet, without the length before them.
-func (m MessageProperties) Encode() []byte {
-	var block propertyBlock
+func (m MessageProperties) Encode() []byte { return m.Append(nil) }
+
+// Append is Encode at the end of dst.
+func (m MessageProperties) Append(dst []byte) []byte {
+	block := propertyBlock(dst)
 	if m.PayloadFormat != nil {
 		block = append(block, idPayloadFormat, *m.PayloadFormat)
 	}

@@ -28,6 +28,12 @@ func NewReader(stream io.Reader, maxBuffer int) *Reader {
 // Buffered is how many bytes have arrived beyond the last packet.
 func (r *Reader) Buffered() int { return r.end - r.start }
 
+// Has reports whether the next packet is of a type, and all of it has arrived. It does not wait.
+func (r *Reader) Has(kind Type) bool {
+	header, size, _ := ParseHeader(r.buffer[r.start:r.end]) // size is zero for a bad one
+	return size > 0 && header.Type == kind && size+header.Length <= r.Buffered()
+}
+
 // Rest ends the use of the Reader. It returns what is buffered, followed by a stream.
 func (r *Reader) Rest(stream io.Reader) io.Reader {
 	return io.MultiReader(bytes.NewReader(r.buffer[r.start:r.end]), stream)

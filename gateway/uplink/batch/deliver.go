@@ -154,7 +154,7 @@ func (b *batch) accept(part []queue.Delivery, a *answer, sentAt time.Time) {
 	b.Carried(a.bytes, a.took)
 	b.accepted()
 	for i := range part {
-		b.link.Accepted(&part[i], sentAt, queue.Done)
+		b.link.Accepted(sentAt, queue.Done, &part[i])
 	}
 	b.suspected, b.failures = max(b.suspected-len(part), 0), 0
 }
@@ -164,7 +164,7 @@ func (b *batch) acceptSome(part []queue.Delivery, taken []bool, sentAt time.Time
 	stopped := map[string]bool{}
 	for i := range part {
 		if m := &part[i]; taken[i] && !stopped[m.Lane] {
-			b.link.Accepted(m, sentAt, queue.Done)
+			b.link.Accepted(sentAt, queue.Done, m)
 		} else {
 			stopped[m.Lane], rest = true, append(rest, *m)
 		}

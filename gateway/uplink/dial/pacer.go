@@ -276,23 +276,32 @@ func loadOf(batch []queue.Delivery) load {
 	return size
 }
 
-// Settle is link.Settle. Call it once for each delivery.
+// Settle is link.Settle. Call it or SettleAll once for each delivery.
 func (p *Pacer) Settle(link *queue.Link, delivery *queue.Delivery, outcome queue.Outcome) {
-	link.Settle(delivery, outcome)
+	p.SettleAll(link, []*queue.Delivery{delivery}, outcome)
+}
+
+// SettleAll is link.SettleAll.
+func (p *Pacer) SettleAll(link *queue.Link, deliveries []*queue.Delivery, outcome queue.Outcome) {
+	link.SettleAll(deliveries, outcome)
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	out := p.outByLink[link]
 	if out == nil || out.messages == 0 {
 		return
 	}
+	done := load{messages: min(int64(len(deliveries)), out.messages)}
+	for _, delivery := range deliveries {
+		done.bytes = min(done.bytes+int64(delivery.Size()), out.bytes)
+	}
 	now := time.Now()
 	if (outcome.Verdict == queue.Done || outcome.Verdict == queue.Unheard) && !now.Before(p.heldUntil) {
 		p.slowDowns = 0
 		if p.narrowed > 0 {
-			p.narrowed++ // which doubles it each round trip
+			p.narrowed += done.messages // which doubles it each round trip
 		}
 	}
-	p.answer(now, out, load{1, min(int64(delivery.Size()), out.bytes)})
+	p.answer(now, out, done)
 }
 
 // Skip is Settle for a delivery that was not sent, and so does not count against the limits.

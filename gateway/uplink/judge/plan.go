@@ -35,13 +35,15 @@ type Connection struct {
 	Age, RoundTrip time.Duration
 }
 
+// Doubts reports whether a message's lane has had a suspect lately. If not, its plan is simply to send it.
+func (j *Judge) Doubts(m *queue.Delivery) bool { return m.BehindSuspect || j.lanes[m.Lane] != nil }
+
 // Plan is called for each message just before it would be sent.
 func (j *Judge) Plan(m *queue.Delivery, c Connection, now time.Time) Plan {
-	l := j.lanes[m.Lane]
-	if l == nil && !m.BehindSuspect {
+	if !j.Doubts(m) {
 		return Plan{}
 	}
-	s := j.suspects[keyOf(m)]
+	l, s := j.lanes[m.Lane], j.suspects[keyOf(m)]
 	switch {
 	case s == nil && !m.BehindSuspect:
 		return Plan{}

@@ -9,48 +9,76 @@ import (
 	"layover/queue"
 )
 
-// acknowledged takes in a PUBACK. One that matches nothing, or was read before its message was sent, is a
-// repeat or an invention.
-func (e *engine) acknowledged(c *connection, answer acknowledgement) {
+// acknowledged takes in PUBACKs that were read together.
+func (e *engine) acknowledged(c *connection, acks []wire.Ack, at time.Time) {
 	if c.slot == nil {
 		return
 	}
-	f := c.byID[answer.id]
-	if f == nil || answer.at.Before(f.sentAt) {
+	run := acceptances{messages: make([]*queue.Delivery, 0, len(acks))}
+	for _, ack := range acks {
+		f := c.byID[flightID(ack.ID)]
+		if f == nil || at.Before(f.sentAt) { // a repeat or an invention
+			continue
+		}
+		verdict := queue.Done
+		if ack.Reason == wire.NoMatchingSubscribers {
+			verdict = queue.Unheard
+		}
+		if ack.Reason.Failed() || verdict != run.verdict || !f.sentAt.Equal(run.sentAt) {
+			e.settleAccepted(c, &run)
+			run.verdict, run.sentAt = verdict, f.sentAt
+		}
+		if e.answered(c, f, reason{ack.Reason, ack.ReasonString}, at) {
+			run.messages = append(run.messages, f.delivery)
+		}
+	}
+	e.settleAccepted(c, &run)
+}
+
+// acceptances are messages that were sent together and accepted alike, and so are settled together.
+type acceptances struct {
+	messages []*queue.Delivery
+	sentAt   time.Time
+	verdict  queue.Verdict
+}
+
+func (e *engine) settleAccepted(c *connection, run *acceptances) {
+	if len(run.messages) == 0 {
 		return
 	}
+	c.delivered += len(run.messages)
+	e.health.Delivered()
+	c.link.Accepted(run.sentAt, run.verdict, run.messages...)
+	run.messages = run.messages[:0]
+}
+
+// answered ends a flight. It reports whether that was an accepted message, which the caller is to settle.
+func (e *engine) answered(c *connection, f *flight, answer reason, at time.Time) bool {
 	c.finishFlight(f)
 	c.arrived, c.acknowledged = max(c.arrived, f.end), max(c.acknowledged, f.end)
-	e.window.acknowledge(f.sentPacket, f.mark, answer.at)
-	e.learn(answer.reason)
+	e.window.acknowledge(f.sentPacket, f.mark, at)
+	e.learn(answer)
 	accepted := !answer.code.Failed()
 	if accepted && f.alias != nil {
 		f.alias.known = true
 	}
 	if f.delivery == nil {
-		e.heartbeatAnswered(c, answer.reason)
-		return
+		e.heartbeatAnswered(c, answer)
+		return false
 	}
 	e.silences, e.slowAcks = 0, 0
 	if f.retained {
-		e.retainLimit.note(f.delivery.Topic, answer.at)
+		e.retainLimit.note(f.delivery.Topic, at)
 	}
-	if !accepted {
-		e.refused(c, f, answer.reason, true)
-		return
-	}
-	c.delivered++
-	e.health.Delivered()
-	if e.window.saturated {
+	switch {
+	case !accepted:
+		e.refused(c, f, answer, true)
+	case e.window.saturated:
 		e.upstream.Carried(int64(e.window.rate*60), time.Minute)
-	} else {
-		e.upstream.Carried(int64(f.size), answer.at.Sub(f.sentAt))
+	default:
+		e.upstream.Carried(int64(f.size), at.Sub(f.sentAt))
 	}
-	verdict := queue.Done
-	if answer.code == wire.NoMatchingSubscribers {
-		verdict = queue.Unheard
-	}
-	c.link.Accepted(f.delivery, f.sentAt, verdict)
+	return accepted
 }
 
 // refused acts on a code that answers a message. If named, that came in its own PUBACK.

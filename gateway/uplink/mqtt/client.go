@@ -22,23 +22,15 @@ const (
 
 // listener hears from a connection, on its reading goroutine and in the order of arrival.
 type listener struct {
-	acknowledged func(acknowledgement)
+	acknowledged func(acks []wire.Ack, at time.Time)
 	ponged       func()
 	received     func(message *wire.Publish, fault error)
-}
-
-type acknowledgement struct {
-	id uint16
-	reason
-	at time.Time
 }
 
 func (l listener) options(abort func(), maxPacket int) client.Options {
 	return client.Options{
 		Abort: abort, MaxPacket: maxPacket, Received: l.received,
-		Acknowledged: func(ack *wire.Ack) {
-			l.acknowledged(acknowledgement{ack.ID, reason{ack.Reason, ack.ReasonString}, time.Now()})
-		},
+		Acknowledged: func(acks []wire.Ack) { l.acknowledged(acks, time.Now()) },
 		Disconnected: func(p *wire.Disconnect) error { return serverDisconnect{reason{p.Reason, p.ReasonString}} },
 	}
 }

@@ -54,10 +54,11 @@ type connection struct {
 
 	taking  bool
 	takenAt time.Time
+	batches batches
 	aliases map[string]*alias
 
 	flights []*flight // in the order sent; the first is unanswered
-	byID    map[uint16]*flight
+	byID    map[flightID]*flight
 	pings   []sentPacket
 	// sent counts the bytes of publishes and pings. All up to arrived are known to have reached the
 	// upstream, and acknowledged is the end of the last message that it answered.
@@ -84,11 +85,14 @@ type sentPacket struct {
 	sentAt time.Time
 }
 
+// flightID is a packet id, widened because Go's maps are faster with keys of this size.
+type flightID uint32
+
 // flight is a PUBLISH that has been sent.
 type flight struct {
 	sentPacket
 	delivery *queue.Delivery // nil for a heartbeat
-	id       uint16
+	id       flightID
 	mark     mark
 	alias    *alias // that it introduces
 	retained bool
@@ -120,7 +124,7 @@ const (
 
 func newConnection(running context.Context, target *url.URL, spoken dialect, greeting hello) *connection {
 	c := &connection{running: running, closed: make(chan struct{}), target: target, dialect: spoken, hello: greeting, ending: make(chan uplink.Ending, 1)}
-	c.byID, c.aliases = map[uint16]*flight{}, map[string]*alias{}
+	c.byID, c.aliases = map[flightID]*flight{}, map[string]*alias{}
 	return c
 }
 

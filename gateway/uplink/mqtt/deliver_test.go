@@ -183,7 +183,7 @@ func TestMessageArrivesUnchangedWithMetadata(t *testing.T) {
 
 func TestUncertainTimeIsMarked(t *testing.T) {
 	t.Parallel()
-	user := withMetadata(nil, &queue.Delivery{ID: "x", Time: time.UnixMilli(7), TimeUncertain: true})
+	user := new(scratch).withMetadata(nil, &queue.Delivery{ID: "x", Time: time.UnixMilli(7), TimeUncertain: true})
 	want := []wire.UserProperty{{Key: "layover-id", Value: "x"}, {Key: "layover-time", Value: "7"}, {Key: "layover-time-uncertain", Value: "true"}}
 	if !slices.Equal(user, want) {
 		t.Errorf("got %v", user)

@@ -50,6 +50,7 @@ type engine struct {
 	retainLimit   retainLimit
 	linkHint      linkHint
 	downlink      *downlink
+	scratch       scratch
 }
 
 func newEngine(settings *settings, upstream *uplink.Upstream) *engine {
@@ -158,7 +159,7 @@ func (e *engine) wakeBy(moment time.Time) {
 
 func (e *engine) listen(c *connection) listener {
 	return listener{
-		acknowledged: func(answer acknowledgement) { e.post(func() { e.acknowledged(c, answer) }) },
+		acknowledged: func(acks []wire.Ack, at time.Time) { e.post(func() { e.acknowledged(c, acks, at) }) },
 		ponged: func() {
 			e.post(func() {
 				if c.slot != nil {

@@ -15,8 +15,8 @@ func (s *Settings) Preview(_ uplink.Config, delivery *queue.Delivery) (uplink.Pr
 	if s.speaksOnly3() {
 		preview.Form, version = "an MQTT "+s.Protocol+" publish at QoS 1", wire.V311
 	}
-	f := form{preset: s.service(), clientID: cmp.Or(s.ClientID, "CLIENT-ID"), version: version, retain: s.Retain, metadata: s.Metadata}
-	m, properties, err := f.publish(delivery)
+	f := form{preset: new(s.service()), clientID: cmp.Or(s.ClientID, "CLIENT-ID"), version: version, retain: s.Retain, metadata: s.Metadata}
+	m, properties, err := f.publish(delivery, new(scratch))
 	if err != nil {
 		return preview, err
 	}

@@ -33,6 +33,7 @@ func (e *engine) feed(c *connection) {
 	for len(c.link.Waiting) > 0 && e.hasRoom(c) {
 		e.sendNext(c)
 	}
+	c.recycleBatches()
 	if c.suspect != nil && len(c.link.Waiting) == 0 && e.reached(c.suspect.notBefore) {
 		e.trySuspect(c)
 		return
@@ -62,7 +63,7 @@ func (e *engine) take(c *connection) {
 		ahead := int(min(e.window.recentRate()*turnaround.Seconds(), largestWindow))
 		room, places = room+ahead, places+ahead/e.typicalSize
 	}
-	budget := queue.Budget{Messages: min(places, room/e.typicalSize+1, largestBatch), Bytes: room}
+	budget := queue.Budget{Messages: min(places, room/e.typicalSize+1, largestBatch), Bytes: room, Into: spareBatch()}
 	c.taking = true
 	e.helpers.Go(func() {
 		batch, err := c.link.Take(c.ctx, budget)
@@ -75,6 +76,7 @@ func (e *engine) take(c *connection) {
 				c.link.Close() // again, since the Take may have begun after the first time
 			} else if err == nil {
 				c.taking, c.link.Waiting, c.takenAt = false, batch, e.now
+				c.batches.sending = batch
 			}
 		})
 	})
@@ -97,7 +99,7 @@ func (e *engine) sendNext(c *connection) {
 		// A turn is the time for a connection, and for that to last.
 		c.link.Defer(delivery, plan.Steady+3*c.roundTrip+e.Backoff.First)
 	default:
-		c.suspect = &suspect{delivery: delivery, takenAt: c.takenAt}
+		c.suspect = &suspect{delivery: new(*delivery), takenAt: c.takenAt}
 		if plan.Steady > 0 {
 			c.suspect.notBefore = c.since.Add(plan.Steady)
 		}
@@ -172,7 +174,8 @@ func (e *engine) publish(c *connection, m *wire.Publish) *flight {
 	if size >= judge.BigMessage && c.arrived == c.sent && e.now.Sub(c.client.LastHeard()) > time.Second {
 		c.ping(e.now)
 	}
-	id, err := c.client.Publish(m)
+	packetID, err := c.client.Publish(m)
+	id := flightID(packetID)
 	if err == nil && c.byID[id] != nil {
 		err = client.ErrNotMQTT // an answer of the wrong kind has freed the id
 	}

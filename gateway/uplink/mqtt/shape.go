@@ -22,7 +22,24 @@ const idProperty, timeProperty, uncertainProperty = "layover-id", "layover-time"
 
 var errExpired = errors.New("it expired before it could be sent")
 
-// shape gives a message the form that it is sent in. An error is why it never can be.
+// scratch is the memory that a packet is made in. Each packet takes the place of the last.
+type scratch struct {
+	packet     wire.Publish
+	user       [4]wire.UserProperty // enough for those that layover adds
+	properties []byte
+	// timeText is unixMilli in decimal. A backlog's messages often have the same time as the one before.
+	unixMilli int64
+	timeText  string
+}
+
+func (s *scratch) formatTime(at time.Time) string {
+	if milli := at.UnixMilli(); milli != s.unixMilli || s.timeText == "" {
+		s.unixMilli, s.timeText = milli, strconv.FormatInt(milli, 10)
+	}
+	return s.timeText
+}
+
+// shape gives a message the form that it is sent in, which is good until the next call. An error is why it never can be.
 func (e *engine) shape(c *connection, delivery *queue.Delivery, takenAt time.Time) (*wire.Publish, error) {
 	var expiry uint32
 	if delivery.ExpiresIn > 0 {
@@ -33,10 +50,10 @@ func (e *engine) shape(c *connection, delivery *queue.Delivery, takenAt time.Tim
 		expiry = uint32(min(math.Ceil(left.Seconds()), math.MaxUint32)) // rounded up, since zero means never
 	}
 	f := form{
-		preset: e.preset, clientID: c.hello.ClientID, version: c.version, metadata: !e.OmitMetadata,
+		preset: &e.preset, clientID: c.hello.ClientID, version: c.version, metadata: !e.OmitMetadata,
 		retain: delivery.Retain && !c.terms.noRetain && e.connector.mayRetain(),
 	}
-	m, properties, err := f.publish(delivery)
+	m, properties, err := f.publish(delivery, &e.scratch)
 	if err != nil {
 		return nil, err
 	}
@@ -45,22 +62,24 @@ func (e *engine) shape(c *connection, delivery *queue.Delivery, takenAt time.Tim
 		if e.canEcho(m.Topic) {
 			properties.User = append(properties.User, e.connector.sessions.echoMark(c, m))
 		}
-		m.Properties = properties.Encode()
+		e.scratch.properties = properties.Append(e.scratch.properties[:0])
+		m.Properties = e.scratch.properties
 	}
 	return m, c.checkSize(m)
 }
 
 // form is what decides a message's topic, flags and properties at the upstream.
 type form struct {
-	preset           preset.Preset
+	preset           *preset.Preset
 	clientID         string
 	version          wire.Version
 	retain, metadata bool
 }
 
 // publish gives a message's packet, and the properties that MQTT 5 would add to it.
-func (f *form) publish(delivery *queue.Delivery) (m *wire.Publish, properties wire.MessageProperties, err error) {
-	m = &wire.Publish{QoS: 1, Payload: uplink.Payload(delivery)}
+func (f *form) publish(delivery *queue.Delivery, s *scratch) (m *wire.Publish, properties wire.MessageProperties, err error) {
+	s.packet = wire.Publish{QoS: 1, Payload: uplink.Payload(delivery)}
+	m = &s.packet
 	if len(delivery.Properties) > 0 {
 		if properties, err = wire.DecodeMessageProperties(delivery.Properties); err != nil {
 			return nil, properties, fmt.Errorf("its properties are not valid: %w", err)
@@ -74,7 +93,7 @@ func (f *form) publish(delivery *queue.Delivery) (m *wire.Publish, properties wi
 		publish.ID = delivery.ID
 		publish.Time, publish.TimeUncertain = uplink.Received(delivery)
 		if f.version == wire.V5 {
-			properties.User = withMetadata(properties.User, delivery)
+			properties.User = s.withMetadata(properties.User, delivery)
 		}
 	}
 	if m.Topic, m.Retain, err = f.preset.Prepare(f.clientID, publish); err != nil {
@@ -88,8 +107,8 @@ func (f *form) publish(delivery *queue.Delivery) (m *wire.Publish, properties wi
 
 // Packet is the MQTT 5 packet that a message becomes under the default settings, without a topic alias.
 func Packet(delivery *queue.Delivery) (*wire.Publish, error) {
-	f := form{preset: (&Settings{}).service(), version: wire.V5, retain: true, metadata: true}
-	m, properties, err := f.publish(delivery)
+	f := form{preset: new((&Settings{}).service()), version: wire.V5, retain: true, metadata: true}
+	m, properties, err := f.publish(delivery, new(scratch))
 	if err != nil {
 		return nil, err
 	}
@@ -109,16 +128,18 @@ func (c *connection) checkSize(m *wire.Publish) error {
 }
 
 // withMetadata adds the id and the time, except where the publisher gave its own.
-func withMetadata(user []wire.UserProperty, delivery *queue.Delivery) []wire.UserProperty {
+func (s *scratch) withMetadata(user []wire.UserProperty, delivery *queue.Delivery) []wire.UserProperty {
 	lacks := func(key string) bool {
 		return !slices.ContainsFunc(user, func(p wire.UserProperty) bool { return p.Key == key })
 	}
-	user = slices.Grow(user, 3)
+	if user == nil {
+		user = s.user[:0]
+	}
 	if lacks(idProperty) {
 		user = append(user, wire.UserProperty{Key: idProperty, Value: delivery.ID})
 	}
 	if lacks(timeProperty) {
-		user = append(user, wire.UserProperty{Key: timeProperty, Value: strconv.FormatInt(delivery.Time.UnixMilli(), 10)})
+		user = append(user, wire.UserProperty{Key: timeProperty, Value: s.formatTime(delivery.Time)})
 		if delivery.TimeUncertain && lacks(uncertainProperty) {
 			user = append(user, wire.UserProperty{Key: uncertainProperty, Value: "true"})
 		}
