@@ -37,7 +37,7 @@ func ReadCapture(in io.Reader, visit func(queue.Write) error) error {
 	const maxPayload = 255 << 20 // the most that limits.max_message_size can allow
 	return readLines(in, maxPayload, func(number int, line []byte) error {
 		var c captured
-		err := decode(line, &c, false)
+		err := decode(line, &c, lenient)
 		if err != nil {
 			return &LineError{number, err}
 		}

@@ -1,12 +1,14 @@
 package backlog
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"layover/gateway/admin/api"
@@ -24,6 +26,9 @@ const (
 	maxRunBytes = 4 << 20
 	runPrefix   = "a/imported/"
 )
+
+// Runs go to the queue together until they have this many bytes, so that they share a sync.
+const batchBytes = 256 << 10
 
 // Options say what an import may queue.
 type Options struct {
@@ -51,8 +56,10 @@ func Import(ctx context.Context, q *queue.Queue, in io.Reader, options Options) 
 	im := importer{queue: q, held: map[string]heldIDs{}, began: q.Status().Generation, retained: retainedValues{site: options.Site}}
 	err := read(in, options, func(line int, write queue.Write) error { return im.add(ctx, line, write) })
 	if err == nil {
-		err = im.finishRun(ctx)
+		im.endRun()
+		err = im.submitBatch(ctx)
 	}
+	err = cmp.Or(im.awaitRuns(ctx, len(im.submitted)), err)
 	if err == nil {
 		err = im.finishRetained(ctx)
 	}
@@ -67,18 +74,43 @@ type numbered struct {
 	queue.Write
 }
 
+// run is some consecutive messages of the file.
+type run struct {
+	key    []byte // of its record
+	writes []numbered
+	// outcomes has room for those of all its writes, and awaited counts the ones that were submitted.
+	outcomes chan outcome
+	awaited  int
+	// partial says that some of it was not given to the queue, and may have to be another time.
+	partial bool
+}
+
+type outcome struct {
+	line                int
+	duplicate, outdated bool
+	err                 error
+}
+
+// importer prepares one batch of runs while the queue saves the one before.
 type importer struct {
 	queue  *queue.Queue
 	held   map[string]heldIDs
 	gate   queue.Gate
 	began  uint64
 	result api.Imported
+	// refusal is the queue's first.
+	refusal error
 
 	retained retainedValues
 
-	run      []numbered
-	hashes   []byte
-	runBytes int
+	// These are of the run that has not ended yet. text is scratch space for hashing.
+	writes       []numbered
+	hashes, text []byte
+	runBytes     int
+
+	batch      []*run
+	batchBytes int
+	submitted  []*run // oldest first
 }
 
 func (im *importer) add(ctx context.Context, line int, write queue.Write) error {
@@ -87,88 +119,128 @@ func (im *importer) add(ctx context.Context, line int, write queue.Write) error 
 		return err
 	}
 	m := &write.Messages[0]
-	hash := sha256.New()
-	fmt.Fprintf(hash, "%s\x00%s\x00%s\x00", m.Upstream, write.ID, m.Topic)
-	hash.Write(m.Payload)
-	im.run, im.hashes, im.runBytes = append(im.run, numbered{line, write}), hash.Sum(im.hashes), im.runBytes+m.Size()
-	if binary.BigEndian.Uint16(im.hashes[len(im.hashes)-2:])%meanRun != 0 && len(im.run) < maxRun && im.runBytes < maxRunBytes {
+	im.text = im.text[:0]
+	for _, part := range [...]string{m.Upstream, write.ID, m.Topic} {
+		im.text = append(append(im.text, part...), 0)
+	}
+	im.text = append(im.text, m.Payload...)
+	hash := sha256.Sum256(im.text)
+	im.writes, im.hashes, im.runBytes = append(im.writes, numbered{line, write}), append(im.hashes, hash[:]...), im.runBytes+m.Size()
+	if binary.BigEndian.Uint16(hash[len(hash)-2:])%meanRun == 0 || len(im.writes) >= maxRun || im.runBytes >= maxRunBytes {
+		im.endRun()
+	}
+	if im.batchBytes < batchBytes {
 		return nil
 	}
-	return im.finishRun(ctx)
+	return im.submitBatch(ctx)
 }
 
-func (im *importer) finishRun(ctx context.Context) error {
-	run, hash := im.run, sha256.Sum256(im.hashes)
-	im.run, im.hashes, im.runBytes = nil, im.hashes[:0], 0
-	if len(run) == 0 {
-		return nil
+func (im *importer) endRun() {
+	if len(im.writes) == 0 {
+		return
 	}
-	key := append([]byte(runPrefix), hash[:16]...)
-	_, imported, err := im.queue.Record(ctx, key)
-	if err != nil {
-		return err
-	}
-	if imported {
-		im.result.Messages += len(run)
-		im.result.Duplicates += len(run)
-		return nil
-	}
-	anyHeld, err := im.queueRun(ctx, run)
-	// A run is not recorded if some of it was skipped for being in the queue already. Those messages may be purged
-	// later, and importing this file again must then bring them back.
-	if err == nil && !anyHeld {
-		im.queue.Submit(queue.Write{Records: []queue.Change{{Key: key}}}, nil)
-	}
-	return err
+	im.batch = append(im.batch, &run{key: recordKey(im.hashes), writes: slices.Clone(im.writes)})
+	im.batchBytes += im.runBytes + len(im.writes)*queue.Overhead
+	clear(im.writes)
+	im.writes, im.hashes, im.runBytes = im.writes[:0], im.hashes[:0], 0
 }
 
-// queueRun returns once the run is on disk.
-func (im *importer) queueRun(ctx context.Context, run []numbered) (anyHeld bool, err error) {
-	type outcome struct {
-		line int
-		queue.Receipt
-		err error
+// recordKey is the key of the record which says that the messages with these hashes have been imported.
+func recordKey(hashes []byte) []byte {
+	hash := sha256.Sum256(hashes)
+	return append([]byte(runPrefix), hash[:16]...)
+}
+
+// submitBatch submits the runs that no import has queued before, and then waits until the batch before is on disk.
+func (im *importer) submitBatch(ctx context.Context) error {
+	batch, earlier := im.batch, len(im.submitted)
+	im.batch, im.batchBytes = nil, 0
+	// All records are read first, since a read waits for the writes ahead of it.
+	var fresh []*run
+	for _, r := range batch {
+		_, imported, err := im.queue.Record(ctx, r.key)
+		switch {
+		case err != nil:
+			return err
+		case imported:
+			im.result.Messages += len(r.writes)
+			im.result.Duplicates += len(r.writes)
+		default:
+			fresh = append(fresh, r)
+		}
 	}
-	outcomes, submitted := make(chan outcome, len(run)), 0
-	for _, next := range run {
-		var held bool
-		if held, err = im.holds(ctx, next.Write); err == nil {
+	for _, r := range fresh {
+		err := im.submitRun(ctx, r)
+		if err != nil {
+			r.partial = true
+			return err
+		}
+	}
+	return im.awaitRuns(ctx, earlier)
+}
+
+func (im *importer) submitRun(ctx context.Context, r *run) error {
+	writes, outcomes := r.writes, make(chan outcome, len(r.writes))
+	r.writes, r.outcomes, im.submitted = nil, outcomes, append(im.submitted, r)
+	for i := range writes {
+		line, write := writes[i].line, &writes[i].Write
+		held, err := im.holds(ctx, write)
+		if err == nil {
 			err = im.queue.Admit(ctx)
 		}
-		if err != nil {
-			break
-		}
 		switch {
+		case err != nil:
+			return err
 		case held:
-			anyHeld = true
+			// It may be purged later, and importing this file again must then bring it back.
+			r.partial = true
 			im.count(&im.result.Duplicates)
-		case next.Messages[0].Live || im.expire(&next.Write):
+		case write.Messages[0].Live || im.expire(write):
 			im.count(&im.result.Expired)
 		default:
-			submitted++
-			next.Gate, next.Producer, next.ImportBegan = &im.gate, "import", im.began
-			im.queue.Submit(next.Write, func(receipt queue.Receipt, err error) { outcomes <- outcome{next.line, receipt, err} })
+			r.awaited++
+			write.Gate, write.Producer, write.ImportBegan = &im.gate, "import", im.began
+			im.queue.Submit(*write, func(receipt queue.Receipt, err error) {
+				outcomes <- outcome{line, receipt.Duplicate, receipt.Outdated, err}
+			})
 		}
 	}
-	for range submitted {
-		select {
-		case got := <-outcomes:
-			switch {
-			case got.err == nil && got.Duplicate:
-				im.count(&im.result.Duplicates)
-			case got.err == nil:
-				im.count(&im.result.Queued)
-				if got.Outdated {
-					im.result.Outdated++
-				}
-			case err == nil:
-				err = fmt.Errorf("stopped at line %d: %w", got.line, got.err)
+	return nil
+}
+
+// awaitRuns counts the outcomes of the oldest submitted runs, and records each run that the queue has taken whole.
+func (im *importer) awaitRuns(ctx context.Context, runs int) error {
+	for range runs {
+		r := im.submitted[0]
+		for ; r.awaited > 0; r.awaited-- {
+			select {
+			case got := <-r.outcomes:
+				r.partial = r.partial || got.err != nil
+				im.countOutcome(got)
+			case <-ctx.Done():
+				return errors.Join(im.refusal, ctx.Err())
 			}
-		case <-ctx.Done():
-			return anyHeld, errors.Join(err, ctx.Err())
 		}
+		if !r.partial {
+			im.queue.Submit(queue.Write{Records: []queue.Change{{Key: r.key}}}, nil)
+		}
+		im.submitted = slices.Delete(im.submitted, 0, 1)
 	}
-	return anyHeld, err
+	return im.refusal
+}
+
+func (im *importer) countOutcome(got outcome) {
+	switch {
+	case got.err == nil && got.duplicate:
+		im.count(&im.result.Duplicates)
+	case got.err == nil:
+		im.count(&im.result.Queued)
+		if got.outdated {
+			im.result.Outdated++
+		}
+	case im.refusal == nil:
+		im.refusal = fmt.Errorf("stopped at line %d: %w", got.line, got.err)
+	}
 }
 
 func (im *importer) count(kind *int) {
@@ -176,7 +248,7 @@ func (im *importer) count(kind *int) {
 	im.result.Messages++
 }
 
-func (im *importer) holds(ctx context.Context, write queue.Write) (held bool, err error) {
+func (im *importer) holds(ctx context.Context, write *queue.Write) (held bool, err error) {
 	upstream := write.Messages[0].Upstream
 	if im.held[upstream] == nil {
 		im.held[upstream], err = readHeld(ctx, im.queue, upstream)

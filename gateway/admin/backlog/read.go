@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -30,17 +32,6 @@ func (e *LineError) Unwrap() error { return e.Err }
 
 // MaxJSON is the most that a message can take as JSON, where a byte may need an escape of six.
 func MaxJSON(maxPayload int) int { return int(min(6*int64(maxPayload)+1<<20, 1<<30)) }
-
-// read visits each message of an export with the number of its line.
-func read(in io.Reader, options Options, visit func(line int, write queue.Write) error) error {
-	return readLines(in, options.MaxPayload, func(number int, line []byte) error {
-		write, err := options.parse(line)
-		if err != nil {
-			return &LineError{number, err}
-		}
-		return visit(number, write)
-	})
-}
 
 // readLines visits each line that is not blank.
 func readLines(in io.Reader, maxPayload int, visit func(number int, line []byte) error) error {
@@ -65,7 +56,7 @@ func readLines(in io.Reader, maxPayload int, visit func(number int, line []byte)
 
 func (o Options) parse(line []byte) (queue.Write, error) {
 	var r record
-	err := decode(line, &r, true)
+	err := decode(line, &r, strict)
 	if err != nil {
 		return queue.Write{}, err
 	}
@@ -85,29 +76,49 @@ func (o Options) parse(line []byte) (queue.Write, error) {
 	return write, err
 }
 
-// decode reads one line. If strict, it refuses a field that into lacks.
-func decode[T record | captured](line []byte, into *T, strict bool) error {
+// lenient reads JSON as encoding/json does, but for its errors. That package would take twice as long.
+var (
+	lenient = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
+	strict  = json.JoinOptions(lenient, json.RejectUnknownMembers(true))
+)
+
+// decode reads one line.
+func decode[T record | captured](line []byte, into *T, options json.Options) error {
 	if !utf8.Valid(line) {
 		return errors.New("it is not UTF-8 text")
 	}
 	if line[0] != '{' {
 		return errors.New("it is not a JSON object; an export has one on each line")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(line))
-	if strict {
-		decoder.DisallowUnknownFields()
+	err := json.Unmarshal(line, into, options)
+	if err == nil {
+		return nil
 	}
-	err := decoder.Decode(into)
-	mistyped, isMistyped := errors.AsType[*json.UnmarshalTypeError](err)
+	if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
+		return describeField(wrong)
+	}
+	_, syntaxErr := jsontext.NewDecoder(bytes.NewReader(line), options).ReadValue()
 	switch {
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		return errors.New("it ends in the middle of a message; was the file cut short, or laid out over several lines?")
-	case isMistyped:
-		return fmt.Errorf("%q cannot be a JSON %s", strings.TrimPrefix(strings.TrimPrefix(mistyped.Field, "record."), "Payload."), uplink.Excerpt(mistyped.Value))
-	case err != nil:
-		return errors.New(uplink.Excerpt(strings.TrimPrefix(err.Error(), "json: ")))
-	case decoder.InputOffset() < int64(len(line)):
+	case syntaxErr == nil:
 		return errors.New("something follows the message on its line")
+	case errors.Is(syntaxErr, io.ErrUnexpectedEOF):
+		return errors.New("it ends in the middle of a message; was the file cut short, or laid out over several lines?")
 	}
-	return nil
+	return errors.New(uplink.Excerpt(cmp.Or(errors.Unwrap(syntaxErr), syntaxErr).Error()))
+}
+
+var kindNames = map[jsontext.Kind]string{'"': "string", '0': "number", 't': "bool", 'f': "bool", '{': "object", '[': "array"}
+
+// describeField says what is wrong with a field of a line that is valid JSON.
+func describeField(wrong *json.SemanticError) error {
+	field := uplink.Excerpt(strings.Join(slices.Collect(wrong.JSONPointer.Tokens()), "."))
+	switch {
+	case errors.Is(wrong, json.ErrUnknownName):
+		return fmt.Errorf("unknown field %q", field)
+	case wrong.JSONKind == '0' && wrong.Err != nil:
+		return fmt.Errorf("%q cannot be a JSON number %s", field, uplink.Excerpt(string(wrong.JSONValue)))
+	case wrong.Err != nil:
+		return fmt.Errorf("bad %q: %w", field, wrong.Err)
+	}
+	return fmt.Errorf("%q cannot be a JSON %s", field, kindNames[wrong.JSONKind])
 }

@@ -139,6 +139,9 @@ func (r *record) write(maxPayload int) (queue.Write, error) {
 
 func (r *record) note() note.Note {
 	n := note.Note{Stamp: r.Stamp, Measurement: r.Measurement}
+	if len(r.Tags) == 0 {
+		return n // sorting nothing would allocate
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Tags)) {
 		if name != "" && r.Tags[name] != "" {
 			n.Tags = append(n.Tags, note.Tag{Name: name, Value: r.Tags[name]})

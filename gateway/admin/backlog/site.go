@@ -57,8 +57,7 @@ func (im *importer) finishRetained(ctx context.Context) error {
 	if len(v.batch) == 0 {
 		return nil
 	}
-	hash := sha256.Sum256(v.hashes)
-	key := append([]byte(runPrefix), hash[:16]...)
+	key := recordKey(v.hashes)
 	_, imported, err := im.queue.Record(ctx, key)
 	if err != nil || imported {
 		return err
