@@ -48,12 +48,12 @@ func TestTheQueuesPartsKeepToTheirLayers(t *testing.T) {
 	)
 	allowed := map[string]string{
 		"kv": "", "ledger": "", "format": "ledger", "attempt": data,
-		"overlay": "kv", "boottime": data + "overlay", "turn": writer,
+		"bytecache": "", "overlay": "kv", "laneindex": data + "overlay", "boottime": data + "overlay", "turn": writer,
 		// These each own some records, and know nothing of each other or of lanes in memory.
-		"blobs": writer, "ownids": writer, "newest": writer, "census": writer, "schedule": writer, "backlog": writer + "attempt",
+		"blobs": writer, "ownids": writer, "newest": writer, "census": writer, "schedule": writer, "backlog": writer + "attempt laneindex",
 		// Rebuilding works on the stored records alone, because they may contradict each other.
-		"rebuild": writer + "ownids",
-		"lanes":   writer + "attempt backlog blobs newest ownids schedule",
+		"rebuild": writer + "laneindex ownids",
+		"lanes":   writer + "attempt backlog blobs bytecache newest ownids schedule",
 		// Policies act on lanes, and not on each other.
 		"expiry": writer + "backlog lanes", "room": writer + "backlog lanes", "placement": writer + "lanes",
 		// A message that thinning holds back joins its lane later, under the same policies as any other.

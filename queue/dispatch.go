@@ -223,6 +223,11 @@ func (d *dispatcher) takeRun(link *Link, l *lanes.Lane) (bytes int, state runSta
 		var size int
 		size, state, err = d.takeOne(link, l, k.NextUnsent())
 		bytes += size
+		// Lanes take turns by the chunk, which keeps to the order of arrival. But where each turn means reading the lane again, it
+		// sends a whole run.
+		if k.NextUnsent() == nil && err == nil && state == runGoesOn && bytes < runBytes && l.Dest.HasManyLanes() {
+			k, err = l.NextChunk()
+		}
 	}
 	if err == nil && l.Messages.HasUnsent() {
 		err = l.Messages.ListAhead() // its next message sets its place in the schedule

@@ -110,30 +110,16 @@ func TestClientsThatShareATopicKeepTheirOwnLanesThroughAChange(t *testing.T) {
 }
 
 // readCounter counts the reads of single keys.
-type readCounter struct {
-	queue.Store
-	reads int
-}
-
-func (s *readCounter) Get(key []byte) ([]byte, bool, error) {
-	s.reads++
-	return s.Store.Get(key)
-}
-
 func TestPlacingAMessageCostsNothingExtraUntilRulesChangeAndNoMoreAfterManyChanges(t *testing.T) {
-	store := &readCounter{Store: queue.NewMemoryStore()}
 	r := newRig(t, queue.Options{})
-	var err error
-	if r.Queue, err = queue.OpenStepped(store, r.options); err != nil {
-		t.Fatal(err)
-	}
+	store := r.countCalls()
 	cost := func(text, topic string) int {
 		before := store.reads
 		r.publish(routed(laneRules(text), "c", topic, "x"))
 		return store.reads - before
 	}
 	cost("0/{topic}", "first")
-	equal(t, "reads with the same rules: the lane's", cost("0/{topic}", "second"), 1)
+	equal(t, "reads with the same rules", cost("0/{topic}", "second"), 0)
 	afterOne := cost("1/{topic}", "t1")
 	for n := 2; n < 200; n++ {
 		equal(t, "reads", cost(fmt.Sprint(n, "/{topic}"), fmt.Sprint("t", n)), afterOne)

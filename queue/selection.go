@@ -3,7 +3,6 @@ package queue
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"layover/queue/internal/backlog"
 	"layover/queue/internal/boottime"
@@ -103,20 +102,20 @@ func (w *walk) nextChunks(c *core) (chunks []laneChunk, err error) {
 	if w.Lane != nil {
 		return w.nextOfLane(only)
 	}
-	page, err := c.env.View.Scan(format.ChunkKey(w.next), format.ChunkKey(w.end), backlog.ReadAhead)
+	const pageChunks = 32
+	page, err := c.env.View.Scan(format.ChunkKey(w.next), format.ChunkKey(w.end), pageChunks)
 	if len(page.Records) == 0 {
 		w.next = w.end + 1
 	}
 	for _, record := range page.Records {
 		number, header := format.LastNumber(record.Key), format.NewChunkReader(record.Value)
 		w.next = number + 1
-		all := c.table.Destinations()
-		at := slices.IndexFunc(all, func(dest *lanes.Destination) bool { return dest.ID == header.Dest })
-		selected := at >= 0 && (all[at] == only || only == nil && !all[at].Local)
+		dest := c.table.ByID(header.Dest)
+		selected := dest != nil && (dest == only || only == nil && !dest.Local)
 		if !selected {
 			continue
 		}
-		l, err := all[at].Lane(header.Lane)
+		l, err := dest.Lane(header.Lane)
 		if err != nil {
 			return nil, err
 		}

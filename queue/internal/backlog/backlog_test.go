@@ -22,9 +22,12 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{Rig: turntest.New(t), t: t}
 	r.store = backlog.NewStore(r.Env)
-	r.list = r.store.NewGroup(1, "up", new(ledger.Book)).NewList("lane", &r.record)
+	r.list = r.store.NewGroup(1, "up", new(ledger.Book)).NewList("lane", &r.record, r)
 	return r
 }
+
+// Touch has nothing to do, since the rig never reads its record back.
+func (*rig) Touch() {}
 
 func (r *rig) append(count int) {
 	for range count {
@@ -33,9 +36,7 @@ func (r *rig) append(count int) {
 }
 
 func (r *rig) save() {
-	r.Save(r.store.Snapshot)
-	r.list.Saved()
-	r.list.UpdateHead()
+	r.Save(r.store.Snapshot, r.list.Snapshot)
 }
 
 func (r *rig) send() (seq uint64) {

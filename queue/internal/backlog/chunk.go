@@ -28,13 +28,12 @@ type Entry struct {
 }
 
 // ChunkNumber is the number of the chunk that holds the entry.
-func (e *Entry) ChunkNumber() uint64 { return e.chunk.number }
+func (e *Entry) ChunkNumber() uint64 { return e.chunk.ref.Number }
 
 // Chunk is a stretch of one lane's messages.
 type Chunk struct {
-	number uint64
-	bounds format.ChunkBounds
-	list   *List
+	ref  format.ChunkRef
+	list *List
 
 	loaded  bool
 	entries []*Entry // those still pending
@@ -47,7 +46,7 @@ type Chunk struct {
 }
 
 // Number rises from each chunk to the next, over all lanes.
-func (k *Chunk) Number() uint64 { return k.number }
+func (k *Chunk) Number() uint64 { return k.ref.Number }
 
 // Entries are the chunk's pending messages. The caller must not change the slice.
 func (k *Chunk) Entries() []*Entry { return k.entries }
@@ -67,7 +66,7 @@ func (k *Chunk) NextUnsent() *Entry {
 // deletes its earlier entry.
 func (k *Chunk) SetExpiryDue(due uint64) {
 	k.expiryDue = due
-	k.list.group.store.dirty[k.number] = k
+	k.list.group.store.dirty[k.ref.Number] = k
 }
 
 func (g *Group) chunkBytes() int {
@@ -77,22 +76,23 @@ func (g *Group) chunkBytes() int {
 	return int(min(max(localChunkBytes/max(g.book.Lanes(), 1), minChunkBytes), maxChunkBytes))
 }
 
-func (k *Chunk) indexKey() []byte { return format.LaneIndexKey(k.list.record.ID, k.number) }
-
-func (k *Chunk) encode() kv.Change {
+// snapshot returns the change that saves the chunk.
+func (k *Chunk) snapshot() kv.Change {
 	l := k.list
+	k.fresh = false
+	l.group.store.readAhead.take(k.ref.Number)
 	header := format.ChunkHeader{Dest: l.group.id, LaneID: l.record.ID, Lane: l.name, ExpiryDue: k.expiryDue, Entries: len(k.entries)}
 	writer := format.NewChunkWriter(header, k.size)
 	for _, e := range k.entries {
 		writer.Add(&e.Entry)
 	}
-	return kv.Change{Key: format.ChunkKey(k.number), Value: writer.Bytes()}
+	return kv.Change{Key: format.ChunkKey(k.ref.Number), Value: writer.Bytes()}
 }
 
 // load reads the chunk's entries from its lane's floor on. A chunk that is gone, malformed or another lane's has
 // none. The lane then runs out early, and its owner counts the difference.
 func (k *Chunk) load() error {
-	value, found, err := k.list.view().Get(format.ChunkKey(k.number))
+	value, found, err := k.list.group.read(k.ref.Number)
 	if found {
 		err = k.decode(value)
 	}
@@ -141,16 +141,27 @@ func (k *Chunk) uncountMemory() {
 func (k *Chunk) delete() {
 	l := k.list
 	k.uncountMemory()
-	delete(l.group.store.dirty, k.number)
+	delete(l.group.store.dirty, k.ref.Number)
 	l.ahead = without(l.ahead, k)
-	if k.fresh {
-		l.fresh = without(l.fresh, k)
-		return
+	if l.tail == k {
+		l.tail = nil
 	}
-	l.view().Free(format.ChunkKey(k.number), k.size)
-	l.view().Delete(k.indexKey())
+	if err := l.index().Remove(k.ref.Number); err != nil {
+		l.group.store.env.ReadFailed(err)
+	}
+	l.owner.Touch()
+	if !k.fresh {
+		k.free()
+	}
+}
+
+// free deletes the chunk's own records.
+func (k *Chunk) free() {
+	view := k.list.view()
+	k.list.group.store.readAhead.take(k.ref.Number)
+	view.Free(format.ChunkKey(k.ref.Number), k.size)
 	if k.expiryDue != 0 {
-		l.view().Delete(format.ExpiryKey(k.expiryDue, k.number))
+		view.Delete(format.ExpiryKey(k.expiryDue, k.ref.Number))
 	}
 }
 

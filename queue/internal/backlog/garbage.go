@@ -1,9 +1,14 @@
 package backlog
 
 import (
+	"math"
+
 	"layover/queue/internal/format"
 	"layover/queue/internal/kv"
 )
+
+// garbageSegments is how much of an abandoned lane's index is read at once.
+const garbageSegments = 32
 
 // Abandon removes all of a list's messages at once, and returns what they came to. It leaves a garbage record, and
 // CollectGarbage deletes the chunks later.
@@ -13,20 +18,19 @@ func (l *List) Abandon() (count, bytes uint64) {
 	store := l.group.store
 	for number, k := range store.dirty {
 		if k.list == l {
-			for _, change := range store.index([]kv.Change{k.encode()}, k) {
+			for _, change := range store.indexExpiry([]kv.Change{k.snapshot()}, k) {
 				l.view().Apply(change)
 			}
 			delete(store.dirty, number)
 		}
 	}
-	l.fresh = nil
-	l.putGarbage()
+	l.tail = nil
+	l.leaveGarbage()
 	return l.WriteOffUnsent()
 }
 
-func (l *List) putGarbage() {
-	garbage := format.Garbage{Destination: l.group.name, Floor: l.record.Floor, HeadChunk: l.record.HeadChunk}
-	l.view().Put(format.GarbageKey(l.record.ID), garbage.Encode())
+func (l *List) leaveGarbage() {
+	l.index().Abandon(l.group.name)
 	l.group.store.hasGarbage = true
 }
 
@@ -51,31 +55,35 @@ func (s *Store) CollectGarbage(deleted func(destination string, e *format.Entry)
 
 func (s *Store) collectPage(record kv.Record, deleted func(string, *format.Entry)) error {
 	garbage, _ := format.DecodeGarbage(record.Value) // the key alone is enough to find the chunks
-	lane := &format.Lane{ID: format.LastNumber(record.Key), Floor: garbage.Floor, HeadChunk: garbage.HeadChunk}
-	l := &List{group: &Group{store: s, name: garbage.Destination}, record: lane}
-	page, err := l.scanIndex(lane.HeadChunk, ReadAhead)
+	view, lane := s.env.View, &format.Lane{ID: format.LastNumber(record.Key), Floor: garbage.Floor}
+	noReadAhead := &Group{store: s, wastedBytes: math.MaxInt}
+	l := &List{group: noReadAhead, record: lane}
+	page, err := view.Scan(format.LaneIndexKey(lane.ID, garbage.HeadChunk), format.LaneIndexEnd(lane.ID), garbageSegments)
 	if err != nil {
 		return err
 	}
-	for _, listed := range page.Records {
-		k := &Chunk{number: format.LastNumber(listed.Key), list: l}
-		if err := k.load(); err != nil {
-			return err
+	for _, segment := range page.Records {
+		for _, ref := range format.DecodeSegment(segment.Key, segment.Value) {
+			k := &Chunk{ref: ref, list: l}
+			if err := k.load(); err != nil {
+				return err
+			}
+			for _, e := range k.entries {
+				deleted(garbage.Destination, &e.Entry)
+			}
+			k.free()
 		}
-		for _, e := range k.entries {
-			deleted(garbage.Destination, &e.Entry)
-		}
-		k.delete()
-		lane.HeadChunk = k.number + 1
+		view.Delete(segment.Key)
+		garbage.HeadChunk = format.LastNumber(segment.Key) + 1
 		if s.env.ReadBudgetSpent() {
 			page.More = true
 			break
 		}
 	}
 	if page.More {
-		l.putGarbage()
+		view.Put(record.Key, garbage.Encode())
 	} else {
-		s.env.View.Delete(record.Key)
+		view.Delete(record.Key)
 	}
 	return nil
 }

@@ -5,33 +5,47 @@ import (
 
 	"layover/queue/internal/boottime"
 	"layover/queue/internal/format"
+	"layover/queue/internal/kv"
+	"layover/queue/internal/laneindex"
 	"layover/queue/internal/overlay"
 )
+
+// maxKeptChunks is how many new chunks a lane keeps in memory once they are saved.
+const maxKeptChunks = 64
 
 // List is one lane's messages. In order, they are:
 //
 //  1. the window, which holds those that have been sent and have not left yet;
 //  2. the unsent part of the chunks ahead;
-//  3. unless complete is set, the chunks in the lane index from readFrom on, and then the fresh ones.
+//  3. unless complete is set, the chunks in the lane index from readFrom on.
 type List struct {
 	group  *Group
 	name   string
 	record *format.Lane
+	owner  Owner
 
 	window   []*Entry
 	ahead    []*Chunk
 	complete bool
 	readFrom uint64
-	fresh    []*Chunk // those that no save has had
+	tail     *Chunk // the last chunk, if no save has had it
+}
+
+// Owner has a list's record.
+type Owner interface {
+	// Touch makes the record go with the next save. A list calls it when its chunks change in the course of another job.
+	Touch()
 }
 
 // NewList returns the list of a lane, whose record is empty or as it was stored. The list keeps the pointer, and must
 // not be moved once it is in use.
-func (g *Group) NewList(name string, record *format.Lane) List {
-	return List{group: g, name: name, record: record, readFrom: record.HeadChunk}
+func (g *Group) NewList(name string, record *format.Lane, owner Owner) List {
+	return List{group: g, name: name, record: record, owner: owner, readFrom: record.HeadChunk}
 }
 
 func (l *List) view() *overlay.View { return l.group.store.env.View }
+
+func (l *List) index() laneindex.Index { return laneindex.Index{View: l.view(), Lane: l.record} }
 
 // Window returns the messages that have been sent and have not left yet. The caller must not change the slice.
 func (l *List) Window() []*Entry { return l.window }
@@ -52,11 +66,17 @@ func (l *List) NextSeq() uint64 {
 	if k.sent < len(k.entries) {
 		return k.entries[k.sent].Seq
 	}
-	return max(next, k.bounds.First)
+	return max(next, k.ref.First)
 }
 
-// LastKnownSeq bounds the sequence numbers in the chunks that have been read ahead. There must be such a chunk.
-func (l *List) LastKnownSeq() uint64 { return l.ahead[len(l.ahead)-1].bounds.Last }
+// LastKnownSeq bounds the sequence numbers in the chunks that are known without reading. One must have been listed ahead.
+func (l *List) LastKnownSeq() uint64 {
+	last := l.ahead[len(l.ahead)-1].ref.Last
+	if front := l.index().Front(); len(front) > 0 {
+		last = max(last, front[len(front)-1].Last)
+	}
+	return last
+}
 
 // Append puts a message at the tail. expiryDue is when the expiry index should list its chunk, or zero for never.
 func (l *List) Append(e *Entry, expiryDue uint64) {
@@ -68,7 +88,8 @@ func (l *List) Append(e *Entry, expiryDue uint64) {
 	}
 	size := e.InlineSize()
 	k := l.tailChunk(e, size)
-	e.chunk, k.entries, k.bounds.Last = k, append(k.entries, e), e.Seq
+	e.chunk, k.entries, k.ref.Last = k, append(k.entries, e), e.Seq
+	l.index().Extend(e.Seq)
 	k.size += size + format.Overhead
 	if k.memory > 0 {
 		k.countMemory()
@@ -81,21 +102,20 @@ func (l *List) Append(e *Entry, expiryDue uint64) {
 
 // tailChunk returns the lane's chunk for this save, or a new one if that has no room for an entry.
 func (l *List) tailChunk(e *Entry, size int) *Chunk {
-	if len(l.fresh) > 0 {
-		// Counting entries with their Overhead also bounds what a chunk of tiny messages takes in memory.
-		if k := l.fresh[len(l.fresh)-1]; k.size+size <= l.group.chunkBytes() && k.sent == 0 {
-			return k
-		}
+	// Counting entries with their Overhead also bounds what a chunk of tiny messages takes in memory.
+	if k := l.tail; k != nil && k.size+size <= l.group.chunkBytes() && k.sent == 0 {
+		return k
 	}
 	store := l.group.store
 	k := &Chunk{
-		number: store.env.TakeChunkNumber(), bounds: format.ChunkBounds{First: e.Seq, Began: e.Received.At},
+		ref:  format.ChunkRef{Number: store.env.TakeChunkNumber(), First: e.Seq, Began: e.Received.At},
 		list: l, loaded: true, fresh: true, size: format.Overhead,
 	}
-	store.dirty[k.number] = k
-	l.fresh = append(l.fresh, k)
+	store.dirty[k.ref.Number] = k
+	l.tail = k
+	l.index().Add(k.ref)
 	// A lane that is keeping up is sent from memory, without being read back.
-	l.complete = l.complete && len(l.ahead) < 2*ReadAhead
+	l.complete = l.complete && len(l.ahead) < maxKeptChunks
 	if l.complete {
 		l.addAhead(k)
 	}
@@ -172,7 +192,7 @@ func (l *List) Drop(k *Chunk, pick func(*Entry) bool) bool {
 	if len(k.entries) == 0 {
 		k.delete()
 	} else {
-		l.group.store.dirty[k.number] = k
+		l.group.store.dirty[k.ref.Number] = k
 	}
 	if wasFirst {
 		l.updateOldest(k)
@@ -181,7 +201,7 @@ func (l *List) Drop(k *Chunk, pick func(*Entry) bool) bool {
 }
 
 // updateOldest sets the record's Oldest after a drop from the lane's first chunk. If the front of the lane is in
-// memory, UpdateHead does that at the next save.
+// memory, updateHead does that at the next save.
 func (l *List) updateOldest(first *Chunk) {
 	r := l.record
 	if r.Count == 0 || len(l.window)+len(l.ahead) > 0 {
@@ -191,14 +211,11 @@ func (l *List) updateOldest(first *Chunk) {
 		r.Oldest = first.entries[0].Received.At
 		return
 	}
-	page, err := l.scanIndex(first.number+1, 1)
-	switch {
-	case err != nil:
+	next, err := l.index().From(first.ref.Number + 1)
+	if err != nil {
 		l.group.store.env.ReadFailed(err)
-	case len(page.Records) > 0:
-		r.Oldest = format.DecodeChunkBounds(page.Records[0].Value).Began
-	case len(l.fresh) > 0:
-		r.Oldest = l.fresh[0].bounds.Began
+	} else if len(next) > 0 {
+		r.Oldest = next[0].Began
 	}
 }
 
@@ -214,26 +231,37 @@ func (l *List) WriteOffUnsent() (count, bytes uint64) {
 	return count, bytes
 }
 
-// Reset frees the memory of a list that has become empty.
+// Reset frees the memory of a list that has become empty, and what may be left of its index.
 func (l *List) Reset() {
+	if l.index().HasSegments() {
+		l.leaveGarbage()
+	}
 	l.Unload()
 	l.window, l.ahead = nil, nil
 }
 
-// UpdateHead raises the record's Floor, HeadChunk and Oldest to the first message, as far as that is known. Call it
-// before the record is saved, because the floor orders the lanes on disk.
-func (l *List) UpdateHead() {
+// Snapshot follows a Store.Snapshot. It brings the record up to date for the same save, and appends the changes that
+// go with that.
+func (l *List) Snapshot(changes []kv.Change) []kv.Change {
+	l.tail = nil
+	if l.record.Count == 0 {
+		return changes
+	}
+	l.updateHead()
+	return l.index().Spill(changes)
+}
+
+// updateHead raises the record's Floor, HeadChunk and Oldest to the first message, as far as that is known. The floor
+// orders the lanes on disk.
+func (l *List) updateHead() {
 	r := l.record
 	switch {
 	case len(l.window) > 0:
 		head := l.window[0]
-		r.Floor, r.HeadChunk, r.Oldest = head.Seq, head.chunk.number, head.Received.At
+		r.Floor, r.HeadChunk, r.Oldest = head.Seq, head.chunk.ref.Number, head.Received.At
 	case len(l.ahead) > 0:
-		r.Floor, r.HeadChunk, r.Oldest = l.NextSeq(), l.ahead[0].number, l.ahead[0].bounds.Began
+		r.Floor, r.HeadChunk, r.Oldest = l.NextSeq(), l.ahead[0].ref.Number, l.ahead[0].ref.Began
 	default:
 		r.HeadChunk = l.readFrom
 	}
 }
-
-// Saved notes that a Store.Snapshot has taken the list's new chunks.
-func (l *List) Saved() { l.fresh = nil }

@@ -5,52 +5,39 @@ import (
 	"slices"
 
 	"layover/queue/internal/format"
-	"layover/queue/internal/kv"
 )
-
-const (
-	// ReadAhead is how many chunks one read of the lane index lists.
-	ReadAhead = 32
-	// sharedReadAhead is how many all of a destination's lanes list together. Thousands of lanes that each read far
-	// ahead would fill memory, and be evicted before they had used it.
-	sharedReadAhead = 16 << 10
-)
-
-func (l *List) scanIndex(fromChunk uint64, count int) (kv.Page, error) {
-	return l.view().Scan(format.LaneIndexKey(l.record.ID, fromChunk), format.LaneIndexEnd(l.record.ID), count)
-}
 
 // ListAhead reads which chunks come next, unless that is known. It does not read their messages.
 func (l *List) ListAhead() error {
 	if len(l.ahead) > 0 || l.complete {
 		return nil
 	}
-	page, err := l.scanIndex(l.readFrom, int(min(max(sharedReadAhead/max(l.group.book.Lanes(), 1), 2), ReadAhead)))
+	index := l.index()
+	changed, err := index.Reach(l.readFrom)
 	if err != nil {
 		return err
 	}
-	for _, record := range page.Records {
-		number := format.LastNumber(record.Key)
-		k := l.group.store.dirty[number]
+	if changed {
+		l.owner.Touch()
+	}
+	refs, err := index.From(l.readFrom)
+	if err != nil {
+		return err
+	}
+	for _, ref := range refs {
+		k := l.group.store.dirty[ref.Number]
 		if k == nil {
-			k = &Chunk{number: number, list: l}
+			k = &Chunk{list: l}
 		}
-		k.bounds = format.DecodeChunkBounds(record.Value)
+		k.ref = ref
 		l.addAhead(k)
 	}
-	if !page.More {
-		for _, k := range l.fresh {
-			if k.number >= l.readFrom {
-				l.addAhead(k)
-			}
-		}
-		l.complete = true
-	}
+	l.complete = len(refs) == 0 || index.IsLast(refs[len(refs)-1].Number)
 	return nil
 }
 
 func (l *List) addAhead(k *Chunk) {
-	l.ahead, l.readFrom = append(l.ahead, k), k.number+1
+	l.ahead, l.readFrom = append(l.ahead, k), k.ref.Number+1
 	if k.loaded {
 		k.countMemory()
 	}
@@ -69,7 +56,7 @@ func (l *List) NextChunk() (*Chunk, error) {
 		if len(l.ahead) == 0 {
 			break
 		}
-		k, err := l.Chunk(l.ahead[0].number)
+		k, err := l.Chunk(l.ahead[0].ref.Number)
 		if err != nil || len(k.entries) > 0 {
 			return k, err
 		}
@@ -85,7 +72,7 @@ func (l *List) Chunk(number uint64) (*Chunk, error) {
 		k = l.chunkInMemory(number)
 	}
 	if k == nil {
-		k = &Chunk{number: number, list: l}
+		k = &Chunk{ref: format.ChunkRef{Number: number}, list: l}
 		return k, k.load()
 	}
 	if !k.loaded {
@@ -99,12 +86,12 @@ func (l *List) Chunk(number uint64) (*Chunk, error) {
 
 func (l *List) chunkInMemory(number uint64) *Chunk {
 	for _, k := range l.ahead {
-		if k.number == number {
+		if k.ref.Number == number {
 			return k
 		}
 	}
 	at, found := slices.BinarySearchFunc(l.window, number, func(e *Entry, number uint64) int {
-		return cmp.Compare(e.chunk.number, number)
+		return cmp.Compare(e.chunk.ref.Number, number)
 	})
 	if !found {
 		return nil
@@ -114,19 +101,11 @@ func (l *List) chunkInMemory(number uint64) *Chunk {
 
 // ChunkFrom returns the lane's first chunk with at least that number, loaded, or nil if there is none.
 func (l *List) ChunkFrom(number uint64) (*Chunk, error) {
-	page, err := l.scanIndex(max(number, l.record.HeadChunk), 1)
-	if err != nil {
+	refs, err := l.index().From(max(number, l.record.HeadChunk))
+	if len(refs) == 0 {
 		return nil, err
 	}
-	if len(page.Records) > 0 {
-		return l.Chunk(format.LastNumber(page.Records[0].Key))
-	}
-	for _, k := range l.fresh {
-		if k.number >= number {
-			return k, nil
-		}
-	}
-	return nil, nil
+	return l.Chunk(refs[0].Number)
 }
 
 // Unload forgets the chunks that are not being sent. They can be read again.
@@ -138,7 +117,7 @@ func (l *List) Unload() {
 	if len(l.ahead) == keep {
 		return
 	}
-	l.complete, l.readFrom = false, l.ahead[keep].number
+	l.complete, l.readFrom = false, l.ahead[keep].ref.Number
 	for _, k := range l.ahead[keep:] {
 		k.uncountMemory()
 	}

@@ -6,7 +6,7 @@
 //
 //   - Messages come out in the order in which they were appended, whether they were in memory or on disk
 //     (TestMessagesKeepTheirOrderThroughSavesAndRewinds).
-//   - A List keeps the Count, Bytes, Floor and HeadChunk of its lane's record true. Its owner saves that record.
+//   - A List keeps the counts, the head and the list of chunks in its lane's record true. Its Owner saves that record.
 //   - A message in the window is never dropped from the middle (TestDropSparesTheWindow).
 //   - Abandoning a lane takes the same time whatever it holds (TestAnAbandonedLaneIsCollectedLater).
 package backlog
@@ -27,6 +27,7 @@ import (
 type Store struct {
 	env           *turn.Env
 	dirty         map[uint64]*Chunk // the chunks that go with the next save
+	readAhead     readAhead
 	unsavedBytes  int
 	soonestExpiry uint64
 	hasGarbage    bool // abandoned lanes may still have chunks on disk
@@ -46,6 +47,8 @@ type Group struct {
 	book  *ledger.Book // read for its count of lanes
 	// loadedBytes is counted for each destination, so that stalled consumers of one do not slow another.
 	loadedBytes int
+	// wastedBytes is how much more the last scan of chunks passed over than it kept. Lookups make up for it before the next.
+	wastedBytes int
 }
 
 // NewGroup returns the group of a destination.
@@ -66,31 +69,27 @@ func (s *Store) TakeSoonestExpiry() uint64 {
 	return soonest
 }
 
-// Snapshot appends the chunks that differ from the store, with their index entries. Each list that has had an Append
-// needs a call of Saved after it.
+// Snapshot appends the chunks that differ from the store, with their entries in the expiry index. Each list that has
+// changed needs a Snapshot of its own after it.
 func (s *Store) Snapshot(changes []kv.Change) []kv.Change {
 	// Chunks go together and in order, which a sorted store takes in without searching for each.
-	chunks := slices.SortedFunc(maps.Values(s.dirty), func(a, b *Chunk) int { return cmp.Compare(a.number, b.number) })
+	chunks := slices.SortedFunc(maps.Values(s.dirty), func(a, b *Chunk) int { return cmp.Compare(a.ref.Number, b.ref.Number) })
 	for _, k := range chunks {
-		changes = append(changes, k.encode())
+		changes = append(changes, k.snapshot())
 	}
 	for _, k := range chunks {
-		changes = s.index(changes, k)
+		changes = s.indexExpiry(changes, k)
 	}
 	clear(s.dirty)
 	s.unsavedBytes = 0
 	return changes
 }
 
-func (s *Store) index(changes []kv.Change, k *Chunk) []kv.Change {
-	if k.fresh {
-		k.fresh = false
-		changes = append(changes, kv.Change{Key: k.indexKey(), Value: k.bounds.Encode()})
-	}
+func (s *Store) indexExpiry(changes []kv.Change, k *Chunk) []kv.Change {
 	if k.expiryDue != 0 {
 		s.soonestExpiry = min(s.soonestExpiry, k.expiryDue)
 		address := format.LaneAddress{Destination: k.list.group.name, Lane: k.list.name}
-		changes = append(changes, kv.Change{Key: format.ExpiryKey(k.expiryDue, k.number), Value: address.Encode()})
+		changes = append(changes, kv.Change{Key: format.ExpiryKey(k.expiryDue, k.ref.Number), Value: address.Encode()})
 	}
 	return changes
 }

@@ -47,39 +47,22 @@ func NewChunkReader(value []byte) ChunkReader {
 	return ChunkReader{ChunkHeader: header, decoder: d, before: previous{topic: header.Lane}}
 }
 
+// ChunkDest reads no more of a chunk than its destination, which is zero if it is malformed.
+func ChunkDest(value []byte) DestID {
+	d := newDecoder(value)
+	return DestID(d.uint())
+}
+
 // Next decodes the next of the header's Entries into an empty entry.
 func (r *ChunkReader) Next(e *Entry) { e.decode(&r.decoder, &r.before) }
 
 // Err returns the first fault in what has been read.
 func (r *ChunkReader) Err() error { return r.decoder.err }
 
-// ChunkBounds is a record of the lane index. It describes a chunk without the cost of reading it.
-type ChunkBounds struct {
-	// First and Last bound its sequence numbers.
-	First, Last uint64
-	// Began is when its first message came.
-	Began Moment
-}
-
-// Encode returns the stored form.
-func (b ChunkBounds) Encode() []byte {
-	value := newEncoder(16)
-	value.uint(b.First, b.Last-b.First, b.Began.Boot, b.Began.Run)
-	return value
-}
-
-// DecodeChunkBounds undoes Encode. Bounds are only hints, so a fault in them is harmless and is not reported.
-func DecodeChunkBounds(value []byte) (b ChunkBounds) {
-	d := newDecoder(value)
-	d.uints(&b.First, &b.Last, &b.Began.Boot, &b.Began.Run)
-	b.Last += b.First
-	return b
-}
-
 // Garbage stands for the chunks of a dropped lane that are still to be deleted.
 type Garbage struct {
 	Destination string
-	// Floor and HeadChunk are as in Lane.
+	// Floor is as in Lane. No key of the lane index that is left has a number below HeadChunk.
 	Floor, HeadChunk uint64
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"reflect"
 	"testing"
 	"time"
@@ -27,8 +28,10 @@ var (
 	lane = format.Lane{
 		ID: 1, Priority: -2, Floor: 3, HeadChunk: 4, Oldest: format.Moment{Boot: 5, Run: 6}, Count: 7, Bytes: 8, Producer: 9,
 		Started: format.Moment{Boot: 10, Run: 11}, Mark: 12, SentGuesses: []format.SentGuess{{Boot: 13, Through: 14}}, Due: 15,
-		Retry: format.Retry{Seq: 16, Failures: 17, Attempts: 18, AcksSeen: 19, Delay: 20, LastError: "e"},
+		Retry:  format.Retry{Seq: 16, Failures: 17, Attempts: 18, AcksSeen: 19, Delay: 20, LastError: "e"},
+		Chunks: refs, IndexFrom: 21, IndexTo: 22,
 	}
+	refs        = []format.ChunkRef{{Number: 4, First: 2, Last: 9, Began: format.Moment{Boot: 4, Run: 1}}, {Number: 300, First: 10, Last: 10, Began: format.Moment{Boot: 6, Run: 70}}}
 	destination = format.Destination{Name: "up", Pause: format.Paused, Acks: 1, SharedBytes: 2, Ledger: ledger.Ledger{
 		Accepted: 3, Delivered: 4, Pending: 5, Parked: 6, Refused: 7, Duplicates: 8, Unheard: 9,
 		PendingBytes: 10, ParkedBytes: 11, Lanes: 12, WaitingLanes: 13, Dropped: [len(ledger.Ledger{}.Dropped)]uint64{14, 8: 15}, HeldBack: 1,
@@ -94,6 +97,16 @@ func TestRecordsKeepEveryField(t *testing.T) {
 	}, encodeChunk(header, entries))
 }
 
+func TestALaneOfFormat1HasItsChunksInTheIndex(t *testing.T) {
+	value, _ := hex.DecodeString("010301030407080a0b0c0f101112130000050609280165010d0e")
+	want := lane
+	want.Chunks, want.IndexFrom, want.IndexTo = nil, lane.HeadChunk, format.UnknownIndexEnd
+	decodesTo(t, want, format.DecodeLane, value)
+	key := format.LaneIndexKey(1, 4)
+	turntest.Equal(t, "its index", fmt.Sprint(format.DecodeSegment(key, []byte{1, 2, 7, 4, 1})), fmt.Sprint(refs[:1]))
+	turntest.Equal(t, "a segment", fmt.Sprint(format.DecodeSegment(key, format.EncodeSegment(refs))), fmt.Sprint(refs))
+}
+
 // A failure here means that existing stores would be misread.
 func TestStoredBytesDoNotChange(t *testing.T) {
 	const dest format.DestID = 0x102
@@ -104,7 +117,8 @@ func TestStoredBytesDoNotChange(t *testing.T) {
 		want  string
 	}{
 		{"chunk", encodeChunk(header, entries), "0201098827046c616e6502010a8080808080808080800103024da30100fe3fa202056f746865720170016e8080c58bc6d10180a8d6b907036f776e04882703776879060200ff"},
-		{"lane", lane.Encode(), "020301030407080a0b0c0f101112130000050609280165010d0e"},
+		{"lane", lane.Encode(), "020301030407080a0b0c0f101112130000050609280165010d0e1501020001070109d004bf0400048a01"},
+		{"segment", format.EncodeSegment(refs), "02020704010401d004bf0400048a01"},
 		{"destination", destination.Encode(), "020275700201030405060708090a0b0c0d090e000000000000000f0401"},
 		{"parked", parked.Encode(), "02046c616e65020872656a65637465640165ff3fac028080808080808080800103024da301056f746865720170016e8080c58bc6d10180a8d6b907036f776e04882703776879060200ff"},
 		{"meta", meta.Encode(), "020102030406090e016210"},
@@ -123,7 +137,7 @@ func TestStoredBytesDoNotChange(t *testing.T) {
 // FuzzRecords checks that no stored value can crash a decoder, and that a chunk which decodes means the same
 // when it is written again.
 func FuzzRecords(f *testing.F) {
-	for _, value := range [][]byte{encodeChunk(header, entries), lane.Encode(), destination.Encode(), parked.Encode(), retained.Encode(), thinned.Encode()} {
+	for _, value := range [][]byte{encodeChunk(header, entries), lane.Encode(), format.EncodeSegment(refs), destination.Encode(), parked.Encode(), retained.Encode(), thinned.Encode()} {
 		f.Add(value)
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
@@ -141,7 +155,7 @@ func FuzzRecords(f *testing.F) {
 		_, _ = format.DecodeLaneAddress(value)
 		_, _ = format.DecodeEpochs(value)
 		_, _ = format.DecodeOwnID(value)
-		_, _, _, _ = format.DecodeOwnIDKeys(value), format.DecodeBlobChanges(value), format.DecodePin(value), format.DecodeChunkBounds(value)
+		_, _, _, _ = format.DecodeOwnIDKeys(value), format.DecodeBlobChanges(value), format.DecodePin(value), format.DecodeSegment(format.LaneIndexKey(1, 2), value)
 		header, entries, err := decodeChunk(value)
 		if err != nil {
 			return

@@ -73,7 +73,7 @@ func BootKey(boot uint64) []byte { return numberKey(SpaceBoot, boot) }
 // ChunkKey is the key of a chunk of messages.
 func ChunkKey(chunk uint64) []byte { return numberKey(SpaceChunk, chunk) }
 
-// LaneIndexKey is the key of a chunk's ChunkBounds. These records list a lane's chunks in order.
+// LaneIndexKey is the key of a segment of the lane index, by the last chunk that it had when it was made.
 func LaneIndexKey(laneID, chunk uint64) []byte { return numberKey(SpaceLaneIndex, laneID, chunk) }
 
 // LaneIndexEnd is the first key after all of a lane's LaneIndexKeys.
@@ -135,7 +135,14 @@ func (d DestID) RulesKey() []byte { return d.key(SpaceRules, 0) }
 func (d DestID) RetainedStateKey() []byte { return d.key(SpaceRetained, 0) }
 
 // LaneKey is the key of a Lane.
-func (d DestID) LaneKey(name string) []byte { return append(d.key(SpaceLane, len(name)), name...) }
+func (d DestID) LaneKey(name string) []byte {
+	return d.AppendLaneKey(make([]byte, 0, destPrefixBytes+len(name)), name)
+}
+
+// AppendLaneKey appends a LaneKey to a buffer.
+func (d DestID) AppendLaneKey(buffer []byte, name string) []byte {
+	return append(binary.BigEndian.AppendUint16(append(buffer, SpaceLane), uint16(d)), name...)
+}
 
 // ParkedKey is the key of a Parked message.
 func (d DestID) ParkedKey(seq uint64) []byte { return appendNumbers(d.key(SpaceParked, 8), seq) }

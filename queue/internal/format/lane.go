@@ -1,6 +1,12 @@
 package format
 
-import "time"
+import (
+	"math"
+	"time"
+)
+
+// UnknownIndexEnd is the IndexTo of a lane of format 1, which has all of its chunks in the lane index.
+const UnknownIndexEnd = math.MaxUint64
 
 // Lane is the record of a lane that holds something.
 type Lane struct {
@@ -10,6 +16,9 @@ type Lane struct {
 	Priority int
 	// Every message below the sequence number Floor has left, and so has every chunk below HeadChunk.
 	Floor, HeadChunk uint64
+	// Chunks lists its chunks in order, but for those from IndexFrom up to IndexTo, which the lane index lists.
+	Chunks             []ChunkRef
+	IndexFrom, IndexTo uint64
 	// Oldest is when its first message came, or one just before.
 	Oldest       Moment
 	Count, Bytes uint64
@@ -47,8 +56,12 @@ type Retry struct {
 
 // Encode returns the stored form.
 func (l *Lane) Encode() []byte {
-	r := &l.Retry
-	value := newEncoder(48 + len(r.LastError))
+	return l.Append(make([]byte, 0, 56+len(l.Retry.LastError)+10*len(l.Chunks)))
+}
+
+// Append appends the stored form to a buffer.
+func (l *Lane) Append(buffer []byte) []byte {
+	r, value := &l.Retry, encoder(append(buffer, Version))
 	value.int(int64(l.Priority))
 	value.uint(l.ID, l.Floor, l.HeadChunk, l.Count, l.Bytes, l.Started.Boot, l.Started.Run, l.Mark, l.Due,
 		r.Seq, r.Failures, r.Attempts, r.AcksSeen, 0, 0, l.Oldest.Boot, l.Oldest.Run, l.Producer)
@@ -58,8 +71,12 @@ func (l *Lane) Encode() []byte {
 	for _, guess := range l.SentGuesses {
 		value.uint(guess.Boot, guess.Through)
 	}
+	value.uint(l.IndexFrom, l.IndexTo-l.IndexFrom)
+	value.refs(l.head(), l.Chunks)
 	return value
 }
+
+func (l *Lane) head() ChunkRef { return ChunkRef{Number: l.HeadChunk, First: l.Floor, Began: l.Oldest} }
 
 // DecodeLane undoes Encode.
 func DecodeLane(value []byte) (l Lane, err error) {
@@ -72,6 +89,13 @@ func DecodeLane(value []byte) (l Lane, err error) {
 	for range d.count() {
 		l.SentGuesses = append(l.SentGuesses, SentGuess{Boot: d.uint(), Through: d.uint()})
 	}
+	if len(d.rest) == 0 {
+		l.IndexFrom, l.IndexTo = l.HeadChunk, UnknownIndexEnd
+		return l, d.err
+	}
+	l.IndexFrom = d.uint()
+	l.IndexTo = l.IndexFrom + d.uint()
+	l.Chunks = d.refs(l.head())
 	return l, d.err
 }
 

@@ -60,7 +60,7 @@ func (d *Destination) Lane(name string) (*Lane, error) {
 	if l := d.lanes[name]; l != nil {
 		return l, nil
 	}
-	record, found, err := d.readLane(name)
+	record, found, err := d.takeRecord(name)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (d *Destination) Lane(name string) (*Lane, error) {
 	record.Started = format.Moment{}
 	// The name is cloned because it may be part of a much larger string.
 	l := &Lane{Dest: d, Name: strings.Clone(name), Record: record, Attempt: attempt.Resume(&record), cached: cacheState{stored: found}}
-	l.Messages = d.group.NewList(l.Name, &l.Record)
+	l.Messages = d.group.NewList(l.Name, &l.Record, l)
 	l.place.Lane = l
 	l.place.Loaded(l.position())
 	d.lanes[l.Name] = l
@@ -80,25 +80,18 @@ func (d *Destination) Lane(name string) (*Lane, error) {
 	return l, nil
 }
 
-func (d *Destination) readLane(name string) (record format.Lane, found bool, err error) {
-	value, found, err := d.table.env.View.Get(d.ID.LaneKey(name))
-	if found {
-		record, err = format.DecodeLane(value)
-	}
-	return record, found, err
-}
-
 // Peek returns a lane's record and how much it has in flight, without bringing it into memory. stored is its record
 // from the store, if the caller has read that already.
 func (d *Destination) Peek(name string, stored []byte) (record format.Lane, inFlight int, err error) {
-	l := d.lanes[name]
-	switch {
-	case l != nil:
+	if l := d.lanes[name]; l != nil {
 		return l.Record, l.Attempt.InFlight, nil
-	case stored != nil:
+	}
+	found := stored != nil
+	if !found {
+		stored, found, err = d.table.env.View.Get(d.ID.LaneKey(name))
+	}
+	if found {
 		record, err = format.DecodeLane(stored)
-	default:
-		record, _, err = d.readLane(name)
 	}
 	return record, 0, err
 }
@@ -107,6 +100,11 @@ func (d *Destination) Peek(name string, stored []byte) (record format.Lane, inFl
 func (d *Destination) FillCache() {
 	t := d.table
 	d.schedule.LoadWhile(func() bool { return t.cache.weight+schedule.PageLanes <= t.options.CachedLanes })
+}
+
+// HasManyLanes reports whether the destination has more lanes than stay in memory.
+func (d *Destination) HasManyLanes() bool {
+	return d.Book.Lanes() > uint64(d.table.options.CachedLanes)
 }
 
 // WaitsForMemory reports that the lane's next message is on disk, and its destination has all that it may in memory.
@@ -123,6 +121,7 @@ func (t *Table) TrimMemory() {
 		l.Messages.Unload()
 		l.Dest.schedule.Evict(&l.place)
 		delete(l.Dest.lanes, l.Name)
+		t.evicted.keep(l)
 	}
 	for _, dest := range t.destinations {
 		if dest.group.LoadedBytes() <= softLoadedBytes {

@@ -93,6 +93,6 @@ func (l *Lane) fixGuessedTime(e *backlog.Entry) (changed bool, err error) {
 	} else {
 		l.Record.SentGuesses = append(l.Record.SentGuesses, format.SentGuess{Boot: boot, Through: e.Seq})
 	}
-	l.touch()
+	l.Touch()
 	return true, nil
 }

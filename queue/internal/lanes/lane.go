@@ -83,7 +83,7 @@ func (l *Lane) enqueue(e *backlog.Entry, placing Placing) {
 	l.noteCopy(e)
 	l.Record.Priority, l.Overflow.Finished = format.ClampPriority(placing.Priority), false
 	dest.activity.Intake += int64(e.Size() + format.Overhead)
-	l.touch()
+	l.Touch()
 	l.reschedule()
 
 	if dest.Local || !e.Retain && !e.LatestOnly {
@@ -121,7 +121,7 @@ func (l *Lane) NextChunk() (*backlog.Chunk, error) {
 	if k == nil && err == nil && l.Messages.HasUnsent() {
 		count, bytes := l.Messages.WriteOffUnsent()
 		l.Dest.Book.Drop(ledger.DroppedDamaged, count, bytes)
-		l.touch()
+		l.Touch()
 	}
 	return k, err
 }
@@ -138,7 +138,7 @@ func (l *Lane) Drop(k *backlog.Chunk, reason ledger.DropReason, pick func(*backl
 		return true
 	})
 	if dropped {
-		l.touch()
+		l.Touch()
 		l.Advance()
 	}
 }
@@ -156,7 +156,7 @@ func (l *Lane) dropAll(reason ledger.DropReason) {
 	if tell := l.Dest.table.options.OnLocalDrop; tell != nil && l.Dest.Local {
 		tell(LocalDrop{Lane: l.Name, Reason: reason})
 	}
-	l.touch()
+	l.Touch()
 	l.Advance()
 }
 
@@ -167,11 +167,11 @@ func (l *Lane) reset() {
 	l.Dest.Book.EndLane()
 	l.Record = format.Lane{}
 	l.Attempt.Halted, l.Attempt.Width = false, 0
-	l.touch()
+	l.Touch()
 }
 
-// touch makes the lane's record go with the next save.
-func (l *Lane) touch() {
+// Touch makes the lane's record go with the next save.
+func (l *Lane) Touch() {
 	l.Dest.Touch()
 	if !l.cached.dirty {
 		l.cached.dirty = true
@@ -210,9 +210,8 @@ func (l *Lane) position() format.Position {
 
 func (l *Lane) snapshot(changes []kv.Change) []kv.Change {
 	r, key := &l.Record, l.Dest.ID.LaneKey(l.Name)
-	l.Messages.Saved()
+	changes = l.Messages.Snapshot(changes)
 	if r.Count > 0 {
-		l.Messages.UpdateHead()
 		r.SentGuesses = slices.DeleteFunc(r.SentGuesses, func(guess format.SentGuess) bool { return guess.Through < r.Floor })
 		changes = append(changes, kv.Change{Key: key, Value: r.Encode()})
 	} else if l.cached.stored {

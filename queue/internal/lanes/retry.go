@@ -94,7 +94,7 @@ func (l *Lane) wait(delay time.Duration, from int) {
 		env.WakeBy(l.Record.Due)
 	}
 	l.rewind(from)
-	l.touch()
+	l.Touch()
 }
 
 // rewind makes the window unsent again from an index on, and forgets those outcomes.
@@ -116,7 +116,7 @@ func (l *Lane) setDue(due uint64) {
 // wake ends the lane's backoff.
 func (l *Lane) wake() {
 	l.setDue(0)
-	l.touch()
+	l.Touch()
 	l.reschedule()
 }
 

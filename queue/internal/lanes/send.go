@@ -88,7 +88,7 @@ func (l *Lane) Send(h *Holder, e *backlog.Entry) (needsSave bool, err error) {
 			r.Mark = max(r.Mark, l.Messages.LastKnownSeq())
 		}
 		needsSave = true
-		l.touch()
+		l.Touch()
 	}
 	l.Attempt.Sent(e.Seq)
 	l.Dest.activity.InFlight++

@@ -34,7 +34,7 @@ func (l *Lane) Advance() {
 		}
 		if l.lease.holder != nil {
 			l.endLease()
-			l.touch()
+			l.Touch()
 		}
 		if len(l.Messages.Window()) == 0 {
 			l.Attempt.Halted = false
@@ -94,5 +94,5 @@ func (l *Lane) removeHead() {
 	if l.Record.Retry.Seq != 0 {
 		attempt.ClearFailures(&l.Record.Retry)
 	}
-	l.touch()
+	l.Touch()
 }

@@ -50,6 +50,7 @@ type Table struct {
 	options      Options
 	destinations []*Destination
 	cache        cache
+	evicted      evicted
 	dirty        []*Lane // the lanes that go with the next save
 	blocked      int     // how many lanes have a message that waits for an outcome
 	parkedMark   uint64  // what the last message was parked under, or the last mark handed out
@@ -58,6 +59,7 @@ type Table struct {
 // Open reads the destinations, and none of their lanes.
 func Open(env *turn.Env, options Options) (t *Table, err error) {
 	t = &Table{env: env, options: options, Chunks: backlog.NewStore(env), OwnIDs: ownids.New(env, options.RememberedIDs)}
+	t.evicted = newEvicted(options.CachedLanes * evictedBytesPerLane)
 	t.Blobs, err = blobs.Open(env)
 	if err != nil {
 		return nil, err
@@ -83,6 +85,16 @@ func (t *Table) Destinations() []*Destination { return t.destinations }
 func (t *Table) Find(name string) *Destination {
 	for _, dest := range t.destinations {
 		if dest.Name == name {
+			return dest
+		}
+	}
+	return nil
+}
+
+// ByID returns the destination with an id, or nil.
+func (t *Table) ByID(id format.DestID) *Destination {
+	for _, dest := range t.destinations {
+		if dest.ID == id {
 			return dest
 		}
 	}

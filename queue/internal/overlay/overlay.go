@@ -9,7 +9,8 @@ package overlay
 import (
 	"bytes"
 	"fmt"
-	"slices"
+
+	"github.com/google/btree"
 
 	"layover/queue/internal/kv"
 )
@@ -28,15 +29,15 @@ type View struct {
 	// ReadCost adds up the reads, in bytes, so that a turn can stop reading and save. The owner resets it.
 	ReadCost int
 
-	store kv.Store
-	// unsaved is split by the keys' first byte, so that a scan looks only at the changes in its own key space.
-	unsaved      map[byte]map[string]kv.Change
+	store        kv.Store
+	unsaved      *btree.BTreeG[kv.Change]
 	unsavedBytes int
 }
 
 // New returns a view with no changes.
 func New(store kv.Store) *View {
-	return &View{store: store, unsaved: map[byte]map[string]kv.Change{}}
+	const degree = 8
+	return &View{store: store, unsaved: btree.NewG(degree, func(a, b kv.Change) bool { return bytes.Compare(a.Key, b.Key) < 0 })}
 }
 
 // UnsavedBytes is the size of the changes' keys and values.
@@ -53,31 +54,24 @@ func (v *View) Free(key []byte, size int) { v.Apply(kv.Change{Key: key, Delete: 
 
 // Apply makes any change. The view keeps its slices.
 func (v *View) Apply(change kv.Change) {
-	space := v.unsaved[change.Key[0]]
-	if space == nil {
-		space = map[string]kv.Change{}
-		v.unsaved[change.Key[0]] = space
-	}
-	earlier := space[string(change.Key)]
+	earlier, _ := v.unsaved.ReplaceOrInsert(change)
 	v.unsavedBytes += len(change.Key) + len(change.Value) - len(earlier.Key) - len(earlier.Value)
-	space[string(change.Key)] = change
 }
 
-// Drain moves the unsaved changes onto a list. If their save fails, Apply puts them back.
+// Drain moves the unsaved changes onto a list, in the order of their keys. If their save fails, Apply puts them back.
 func (v *View) Drain(changes []kv.Change) []kv.Change {
-	for _, space := range v.unsaved {
-		for _, change := range space {
-			changes = append(changes, change)
-		}
-	}
-	clear(v.unsaved)
+	v.unsaved.Ascend(func(change kv.Change) bool {
+		changes = append(changes, change)
+		return true
+	})
+	v.unsaved.Clear(true)
 	v.unsavedBytes = 0
 	return changes
 }
 
 // Get reads a key. The caller must not change the value, which may be that of an unsaved change.
 func (v *View) Get(key []byte) (value []byte, found bool, err error) {
-	if change, ok := v.unsaved[key[0]][string(key)]; ok {
+	if change, ok := v.unsaved.Get(kv.Change{Key: key}); ok {
 		v.ReadCost += CostPerRead + len(change.Value)
 		return change.Value, !change.Delete, nil
 	}
@@ -91,8 +85,13 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 
 // Scan reads a page of one key space. The page is empty only if the span is.
 func (v *View) Scan(from, to []byte, maxRecords int) (kv.Page, error) {
+	return v.ScanSpan(kv.Span{From: from, To: to, MaxRecords: maxRecords, MaxBytes: PageBytes})
+}
+
+// ScanSpan is Scan with a limit of bytes that the caller chooses.
+func (v *View) ScanSpan(rest kv.Span) (kv.Page, error) {
 	for {
-		span := kv.Span{From: from, To: to, MaxRecords: maxRecords, MaxBytes: PageBytes}
+		span := rest
 		stored, err := v.store.Scan(span)
 		v.ReadCost += CostPerRead
 		if err != nil {
@@ -108,7 +107,7 @@ func (v *View) Scan(from, to []byte, maxRecords int) (kv.Page, error) {
 		if len(page.Records) > 0 || !page.More {
 			return page, nil
 		}
-		from = span.To // all of this page is deleted
+		rest.From = span.To // all of this page is deleted
 	}
 }
 
@@ -133,26 +132,25 @@ func (v *View) Each(from, to []byte, visit func(kv.Record) error) error {
 
 // merge applies the unsaved changes within a span to all that the store holds in it.
 func (v *View) merge(span kv.Span, stored kv.Page) kv.Page {
-	space := v.unsaved[span.From[0]]
-	if len(space) == 0 {
+	var page kv.Page
+	rest, size, changed := stored.Records, 0, false
+	v.unsaved.AscendRange(kv.Change{Key: span.From}, kv.Change{Key: span.To}, func(change kv.Change) bool {
+		changed = true
+		for ; len(rest) > 0 && !page.More && bytes.Compare(rest[0].Key, change.Key) <= 0; rest = rest[1:] {
+			if !bytes.Equal(rest[0].Key, change.Key) {
+				page.Fill(span, rest[0], &size)
+			}
+		}
+		if !change.Delete && !page.More {
+			page.Fill(span, kv.Record{Key: change.Key, Value: change.Value}, &size)
+		}
+		return !page.More
+	})
+	if !changed {
 		return stored
 	}
-	records := slices.DeleteFunc(stored.Records, func(record kv.Record) bool {
-		_, changed := space[string(record.Key)]
-		return changed
-	})
-	for _, change := range space {
-		if !change.Delete && bytes.Compare(change.Key, span.From) >= 0 && bytes.Compare(change.Key, span.To) < 0 {
-			records = append(records, kv.Record{Key: change.Key, Value: change.Value})
-		}
-	}
-	slices.SortFunc(records, func(a, b kv.Record) int { return bytes.Compare(a.Key, b.Key) })
-	var page kv.Page
-	size := 0
-	for _, record := range records {
-		if !page.Fill(span, record, &size) {
-			break
-		}
+	for ; len(rest) > 0 && !page.More; rest = rest[1:] {
+		page.Fill(span, rest[0], &size)
 	}
 	page.More = page.More || stored.More
 	return page

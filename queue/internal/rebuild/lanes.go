@@ -3,12 +3,13 @@ package rebuild
 import (
 	"layover/queue/internal/format"
 	"layover/queue/internal/kv"
+	"layover/queue/internal/laneindex"
 	"layover/queue/internal/ownids"
 )
 
 // A chunk whose deletion was lost must not be sent again: its lane may have delivered newer messages since. So a
 // chunk counts only if it has its lane's latest id, and only from that lane's floor on. If neither a lane's record
-// nor its index has survived, the ledger decides whether any lane is missing.
+// nor its entry in the schedule has survived, the ledger decides whether any lane is missing.
 
 // unconfirmed marks a lane that is known from its chunks alone. The mark is the lane's stored LastError until the
 // last pass, so that it takes no memory.
@@ -27,6 +28,8 @@ func (r *rebuild) decodeLane(record kv.Record) (*lane, error) {
 	return &lane{Lane: stored, dest: r.destination(format.DestOf(record.Key)), name: format.LaneNameOf(record.Key)}, err
 }
 
+func (r *rebuild) index(l *lane) laneindex.Index { return laneindex.Index{View: r.view, Lane: &l.Lane} }
+
 func (r *rebuild) putLane(l *lane) { r.view.Put(l.dest.id.LaneKey(l.name), l.Encode()) }
 
 // resetLane keeps where a lane stood, and has its messages counted again.
@@ -37,8 +40,21 @@ func (r *rebuild) resetLane(record kv.Record) error {
 	}
 	r.meta.NextSeq, r.meta.NextChunk = max(r.meta.NextSeq, l.Floor), max(r.meta.NextChunk, l.HeadChunk+1)
 	l.Count, l.Bytes, l.Due = 0, 0, 0
+	l.Chunks, l.IndexFrom, l.IndexTo = nil, 0, 0
 	r.putLane(l)
 	return nil
+}
+
+// confirmLane takes an entry of the ready or waiting index as proof of a lane whose record is lost, and deletes it.
+func (r *rebuild) confirmLane(record kv.Record) error {
+	r.view.Delete(record.Key)
+	id := format.LastNumber(record.Key)
+	l, err := r.latestLane(r.destination(format.DestOf(record.Key)), format.DecodeLaneName(record.Value), id)
+	if err == nil && l.ID == id && !l.confirmed() {
+		l.Retry.LastError = ""
+		r.putLane(l)
+	}
+	return err
 }
 
 // placeChunk adds a chunk to its lane and to the indexes, or deletes it.
@@ -97,20 +113,15 @@ func (r *rebuild) latestLane(dest *destination, name string, id uint64) (*lane, 
 // abandon marks a lane's chunks as garbage, which the queue deletes once it is open.
 func (r *rebuild) abandon(l *lane) {
 	if l.Count > 0 {
-		r.view.Put(format.GarbageKey(l.ID), format.Garbage{Destination: l.dest.Name, Floor: l.Floor, HeadChunk: l.HeadChunk}.Encode())
+		r.index(l).Abandon(l.dest.Name)
 	}
 }
 
 func (r *rebuild) addChunk(l *lane, number, expiryDue uint64, entries []format.Entry) error {
-	head, indexKey := &entries[0], format.LaneIndexKey(l.ID, number)
-	_, indexed, err := r.view.Get(indexKey)
-	if err != nil {
-		return err
-	}
-	if !indexed {
-		r.view.Put(indexKey, format.ChunkBounds{First: head.Seq, Last: entries[len(entries)-1].Seq, Began: head.Received.At}.Encode())
-	} else if !l.confirmed() {
-		l.Retry.LastError = ""
+	head, index := &entries[0], r.index(l)
+	index.Add(format.ChunkRef{Number: number, First: head.Seq, Last: entries[len(entries)-1].Seq, Began: head.Received.At})
+	for _, segment := range index.Spill(nil) {
+		r.view.Apply(segment)
 	}
 	if expiryDue != 0 {
 		r.view.Put(format.ExpiryKey(expiryDue, number), format.LaneAddress{Destination: l.dest.Name, Lane: l.name}.Encode())
@@ -157,15 +168,6 @@ func (r *rebuild) checkPiece(record kv.Record) error {
 	count, err := r.references(blob)
 	if err == nil && count == 0 {
 		r.view.Free(record.Key, len(record.Value))
-	}
-	return err
-}
-
-// checkIndex deletes an entry of the lane index that has no chunk.
-func (r *rebuild) checkIndex(record kv.Record) error {
-	_, found, err := r.view.Get(format.ChunkKey(format.LastNumber(record.Key)))
-	if err == nil && !found {
-		r.view.Delete(record.Key)
 	}
 	return err
 }

@@ -41,8 +41,7 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 		visit func(kv.Record) error
 	}{
 		{format.SpaceDestination, r.readDestination},
-		{format.SpaceReady, r.discard},
-		{format.SpaceWaiting, r.discard},
+		{format.SpaceLaneIndex, r.discard},
 		{format.SpaceExpiry, r.discard},
 		{format.SpaceTimer, r.discard},
 		{format.SpaceThinning, r.discard},
@@ -52,8 +51,9 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 		{format.SpaceOwnIDOrder, r.readOwnIDOrder},
 		{format.SpaceBoot, r.readBoot},
 		{format.SpaceLane, r.resetLane},
+		{format.SpaceReady, r.confirmLane},
+		{format.SpaceWaiting, r.confirmLane},
 		{format.SpaceChunk, r.placeChunk},
-		{format.SpaceLaneIndex, r.checkIndex},
 		{format.SpaceBlob, r.checkPiece},
 		{format.SpaceLane, r.countConfirmedLane},
 		{format.SpaceLane, r.finishLane},
@@ -118,7 +118,7 @@ type destination struct {
 	format.Destination
 	id    format.DestID
 	found ledger.Found
-	// confirmed counts the lanes, and their messages, whose record or index has survived as well as their chunks.
+	// confirmed counts the lanes, and their messages, whose record or entry in the schedule has survived as well as their chunks.
 	confirmed ledger.Found
 }
 

@@ -33,7 +33,6 @@ func TestAMissingChunkIsCountedAndTheRestIndexed(t *testing.T) {
 	r := threeChunks(t)
 	nextSeq := r.Meta.NextSeq
 	r.View.Delete(format.ChunkKey(2))
-	r.View.Delete(format.LaneIndexKey(1, 3))
 	r.View.Delete(r.Up.ID.LaneKey("a"))
 	r.Save()
 	turntest.Equal(t, "damaged", run(t, r), 1)

@@ -1,0 +1,132 @@
+// Package bytecache holds many small records in little more memory than their bytes. They are packed in blocks with no
+// pointers, so the garbage collector does not visit them.
+//
+//   - Take returns what was last Put under a key, or nothing (TestTheCacheAgreesWithAMap).
+//   - Memory follows what is held, up to a limit. Past that, records are dropped at random. Dropping the oldest would
+//     keep nothing for callers that go round more keys than fit.
+package bytecache
+
+import (
+	"bytes"
+	"encoding/binary"
+	"hash/maphash"
+)
+
+const (
+	blockBytes = 64 << 10
+	// A record is the lengths of its key and value, in two bytes each, and then those two.
+	headerBytes    = 4
+	maxRecordBytes = blockBytes / 16
+	// indexBytes is roughly what a record takes in the index.
+	indexBytes = 24
+)
+
+// Cache maps keys to values.
+type Cache struct {
+	limit int
+	seed  maphash.Seed
+	index map[uint64]position // by the hash of the key
+	// Records are appended to the last block. The first is freed by moving those that are still held.
+	blocks     [][]byte
+	firstBlock uint16 // the number of blocks[0]
+	spare      []byte
+	heldBytes  int
+}
+
+type position struct{ block, offset uint16 }
+
+// New returns a cache that holds up to limit bytes, which must be under 2 GiB. Its blocks may take a quarter more.
+func New(limit int) *Cache { return &Cache{limit: limit, seed: maphash.MakeSeed()} }
+
+// Bytes is the size of its blocks.
+func (c *Cache) Bytes() int { return len(c.blocks) * blockBytes }
+
+func (c *Cache) record(at position) (key, value []byte) {
+	data := c.blocks[at.block-c.firstBlock][at.offset:]
+	keyEnd := headerBytes + int(binary.LittleEndian.Uint16(data))
+	return data[headerBytes:keyEnd], data[keyEnd:][:binary.LittleEndian.Uint16(data[2:])]
+}
+
+func recordBytes(key, value []byte) int { return headerBytes + len(key) + len(value) }
+
+// Take removes a key and returns its value, which is good until the next Put.
+func (c *Cache) Take(key []byte) (value []byte, found bool) {
+	hash := maphash.Bytes(c.seed, key)
+	at, found := c.index[hash]
+	if !found {
+		return nil, false
+	}
+	stored, value := c.record(at)
+	if !bytes.Equal(stored, key) {
+		return nil, false
+	}
+	c.remove(hash)
+	return value, true
+}
+
+func (c *Cache) remove(hash uint64) {
+	c.heldBytes -= recordBytes(c.record(c.index[hash]))
+	delete(c.index, hash)
+	if len(c.index) == 0 {
+		c.index, c.blocks, c.spare = nil, nil, nil // a map never shrinks by itself
+	}
+}
+
+func (c *Cache) removeAny() {
+	for hash := range c.index {
+		c.remove(hash)
+		return
+	}
+}
+
+// Put copies in a record whose key the cache does not hold. It reports whether the cache has kept it, and all the others.
+func (c *Cache) Put(key, value []byte) (keptAll bool) {
+	hash, size := maphash.Bytes(c.seed, key), recordBytes(key, value)
+	if _, collides := c.index[hash]; collides || size > min(maxRecordBytes, c.limit) {
+		return false
+	}
+	keptAll = true
+	for len(c.index) > 0 && c.heldBytes+size+indexBytes*len(c.index) > c.limit {
+		c.removeAny()
+		keptAll = false
+	}
+	if c.index == nil {
+		c.index = map[uint64]position{}
+	}
+	c.heldBytes += size
+	c.append(hash, key, value)
+	for c.Bytes() > c.heldBytes+c.heldBytes/4+2*blockBytes {
+		c.freeFirstBlock()
+	}
+	return keptAll
+}
+
+func (c *Cache) append(hash uint64, key, value []byte) {
+	if len(c.blocks) == 0 || len(c.blocks[len(c.blocks)-1])+recordBytes(key, value) > blockBytes {
+		if c.spare == nil {
+			c.spare = make([]byte, 0, blockBytes)
+		}
+		c.blocks, c.spare = append(c.blocks, c.spare), nil
+	}
+	last := len(c.blocks) - 1
+	block := c.blocks[last]
+	c.index[hash] = position{c.firstBlock + uint16(last), uint16(len(block))}
+	block = binary.LittleEndian.AppendUint16(block, uint16(len(key)))
+	block = binary.LittleEndian.AppendUint16(block, uint16(len(value)))
+	c.blocks[last] = append(append(block, key...), value...)
+}
+
+func (c *Cache) freeFirstBlock() {
+	for offset := 0; offset < len(c.blocks[0]); {
+		at := position{c.firstBlock, uint16(offset)}
+		key, value := c.record(at)
+		hash := maphash.Bytes(c.seed, key)
+		if held, found := c.index[hash]; found && held == at {
+			c.append(hash, key, value)
+		}
+		offset += recordBytes(key, value)
+	}
+	c.spare, c.blocks[0] = c.blocks[0][:0], nil
+	c.blocks = c.blocks[1:]
+	c.firstBlock++
+}
