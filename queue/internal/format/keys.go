@@ -94,7 +94,7 @@ func BlobCountKey(blob uint64) []byte { return numberKey(SpaceBlobCount, blob) }
 // BlobChangesKey is the key of the changes that have yet to reach their counts. No blob has the id zero.
 var BlobChangesKey = BlobCountKey(0)
 
-// OwnIDOrderKey is the key of the list of the OwnIDKeys that one write added.
+// OwnIDOrderKey starts the keys of the lists of a write's OwnIDKeys that are to be removed once they are old.
 func OwnIDOrderKey(ordinal uint64) []byte { return numberKey(SpaceOwnIDOrder, ordinal) }
 
 // OpaqueKey is where a record of the queue's caller is stored.

@@ -4,12 +4,13 @@
 //   - An id is remembered until its message has left the queue and a set number of other ids have come, whichever is
 //     later (TestAnIDGoesOnceItHasLeftAndAged).
 //   - After a failed read an id stays, so the fault cannot let a duplicate in (TestAFailedReadForgetsNoID).
+//   - Only an id whose message has left is listed for removal, so a backlog costs one record for each id. Those that are
+//     forgotten are removed in batches (TestForgottenIDsAreRemoved).
 package ownids
 
 import (
-	"slices"
-
 	"layover/queue/internal/format"
+	"layover/queue/internal/kv"
 	"layover/queue/internal/turn"
 )
 
@@ -31,52 +32,74 @@ func Key(dest format.DestID, id, topic string, payload []byte) []byte {
 
 // Has reports whether a key is remembered.
 func (x *Index) Has(key []byte) (bool, error) {
-	_, found, err := x.env.View.Get(key)
-	return found, err
+	value, found, err := x.env.View.Get(key)
+	if !found {
+		return false, err
+	}
+	record, _ := format.DecodeOwnID(value)
+	return !x.forgotten(record), nil
 }
 
-// Add enters the keys of one write, and lets the oldest remembered write go. Each of the queued keys needs a MessageLeft
-// when its message leaves.
+func (x *Index) forgotten(record format.OwnID) bool {
+	return !record.Queued && x.env.Meta.OwnIDs-record.Ordinal > x.remembered
+}
+
+// Add enters the keys of one write. Each of the queued keys needs a MessageLeft when its message leaves.
 func (x *Index) Add(queued, unqueued [][]byte) {
 	if len(queued)+len(unqueued) == 0 {
 		return
 	}
 	x.env.Meta.OwnIDs++
-	keys, ordinal := slices.Concat(queued, unqueued), x.env.Meta.OwnIDs
-	for i, key := range keys {
-		x.env.View.Put(key, format.OwnID{Ordinal: ordinal, Queued: i < len(queued)}.Encode())
+	ordinal := x.env.Meta.OwnIDs
+	for _, key := range queued {
+		x.env.View.Put(key, format.OwnID{Ordinal: ordinal, Queued: true}.Encode())
 	}
-	x.env.View.Put(format.OwnIDOrderKey(ordinal), format.EncodeOwnIDKeys(keys))
-	if ordinal > x.remembered+1 {
-		x.ageOut(ordinal - x.remembered - 1)
+	for _, key := range unqueued {
+		x.putUnqueued(key, ordinal)
+	}
+	batch := min(max(x.remembered/16, 1), maxRemovals)
+	if ordinal > x.remembered+1 && (ordinal-x.remembered-1)%batch == 0 {
+		last := ordinal - x.remembered - 1
+		x.remove(last-batch, last)
 	}
 }
 
-// ageOut forgets those keys of an old write whose messages have left. MessageLeft forgets the others.
-func (x *Index) ageOut(ordinal uint64) {
-	orderKey := format.OwnIDOrderKey(ordinal)
-	list, _, err := x.env.View.Get(orderKey)
+// maxRemovals is the most writes whose keys are removed together.
+const maxRemovals = 128
+
+// putUnqueued stores a key that has no message in the queue, and lists it for removal.
+func (x *Index) putUnqueued(key []byte, ordinal uint64) {
+	x.env.View.Put(key, format.OwnID{Ordinal: ordinal}.Encode())
+	x.env.View.Put(append(format.OwnIDOrderKey(ordinal), key...), format.EncodeOwnIDKeys([][]byte{key}))
+}
+
+// remove deletes the forgotten keys that are listed under the ordinals from first to last.
+func (x *Index) remove(first, last uint64) {
+	err := x.env.View.Each(format.OwnIDOrderKey(first), format.OwnIDOrderKey(last+1), func(listed kv.Record) error {
+		x.env.View.Delete(listed.Key)
+		for _, key := range format.DecodeOwnIDKeys(listed.Value) {
+			// It may have been added again since.
+			if record, found := x.read(key); found && x.forgotten(record) {
+				x.env.View.Delete(key)
+			}
+		}
+		return nil
+	})
 	if err != nil {
 		x.env.ReadFailed(err)
-		return
-	}
-	x.env.View.Delete(orderKey)
-	for _, key := range format.DecodeOwnIDKeys(list) {
-		if record, found := x.read(key); found && !record.Queued {
-			x.env.View.Delete(key)
-		}
 	}
 }
 
 // MessageLeft notes that a key's message has left the queue. It forgets the key only if that is past the limit already.
 func (x *Index) MessageLeft(key []byte) {
 	record, found := x.read(key)
+	record.Queued = false
 	switch {
 	case !found:
-	case x.env.Meta.OwnIDs-record.Ordinal > x.remembered:
+	case x.forgotten(record):
 		x.env.View.Delete(key)
 	default:
-		x.env.View.Put(key, format.OwnID{Ordinal: record.Ordinal}.Encode())
+		x.putUnqueued(key, record.Ordinal)
 	}
 }
 

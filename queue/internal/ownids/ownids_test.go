@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"testing"
 
+	"layover/queue/internal/format"
+	"layover/queue/internal/kv"
 	"layover/queue/internal/ownids"
 	"layover/queue/internal/turn/turntest"
 )
@@ -34,7 +36,7 @@ func TestAnIDGoesOnceItHasLeftAndAged(t *testing.T) {
 func TestAFailedReadForgetsNoID(t *testing.T) {
 	r := turntest.New(t)
 	index, key := ownids.New(r.Env, 0), ownids.Key(1, "id", "topic", nil)
-	index.Add(nil, [][]byte{key})
+	index.Add([][]byte{key}, [][]byte{ownids.Key(2, "id", "topic", nil)})
 	r.Save()
 	r.Store.ReadError = errors.New("fault")
 	index.Add(nil, [][]byte{ownids.Key(1, "next", "topic", nil)})
@@ -44,4 +46,36 @@ func TestAFailedReadForgetsNoID(t *testing.T) {
 	turntest.Check(t, err)
 	turntest.Equal(t, "found", found, true)
 	turntest.Equal(t, "failures reported", len(r.ReadErrors), 2)
+}
+
+func TestForgottenIDsAreRemoved(t *testing.T) {
+	const remembered, batch, writes, lag = 64, 4, 1000, 40
+	r := turntest.New(t)
+	index := ownids.New(r.Env, remembered)
+	copies := func(n int) [][]byte {
+		return [][]byte{ownids.Key(1, fmt.Sprint(n), "topic", nil), ownids.Key(2, fmt.Sprint(n), "topic", nil)}
+	}
+	for n := range writes {
+		index.Add(copies(n), nil)
+		index.MessageLeft(copies(n)[0])
+		index.MessageLeft(copies(n - lag)[1])
+		for age, want := range map[int]bool{remembered: n >= remembered, remembered + 1: false} {
+			for _, key := range copies(n - age) {
+				found, err := index.Has(key)
+				turntest.Check(t, err)
+				turntest.Equal(t, fmt.Sprintf("after write %d, the id from %d before", n, age), found, want)
+			}
+		}
+		r.Save()
+	}
+	for _, space := range []byte{format.SpaceOwnID, format.SpaceOwnIDOrder} {
+		records := 0
+		turntest.Check(t, r.Env.View.Each(format.SpaceStart(space), format.SpaceEnd(space), func(kv.Record) error {
+			records++
+			return nil
+		}))
+		if records > 2*(remembered+batch) {
+			t.Errorf("%d records are left in the space %c", records, space)
+		}
+	}
 }

@@ -48,7 +48,6 @@ func Run(store kv.Store, exact bool) (damaged uint64, err error) {
 		{format.SpaceBlobCount, r.discard},
 		{format.SpaceOwnID, r.discardQueuedID},
 		{format.SpaceOpaque, r.discardIfEmpty},
-		{format.SpaceOwnIDOrder, r.readOwnIDOrder},
 		{format.SpaceBoot, r.readBoot},
 		{format.SpaceLane, r.resetLane},
 		{format.SpaceReady, r.confirmLane},
@@ -187,6 +186,7 @@ func (r *rebuild) destination(id format.DestID) *destination {
 // publisher sends it again. The ids of those that are found are entered again.
 func (r *rebuild) discardQueuedID(record kv.Record) error {
 	id, err := format.DecodeOwnID(record.Value)
+	r.meta.OwnIDs = max(r.meta.OwnIDs, id.Ordinal)
 	if id.Queued {
 		r.view.Delete(record.Key)
 	}
@@ -199,11 +199,6 @@ func (r *rebuild) discardIfEmpty(record kv.Record) error {
 	if len(record.Value) == 0 {
 		r.view.Delete(record.Key)
 	}
-	return nil
-}
-
-func (r *rebuild) readOwnIDOrder(record kv.Record) error {
-	r.meta.OwnIDs = max(r.meta.OwnIDs, format.LastNumber(record.Key))
 	return nil
 }
 
