@@ -76,6 +76,7 @@ type Health struct {
 	state        State
 	troubleSince time.Time // the first failure since the link last proved itself
 	troubleCode  problem.Code
+	troubleText  string // the error that goes with troubleCode; LastError may be a later one, of a single request
 	notes        map[string]string
 	problems     map[problem.Code]problem.Problem
 	inherited    map[problem.Code]problem.Problem // from an earlier uplink, and not raised again by this one
@@ -126,7 +127,7 @@ func (h *Health) Failed(address string, err error) {
 		if h.troubleSince.IsZero() || h.steady() {
 			h.troubleSince = time.Now()
 		}
-		h.troubleCode = code
+		h.troubleCode, h.troubleText = code, reason
 		h.state.Waiting, h.state.NextCall = "", time.Time{}
 		h.state.Address, h.state.LastError, h.state.LastErrorAt = address, reason, time.Now()
 	})
@@ -241,7 +242,7 @@ func (h *Health) State() State {
 		state.Notes = append(state.Notes, h.notes[key])
 	}
 	if h.inTrouble() {
-		state.Problems = append(state.Problems, problem.New(h.troubleCode, "%s: %s", state.Address, state.LastError))
+		state.Problems = append(state.Problems, problem.New(h.troubleCode, "%s: %s", state.Address, h.troubleText))
 	}
 	for _, code := range slices.Sorted(maps.Keys(h.problems)) {
 		state.Problems = append(state.Problems, h.problems[code])

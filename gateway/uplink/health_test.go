@@ -50,5 +50,9 @@ func TestOnlyLastingTroubleIsAProblem(t *testing.T) {
 		want("at the start of the next outage")
 		health.Failed("mqtt://h", &uplink.Fault{Code: problem.UpstreamLoginRefused, Err: errors.New("bad password")})
 		want("on a fault", problem.UpstreamLoginRefused)
+		health.Refused("the late answer to another request")
+		if message := health.State().Problems[0].Message; !strings.Contains(message, "bad password") {
+			t.Errorf("the problem has lost its cause, and reads %q", message)
+		}
 	})
 }

@@ -122,7 +122,8 @@ func (b *batch) send(part []queue.Delivery, silences int) (goOn bool) {
 		if a.taken != nil {
 			part = b.acceptSome(part, a.taken, sentAt)
 		}
-		if b.requests.Err() != nil {
+		// The end of a session cancels its dials. That is no news of the upstream, and must not hide why it ended.
+		if b.requests.Err() != nil || b.ctx.Err() != nil && errors.As(a.err, new(dialError)) {
 			return false
 		}
 		b.Health.Refused(a.err.Error())

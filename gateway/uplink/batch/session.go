@@ -50,14 +50,18 @@ type refusing struct{ error }
 func (u *Uplink) open(ctx context.Context, target *url.URL) (uplink.Session, error) {
 	s := &session{Uplink: u, target: target, address: uplink.Address(target), gauge: newGauge(u.options.Compressed)}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
-	defer context.AfterFunc(ctx, func() { s.end(nil) })()
 	var err error
 	if s.client, err = u.options.Open(target, s.dial); err != nil {
 		s.end(nil)
 		return nil, err
 	}
+	detach := context.AfterFunc(ctx, func() { s.end(nil) })
 	s.pingErr = s.ping()
+	cancelled := !detach()
 	switch {
+	case cancelled: // the session has ended, and its ping says nothing about the upstream
+		s.client.Close()
+		return nil, ctx.Err()
 	case s.pingErr == nil:
 		u.failedPings.Store(0)
 	case !isUnanswered(s.pingErr) || u.serving.Load() || u.failedPings.Add(1) <= pingsBeforeTrial:
