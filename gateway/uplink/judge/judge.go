@@ -278,6 +278,7 @@ func (j *Judge) LinkFailed(waiting *queue.Delivery) {
 	}
 	s.weight, s.strikes, s.waited = 0, 0, true
 	s.alone = s.size >= BigMessage || s.mayCrashServer()
+	s.missedTrials++ // one that is still to go alone must not wait for ever on a link that is never steady
 }
 
 // TrialMissed records that a connection ended under other messages, while a suspect waited for it to be steady.

@@ -187,6 +187,27 @@ func TestOneHangUpAtTheEndOfALongOutageKeepsTheLanesOrder(t *testing.T) {
 	}
 }
 
+func TestABigSuspectDoesNotWaitForEverOnAnIdleLinkThatIsNeverSteady(t *testing.T) {
+	c, m := newDriver(), message("x")
+	m.Payload = make([]byte, judge.BigMessage)
+	for range 2 {
+		c.fail(m, judge.Failure{Cause: judge.Dropped, Took: 300 * time.Millisecond})
+	}
+	c.await(m)
+	plan := func() judge.Plan {
+		return c.Plan(m, judge.Connection{Age: time.Millisecond, RoundTrip: 600 * time.Millisecond}, c.tick())
+	}
+	for range 2 {
+		if got := plan(); got.Action != judge.Trial || got.Steady == 0 {
+			t.Fatalf("it does not wait for a steady connection: %+v", got)
+		}
+		c.LinkFailed(m)
+	}
+	if got := plan(); got.Action != judge.Trial || got.Steady != 0 {
+		t.Errorf("it is not sent at once: %+v", got)
+	}
+}
+
 func TestASuspectDoesNotWaitForEverOnABusyLinkThatIsNeverSteady(t *testing.T) {
 	c, m := newDriver(), message("x")
 	for range 2 {

@@ -57,7 +57,7 @@ type suspect struct {
 	silences, cuts int
 	crashes        int  // prompt hang-ups after which the server was gone
 	waited         bool // for a steady connection, in vain
-	missedTrials   int  // busy connections that ended before they were steady enough for it
+	missedTrials   int  // connections that ended before they were steady enough for it
 }
 
 // record takes in a failure, and gives its weight.

@@ -6,9 +6,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"layover/gateway/uplink/judge"
+	"layover/gateway/uplink/uplinktest"
 	"layover/internal/linksim"
 	"layover/internal/problem"
 	"layover/internal/testrig/mqtttest"
@@ -173,37 +175,60 @@ func TestHangingUpOnEverythingParksNothing(t *testing.T) {
 	}
 }
 
-func TestMessageThatIsAlwaysCutShortGoesBehindTheOthers(t *testing.T) {
-	t.Parallel()
-	var link *linksim.Link
+// newFlappingSite is on a link that cuts each connection at the same age, until heal is called. It must be used in
+// simulated time, since on a busy machine a connection would be over before the uplink had used it.
+func newFlappingSite(t *testing.T, shape linksim.Options, lifetime time.Duration) (s *site, upstream *mqtttest.Upstream, heal func()) {
+	t.Helper()
+	link := uplinktest.NewLink(shape, nil)
+	t.Cleanup(func() { link.Down(); link.Wait() })
 	var healed atomic.Bool
-	ready := make(chan struct{})
-	upstream := mqtttest.StartUpstream(t, mqtttest.Script{Connect: func(p *mqtttest.Peer) {
+	upstream = mqtttest.StartUpstream(t, mqtttest.Script{Listener: link, Connect: func(p *mqtttest.Peer) {
 		p.Welcome()
-		time.AfterFunc(800*time.Millisecond, func() {
-			<-ready
+		time.AfterFunc(lifetime, func() {
 			if !healed.Load() {
-				link.Cut()
+				link.Down()
+				link.Up()
 			}
 		})
 	}})
-	link = mqtttest.StartLink(t, upstream.Addr, linksim.Options{RoundTrip: 20 * time.Millisecond, BytesPerSecond: 100_000})
-	close(ready)
-	s := newSite(t, link.URL())
-	s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 200_000)}, queue.Message{Lane: "image", Topic: "caption"})
-	s.publish(5, 100)
-	s.start()
-	s.await("the other lanes to drain", func() bool { return s.ledger().Pending <= 2 })
-	if message := s.awaitProblem(problem.MessageTooBigForLink); !strings.Contains(message, `"image"`) {
-		t.Errorf("the problem is %q", message)
-	}
-	if len(on("caption", upstream.Seen())) > 0 {
-		t.Error("a message overtook the big one in its lane")
-	}
-	healed.Store(true)
-	s.drain(0)
-	s.awaitNoProblem(problem.MessageTooBigForLink)
-	s.audit(upstream.Accepted(), noGaps)
+	s = newSiteWithClock(t, mqtttest.Boot(time.Now(), true).Read, "mqtt://upstream")
+	s.options.Dial.Connect = link.Dial
+	return s, upstream, func() { healed.Store(true) }
+}
+
+func TestMessageThatIsAlwaysCutShortGoesBehindTheOthers(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s, upstream, heal := newFlappingSite(t, linksim.Options{RoundTrip: 20 * time.Millisecond, BytesPerSecond: 100_000}, 800*time.Millisecond)
+		s.enqueue(queue.Message{Topic: "image", Payload: make([]byte, 200_000)}, queue.Message{Lane: "image", Topic: "caption"})
+		s.publish(5, 100)
+		s.start()
+		s.await("the other lanes to drain", func() bool { return s.ledger().Pending <= 2 })
+		if message := s.awaitProblem(problem.MessageTooBigForLink); !strings.Contains(message, `"image"`) {
+			t.Errorf("the problem is %q", message)
+		}
+		if len(on("caption", upstream.Seen())) > 0 {
+			t.Error("a message overtook the big one in its lane")
+		}
+		heal()
+		s.drain(0)
+		s.awaitNoProblem(problem.MessageTooBigForLink)
+		s.audit(upstream.Accepted(), noGaps)
+	})
+}
+
+// Each cut leaves a suspect, whose trial asks for a longer connection than this link ever gives.
+func TestBigMessagesDrainOverALinkThatIsNeverSteady(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s, _, _ := newFlappingSite(t, linksim.Options{RoundTrip: 275 * time.Millisecond, BytesPerSecond: 100_000}, 800*time.Millisecond)
+		for i := range 40 {
+			s.enqueue(queue.Message{Topic: fmt.Sprint("images/", i%5), Payload: make([]byte, 3000)})
+		}
+		s.start()
+		mqtttest.Within(t, 10*time.Minute, "the backlog to drain", func() bool { return s.ledger().Pending == 0 })
+		s.drain(0)
+	})
 }
 
 // BenchmarkLinks has the time that the healthy lane waits.

@@ -47,8 +47,15 @@ type site struct {
 // newSite has short backoffs. The waits that judge a link keep their defaults, unless a test is about them.
 func newSite(t *testing.T, urls ...string) *site {
 	t.Helper()
-	s := siteOn(t, queue.NewMemoryStore(), queue.Options{Backoff: queue.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}}, urls...)
+	return newSiteWithClock(t, nil, urls...)
+}
+
+// newSiteWithClock is for simulated time, which the system's clock does not follow.
+func newSiteWithClock(t *testing.T, clock queue.Clock, urls ...string) *site {
+	t.Helper()
+	s := siteOn(t, queue.NewMemoryStore(), queue.Options{Clock: clock, Backoff: queue.Backoff{First: 20 * time.Millisecond, Max: 500 * time.Millisecond}}, urls...)
 	s.options.Backoff = queue.Backoff{First: 10 * time.Millisecond, Max: 200 * time.Millisecond}
+	s.options.Clock = clock
 	return s
 }
 
