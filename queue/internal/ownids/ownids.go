@@ -18,6 +18,7 @@ import (
 type Index struct {
 	env        *turn.Env
 	remembered uint64
+	filter     filter
 }
 
 // New returns an index that recognises an id until limit newer ids have arrived.
@@ -32,9 +33,19 @@ func Key(dest format.DestID, id, topic string, payload []byte) []byte {
 
 // Has reports whether a key is remembered.
 func (x *Index) Has(key []byte) (bool, error) {
+	if x.filter.lacks(key) {
+		return false, nil
+	}
 	value, found, err := x.env.View.Get(key)
-	if !found {
+	if err != nil {
 		return false, err
+	}
+	if !found {
+		// Damage elsewhere in the index must not refuse this id. The filter only stays as it is.
+		if err := x.filter.noteMiss(x.env.View); err != nil {
+			x.env.ReadFailed(err)
+		}
+		return false, nil
 	}
 	record, _ := format.DecodeOwnID(value)
 	return !x.forgotten(record), nil
@@ -52,9 +63,11 @@ func (x *Index) Add(queued, unqueued [][]byte) {
 	x.env.Meta.OwnIDs++
 	ordinal := x.env.Meta.OwnIDs
 	for _, key := range queued {
+		x.filter.add(key)
 		x.env.View.Put(key, format.OwnID{Ordinal: ordinal, Queued: true}.Encode())
 	}
 	for _, key := range unqueued {
+		x.filter.add(key)
 		x.putUnqueued(key, ordinal)
 	}
 	batch := min(max(x.remembered/16, 1), maxRemovals)

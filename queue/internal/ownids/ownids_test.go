@@ -79,3 +79,37 @@ func TestForgottenIDsAreRemoved(t *testing.T) {
 		}
 	}
 }
+
+func TestANewIDNeedsNoReadOnceThereAreMany(t *testing.T) {
+	const before, after = 2000, 11_000
+	r := turntest.New(t)
+	key := func(n int) []byte { return ownids.Key(1, fmt.Sprint(n), "topic", nil) }
+	index := ownids.New(r.Env, before+after)
+	expect := func(n int, want bool) {
+		found, err := index.Has(key(n))
+		turntest.Check(t, err)
+		if found != want {
+			t.Fatalf("id %d: found is %t", n, found)
+		}
+	}
+	for n := range before {
+		index.Add([][]byte{key(n)}, nil)
+	}
+	r.Save()
+	index = ownids.New(r.Env, before+after) // as after a restart
+	for n := before; n < before+after; n++ {
+		expect(n, false)
+		expect(n%before, true)
+		if n%2 == 0 {
+			index.Add([][]byte{key(n)}, nil)
+		} else {
+			index.Add(nil, [][]byte{key(n)})
+		}
+	}
+	for n := range before + after {
+		expect(n, true)
+	}
+	r.Env.View.ReadCost = 0
+	expect(-1, false)
+	turntest.Equal(t, "the cost of reads", r.Env.View.ReadCost, 0)
+}
