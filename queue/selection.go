@@ -102,7 +102,7 @@ func (w *walk) nextChunks(c *core) (chunks []laneChunk, err error) {
 	if w.Lane != nil {
 		return w.nextOfLane(only)
 	}
-	const pageChunks = 32
+	const pageChunks = 128
 	page, err := c.env.View.Scan(format.ChunkKey(w.next), format.ChunkKey(w.end), pageChunks)
 	if len(page.Records) == 0 {
 		w.next = w.end + 1
@@ -119,7 +119,7 @@ func (w *walk) nextChunks(c *core) (chunks []laneChunk, err error) {
 		if err != nil {
 			return nil, err
 		}
-		k, err := l.Messages.Chunk(number)
+		k, err := l.Messages.ScannedChunk(number, record.Value)
 		if err != nil {
 			return nil, err
 		}

@@ -192,6 +192,28 @@ func TestAnImportThatDoesNotFitCarriesOnInOrder(t *testing.T) {
 	}
 }
 
+// The file is long enough to be parsed in many parts, and queued in several batches.
+func TestALongImportStopsAtItsFirstBadLine(t *testing.T) {
+	t.Parallel()
+	b, start, rest := newBox(t, 0), lines(0, 7000), lines(7000, 8000)
+	first, err := backlog.Import(t.Context(), b.Queue, strings.NewReader(start+"bad\n"+rest+"worse\n"), options)
+	fault, _ := errors.AsType[*backlog.LineError](err)
+	if pending := b.Status().Upstreams["cloud"].Pending; fault == nil || fault.Line != 7001 || first.Queued == 0 || uint64(first.Queued) != pending {
+		t.Fatalf("got %+v and %v, and %d are pending", first, err, pending)
+	}
+	b.expectImport(start+rest, api.Imported{Queued: 8000 - first.Queued, Duplicates: first.Queued})
+	for n, line := range strings.Split(strings.TrimSpace(b.export()), "\n") {
+		if !strings.Contains(line, fmt.Sprintf(`"payload":"%d"`, n)) {
+			t.Fatalf("line %d is %s", n+1, line)
+		}
+	}
+	reader, closed := io.Pipe()
+	reader.Close()
+	if err := backlog.Export(t.Context(), b.Queue, options.Configured, nil, closed); !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("an export that cannot be written gave %v", err)
+	}
+}
+
 func TestExpiryCountsFromTheReceiveTime(t *testing.T) {
 	t.Parallel()
 	b, hourAgo := newBox(t, 0), time.Now().Add(-time.Hour).UnixMilli()

@@ -63,9 +63,12 @@ type properties struct {
 func recordOf(m queue.Stored) (record, error) {
 	n := note.Decode(m.Note)
 	r := record{
-		ID: m.ID, Upstream: m.Upstream, Lane: &m.Lane, Priority: m.Priority, Time: new(m.Time.UnixMilli()), TimeUncertain: m.TimeUncertain,
+		ID: m.ID, Upstream: m.Upstream, Lane: new(m.Lane), Priority: m.Priority, Time: new(m.Time.UnixMilli()), TimeUncertain: m.TimeUncertain,
 		Serial: m.Serial, Topic: m.Topic, Retain: m.Retain, Payload: api.NewPayload(m.Payload), ExpirySeconds: m.Expiry.Seconds(),
-		Stamp: n.Stamp, Measurement: n.Measurement, Tags: map[string]string{}, Live: m.Live, ExtraCopy: m.ExtraCopy,
+		Stamp: n.Stamp, Measurement: n.Measurement, Live: m.Live, ExtraCopy: m.ExtraCopy,
+	}
+	if len(n.Tags) > 0 {
+		r.Tags = map[string]string{}
 	}
 	for _, tag := range n.Tags {
 		r.Tags[tag.Name] = tag.Value

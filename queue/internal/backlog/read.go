@@ -84,6 +84,17 @@ func (l *List) Chunk(number uint64) (*Chunk, error) {
 	return k, nil
 }
 
+// ScannedChunk is Chunk for a caller that has just read the chunk's record, which is then not read again.
+func (l *List) ScannedChunk(number uint64, value []byte) (*Chunk, error) {
+	if l.group.store.dirty[number] != nil || l.chunkInMemory(number) != nil {
+		return l.Chunk(number)
+	}
+	k := &Chunk{ref: format.ChunkRef{Number: number}, list: l}
+	err := k.decode(value)
+	k.loaded = err == nil
+	return k, err
+}
+
 func (l *List) chunkInMemory(number uint64) *Chunk {
 	for _, k := range l.ahead {
 		if k.ref.Number == number {
