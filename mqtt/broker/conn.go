@@ -78,10 +78,10 @@ type conn struct {
 	// endAttempt, if set, lets the same client's next login be checked.
 	endAttempt func()
 	// largePacket is set while the present packet has memory of its own, which a handler may keep.
-	largePacket   bool
-	publish       wire.Publish
-	publishTiming publishTiming
-	aliases       map[uint16]string
+	largePacket bool
+	publish     wire.Publish
+	publishRate publishRate
+	aliases     map[uint16]string
 
 	// These belong to whoever accepts its publishes: the reader, or its admission queue while that is busy.
 	admission admission
@@ -121,6 +121,7 @@ type conn struct {
 
 func newConn(b *Broker, socket net.Conn, listener net.Listener) *conn {
 	c := &conn{broker: b, socket: socket, listener: listener, opened: b.uptime(), left: make(chan struct{})}
+	c.publishRate.hurryUntil = c.opened + settlingTime
 	c.input = wire.NewReader(socketReader{c}, maxReadBuffer)
 	c.changed.L = &c.mu
 	c.onSaved = c.saved

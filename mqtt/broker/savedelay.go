@@ -7,49 +7,114 @@ import (
 	"layover/queue"
 )
 
-// A save that waits a little is shared by more messages, which spares the card. These decide whether a
-// QoS 1 publisher would notice.
+// A save that waits a little is shared by more messages, which spares the card. But a client may be waiting for its
+// PUBACK, however long it pauses afterwards. So the broker measures each client's rate while it answers at once, and
+// lets saves wait only for as long as the client keeps to that rate.
 const (
-	// settlingTime covers a device that wakes, publishes and wants to sleep again.
+	// settlingTime covers a device that wakes, publishes and wants to sleep again. It also gives the first measurement.
 	settlingTime = 3 * time.Second
-	// A publish within promptTime of a PUBACK may have been waiting for it.
-	promptTime = 50 * time.Millisecond
-	// A client with busyWindow publishes unanswered may have filled its window, however far away it is.
+	// A client with busyWindow publishes unanswered may have filled its window.
 	busyWindow = 10
-	// A client whose period equals the save delay looks just like one that waits. So after a run of such
-	// publishes one is hurried, to see whether the client speeds up. The runs double up to longestRun.
-	longestRun = 16
+	// A client that publishes within promptTime of a PUBACK is going as fast as they let it.
+	promptTime = 5 * time.Millisecond
+	// Publishes are counted in rounds of at least minRound, so that a burst of them is judged as one.
+	minRound = 150 * time.Millisecond
+	// No save waits longer than maxWait, so a later acknowledgement was for something else.
+	maxWait = time.Second
+	// The waits may cost a client one part in toleratedLoss of its time.
+	toleratedLoss = 50
+	// maxDrift is how far a client may be from its schedule, as jitter in the network puts it.
+	maxDrift = 100 * time.Millisecond
+	// A client could start to wait for its PUBACKs, and by chance keep its old rate. So after this much waiting one
+	// round is hurried, to see whether it speeds up.
+	recheckAfter = 30 * time.Second
 )
 
-// publishTiming tells a client that waits for its acks from one that publishes by its own clock.
-type publishTiming struct {
-	last        time.Duration // when it last published
-	period      time.Duration // the latest gap that no ack can have ended
-	periodicRun int           // prompt publishes in a row that the period explains
-	run         int           // how many of those pass untested
+// roundKind is how a round's publishes are treated. Only those of a patient round wait.
+type roundKind uint8
+
+const (
+	measuringRound roundKind = iota // it finds the client's own rate
+	patientRound
+	checkingRound // it finds whether the client is on schedule when nothing holds it back
+)
+
+// publishRate decides whether one client's publishes may wait.
+type publishRate struct {
+	kind  roundKind
+	began time.Duration // when this round did
+	count int           // of its publishes
+
+	// The client's own rate is measuredCount publishes in measuredTime.
+	measuredTime  time.Duration
+	measuredCount int
+	drift         time.Duration // how far behind that rate it is, beyond the tolerated loss
+	waited        time.Duration // for PUBACKs, since the last round that was not patient
+	hurryUntil    time.Duration
 }
 
-// waitsForAcks is told of each publish.
-func (r *publishTiming) waitsForAcks(now, lastAck time.Duration) bool {
-	gap := now - r.last
-	r.last = now
-	if lastAck == 0 || now-lastAck > promptTime {
-		r.periodicRun = 0
-		if gap > promptTime {
-			r.period = gap
+// mayWait is told of each publish. answered is when the last one was answered, or now if it has not been.
+func (r *publishRate) mayWait(now, answered time.Duration) bool {
+	switch {
+	case r.count == 0: // the first
+		r.began = now
+		if now >= r.hurryUntil {
+			r.kind = patientRound
 		}
-		return false
+	case now-r.began >= minRound:
+		r.kind = r.endRound(now, answered)
+		r.began, r.count = now, 0
 	}
-	if (gap - r.period).Abs() >= r.period/8 {
-		r.run = 0
-		return true
+	r.count++
+	return r.kind == patientRound
+}
+
+// endRound returns the kind of the next round.
+func (r *publishRate) endRound(now, answered time.Duration) roundKind {
+	length := now - r.began
+	if r.kind == patientRound {
+		return r.endPatientRound(now, length, min(max(answered-r.began, 0), maxWait))
 	}
-	r.periodicRun++
-	if r.periodicRun <= r.run {
-		return false
+	r.waited = 0
+	if r.kind == checkingRound {
+		if r.onSchedule(length) {
+			return patientRound
+		}
+		r.measuredTime, r.measuredCount = 0, 0
 	}
-	r.periodicRun, r.run = 0, min(2*r.run+2, longestRun)
-	return true
+	r.measuredTime, r.measuredCount, r.drift = r.measuredTime+length, r.measuredCount+r.count, 0
+	if now < r.hurryUntil || now-answered < promptTime {
+		return measuringRound
+	}
+	return patientRound
+}
+
+// endPatientRound is given the longest that the round can have held the client up.
+func (r *publishRate) endPatientRound(now, length, wait time.Duration) roundKind {
+	r.waited += wait
+	if r.onSchedule(length) {
+		if r.waited >= recheckAfter {
+			return checkingRound
+		}
+		return patientRound
+	}
+	// The waits may be to blame. There are no more until what they can have cost is a tolerable part of the time.
+	r.hurryUntil = r.began + toleratedLoss*min(r.waited, maxDrift+wait)
+	if now < r.hurryUntil {
+		return checkingRound
+	}
+	r.drift, r.waited = 0, 0
+	return patientRound
+}
+
+// onSchedule adds a round to the drift, and reports whether that is still small. A client that is early has changed
+// its ways too, and may now want to be faster still.
+func (r *publishRate) onSchedule(length time.Duration) bool {
+	expected := r.measuredTime / time.Duration(max(r.measuredCount, 1)) * time.Duration(r.count)
+	r.drift += length - expected
+	tolerated := length / toleratedLoss
+	r.drift -= min(max(r.drift, -tolerated), tolerated)
+	return r.drift.Abs() <= maxDrift
 }
 
 func (c *conn) mayWait(p *publication) bool {
@@ -60,8 +125,11 @@ func (c *conn) mayWait(p *publication) bool {
 		return true
 	}
 	c.mu.Lock()
-	unanswered, lastAck := len(c.replies), c.lastAck
+	unanswered, answered := len(c.replies), c.lastAck
 	c.mu.Unlock()
 	now := c.broker.uptime()
-	return !c.publishTiming.waitsForAcks(now, lastAck) && unanswered < busyWindow && now-c.opened >= settlingTime
+	if unanswered > 0 {
+		answered = now
+	}
+	return c.publishRate.mayWait(now, answered) && unanswered < busyWindow
 }
