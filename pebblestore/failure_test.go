@@ -78,7 +78,7 @@ func TestAnyFailedWriteIsSurvived(t *testing.T) {
 func TestRoomIsMadeUntilAWriteFits(t *testing.T) {
 	var short atomic.Int64 // how many times room has to be made
 	files := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileWrite && short.Load() > 0 {
+		if op.Kind == errorfs.OpFileWriteAt && strings.HasSuffix(op.Path, ".log") && short.Load() > 0 {
 			return syscall.ENOSPC
 		}
 		return nil

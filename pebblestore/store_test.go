@@ -85,7 +85,7 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 }
 
 func TestSaveAfterFailedSync(t *testing.T) {
-	for name, kind := range map[string]errorfs.OpKind{"write": errorfs.OpFileWrite, "sync": errorfs.OpFileSyncData} {
+	for name, kind := range map[string]errorfs.OpKind{"write": errorfs.OpFileWriteAt, "sync": errorfs.OpFileSyncData} {
 		t.Run(name, func(t *testing.T) {
 			var failing atomic.Bool
 			disk := vfs.NewCrashableMem()

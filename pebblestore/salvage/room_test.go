@@ -20,7 +20,7 @@ func TestOnlyARepairWaitsForRoom(t *testing.T) {
 	testrig.Must(t, salvage.MarkForRepair(disk, dir))
 	var failuresLeft atomic.Int64
 	files := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileWrite && raw.IsLog(disk.PathBase(op.Path)) && failuresLeft.Add(-1) >= 0 {
+		if op.Kind == errorfs.OpFileWriteAt && raw.IsLog(disk.PathBase(op.Path)) && failuresLeft.Add(-1) >= 0 {
 			return syscall.ENOSPC
 		}
 		return nil

@@ -23,7 +23,7 @@ func (e *Engine) check(checkFormat func() error) error {
 	if err := e.checkAccess(names); err != nil {
 		return err
 	}
-	logged, err := raw.ReadLogs(files, e.dir, names)
+	logged, err := raw.LoggedNumbers(files, e.dir, names)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (e *Engine) checkAccess(names []string) error {
 	return nil
 }
 
-func (e *Engine) checkSaves(logged []raw.Save, atLeast uint64, checkFormat func() error) error {
+func (e *Engine) checkSaves(logged []uint64, atLeast uint64, checkFormat func() error) error {
 	tablesOnly := e.newFS()
 	tablesOnly.HideLogs()
 	db, err := e.openDatabase(tablesOnly, readOnly)
@@ -87,10 +87,10 @@ func (e *Engine) checkSaves(logged []raw.Save, atLeast uint64, checkFormat func(
 		return err
 	}
 	for _, save := range logged {
-		if save.Number > last+1 {
-			return fmt.Errorf("saves %d to %d are missing from its manifest or its log", last+1, save.Number-1)
+		if save > last+1 {
+			return fmt.Errorf("saves %d to %d are missing from its manifest or its log", last+1, save-1)
 		}
-		last = max(last, save.Number)
+		last = max(last, save)
 	}
 	has, err := e.db.saves()
 	if want := max(last, atLeast); err == nil && has < want {

@@ -32,6 +32,10 @@ type database struct {
 	// snapshots holds the state of each Snapshot that is open.
 	snapshots map[*Snapshot]*pebble.Snapshot
 
+	// buffered is what saves have put in the write buffer since bufferedSince.
+	buffered      int
+	bufferedSince time.Time
+
 	// A Reclaim runs until it is done or the database closes.
 	lifetime   context.Context
 	cancel     context.CancelFunc
@@ -82,8 +86,8 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 			CompactionBegin: events.compactionBegins,
 		},
 		MemTableSize: uint64(buffer),
-		// The write buffers are charged against the cache, so it is well above twice their size.
-		CacheSize:    max(4*buffer, 4<<20),
+		// Two write buffers are charged against the cache. Messages are read once, so the rest need only hold indexes.
+		CacheSize:    2*buffer + 3<<20,
 		MaxOpenFiles: 256,
 		// A start replays the manifest, which would otherwise grow with the time since the last one.
 		MaxManifestFileSize: min(buffer/4, 32<<10),
@@ -115,7 +119,7 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 	if mode == readWriteDelayingCompactions {
 		time.AfterFunc(compactionDelay, compactions.Done)
 	}
-	db := &database{DB: opened, files: files, readOnly: mode == readOnly, snapshots: map[*Snapshot]*pebble.Snapshot{}}
+	db := &database{DB: opened, files: files, readOnly: mode == readOnly, snapshots: map[*Snapshot]*pebble.Snapshot{}, bufferedSince: time.Now()}
 	db.lifetime, db.cancel = context.WithCancel(context.Background())
 	if files.Failure() != nil {
 		return nil, db.close()
@@ -132,6 +136,21 @@ func (db *database) close() error {
 	}
 	err := db.Close()
 	return cmp.Or(db.files.Failure(), err)
+}
+
+// flushIfQuiet is told of each save. Pebble doubles its write buffer each time that it fills, up to Options.Buffer, and keeps
+// two. Only heavy traffic gains from that. So light traffic is flushed before it has filled half of 2 MiB, which Pebble
+// takes as a sign to stay at that size.
+func (db *database) flushIfQuiet(bytes, keys int) {
+	const quietBytes, quietTime, bytesPerKey = 960 << 10, 5 * time.Second, 56
+	db.buffered += bytes + bytesPerKey*keys
+	if db.buffered < quietBytes {
+		return
+	}
+	if time.Since(db.bufferedSince) >= quietTime {
+		_, _ = db.AsyncFlush() // a failed write is reported by the file system
+	}
+	db.buffered, db.bufferedSince = 0, time.Now()
 }
 
 // saves is the number of the latest save that the database has.

@@ -83,6 +83,7 @@ func (e *Engine) commit(fill func(*pebble.Batch)) error {
 	batch := e.db.NewBatch()
 	_ = batch.Set([]byte(raw.SavesKey), binary.AppendUvarint(nil, e.mirror.Saves+1), nil) // a plain batch cannot fail
 	fill(batch)
+	bytes, keys := batch.Len(), int(batch.Count())
 	err := batch.Commit(pebble.Sync)
 	_ = batch.Close()
 	// Pebble is never told of a failed write, so its own answer is not enough.
@@ -91,6 +92,7 @@ func (e *Engine) commit(fill func(*pebble.Batch)) error {
 		return err
 	}
 	e.mirror.Saves++
+	e.db.flushIfQuiet(bytes, keys)
 	return nil
 }
 
@@ -179,7 +181,13 @@ func (e *Engine) openForSaving(mode openMode) (err error) {
 		}
 	}
 	e.closeDatabase()
-	if e.db, err = e.openDatabase(e.newFS(), mode); err != nil {
+	e.db, err = e.openDatabase(e.newFS(), mode)
+	// Pebble keeps hold of the buffers that it replayed the logs into. By now it has flushed them, so a second open has none.
+	if err == nil && e.db.Metrics().MemTable.Size >= DefaultBuffer {
+		e.closeDatabase()
+		e.db, err = e.openDatabase(e.newFS(), mode)
+	}
+	if err != nil {
 		return err
 	}
 	if err = e.openMirror(); err != nil {

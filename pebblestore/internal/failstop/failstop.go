@@ -147,7 +147,7 @@ func (f *FS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, erro
 	return f.create(func() (vfs.File, error) {
 		opened, err := f.FS.Create(name, category)
 		if err == nil && raw.IsLog(f.PathBase(name)) {
-			opened = padLog(opened, f.options)
+			opened = newLogFile(opened, f.PathBase(name), f.options)
 		}
 		return opened, err
 	})
@@ -166,15 +166,18 @@ func (f *FS) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs
 		if err != nil {
 			return nil, err
 		}
-		return padLog(opened, f.options), nil
+		return newLogFile(opened, f.PathBase(to), f.options), nil
 	})
 }
 
-// Open fails after a failed write, because the file may be one that was never written.
+// Open fails after a failed write, because the file may be one that was never written. It gives a log without its frames.
 func (f *FS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if f.Failure() != nil {
 		f.pause(compactionPause / 50)
 		return nil, errStopped
+	}
+	if raw.IsLog(f.PathBase(name)) {
+		return raw.OpenLog(f.FS, name)
 	}
 	return f.FS.Open(name, options...)
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"hash/crc32"
+	"io"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -15,7 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// A log is a run of fragments. Each has a checksum (4 bytes), a length (2), a kind (1), the log's
+// Pebble's log is a run of fragments. Each has a checksum (4 bytes), a length (2), a kind (1), the log's
 // number (4) and an offset (8), then its part of a batch.
 const (
 	fragmentKindAt   = 6
@@ -50,6 +51,33 @@ func (s Save) Entries() (entries []Entry) {
 	}
 }
 
+// LogNumber is the number in a log's name.
+func LogNumber(name string) uint32 {
+	if IsAdopted(name) {
+		name = name[adoptedDigits:]
+	}
+	number, _ := strconv.ParseUint(strings.TrimSuffix(name, ".log"), 10, 64)
+	return uint32(number)
+}
+
+// OpenLog opens a log for Pebble to read. Unlike the rest of this package, it fails where the medium does.
+func OpenLog(files vfs.FS, path string) (vfs.File, error) {
+	file, err := files.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, info.Size())
+	if _, err := io.ReadFull(file, data); err != nil {
+		return nil, err
+	}
+	return vfs.NewMemFile(unpack(data, LogNumber(files.PathBase(path)))), nil
+}
+
 // ReadLogs returns, in order, every whole save in the logs among the named files. That includes old ones,
 // in logs that wait to be reused.
 func ReadLogs(files vfs.FS, dir string, names []string) (saves []Save, err error) {
@@ -61,14 +89,26 @@ func ReadLogs(files vfs.FS, dir string, names []string) (saves []Save, err error
 		if err != nil {
 			return nil, err
 		}
-		if IsAdopted(name) {
-			name = name[adoptedDigits:]
-		}
-		number, _ := strconv.ParseUint(strings.TrimSuffix(name, ".log"), 10, 64)
-		saves = append(saves, parseLog(data, uint32(number))...)
+		number := LogNumber(name)
+		saves = append(saves, parseLog(unpackPastDamage(data, number), number)...)
 	}
 	slices.SortFunc(saves, func(a, b Save) int { return cmp.Compare(a.Number, b.Number) })
 	return saves, nil
+}
+
+// LoggedNumbers returns the numbers of the saves that ReadLogs would, with only one log in memory at a time.
+func LoggedNumbers(files vfs.FS, dir string, names []string) (numbers []uint64, err error) {
+	for _, name := range names {
+		saves, err := ReadLogs(files, dir, []string{name})
+		if err != nil {
+			return nil, err
+		}
+		for _, save := range saves {
+			numbers = append(numbers, save.Number)
+		}
+	}
+	slices.Sort(numbers)
+	return numbers, nil
 }
 
 // parseLog returns the whole saves in a log. It finds fragments by searching for the log's number, which every header
