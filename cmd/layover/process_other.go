@@ -7,3 +7,6 @@ func keepRootCapabilities() error { return nil }
 
 // hideSecretArguments needs Linux's layout of the command line.
 func hideSecretArguments() {}
+
+// releaseProgramPages needs Linux's list of a process's mappings.
+func releaseProgramPages() {}

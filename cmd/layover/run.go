@@ -43,6 +43,7 @@ func (a *app) runCommand() *cobra.Command {
 			}
 			log, flush := logging.New(logOut, level)
 			defer flush()
+			releaseProgramPages()
 			program := gateway.NewProgram(gateway.Options{Config: a.config, Log: log, Version: currentVersion(), Logins: loginChecker(log)})
 			if err := service.Run(command.Context(), program); err != nil {
 				return err

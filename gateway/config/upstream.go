@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"layover/gateway/uplink"
 	"layover/gateway/uplink/dial"
@@ -19,7 +20,10 @@ import (
 const maxUpstreams = 32
 
 // upstreamName keeps names fit for a topic level, a key in the store and a command line.
-var upstreamName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]{0,63}$`)
+var upstreamName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]*$`)
+
+// maxUpstreamName is in characters. As a count in the pattern, it would cost every start megabytes.
+const maxUpstreamName = 64
 
 func readUpstreams(root table) []Upstream {
 	var upstreams []Upstream
@@ -52,7 +56,7 @@ func readUpstream(t table) Upstream {
 		RateLimits:   parseEach(t, "rate_limit", dial.ParseRateLimit),
 		DataCap:      parseOne(t, "data_cap", dial.ParseDataCap),
 	}
-	if !upstreamName.MatchString(u.Name) {
+	if !upstreamName.MatchString(u.Name) || utf8.RuneCountInString(u.Name) > maxUpstreamName {
 		t.fail("name", `name must be up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit, such as "cloud"`)
 	}
 	if len(u.URLs) == 0 {
