@@ -10,9 +10,6 @@ import (
 // all of it has arrived.
 const maxWriteSize = 16 << 10
 
-// buffers lets a drain use the same memory for one batch after another, while an idle connection holds none.
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
 // outbox is a buffer that is written to a stream in the background, so that adding to it never blocks. Its
 // users bound what they add.
 type outbox struct {
@@ -22,7 +19,7 @@ type outbox struct {
 	err    error
 
 	mutex  sync.Mutex
-	buffer *[]byte // nil while there is nothing to write
+	buffer []byte
 	corks  int
 	sealed bool
 }
@@ -34,13 +31,9 @@ func newOutbox() *outbox {
 // add lets encode append to the buffer, unless the outbox is sealed.
 func (o *outbox) add(encode func(buffer []byte) []byte) {
 	o.change(func() {
-		if o.sealed {
-			return
+		if !o.sealed {
+			o.buffer = encode(o.buffer)
 		}
-		if o.buffer == nil {
-			o.buffer = buffers.Get().(*[]byte)
-		}
-		*o.buffer = encode(*o.buffer)
 	})
 }
 
@@ -51,7 +44,7 @@ func (o *outbox) change(apply func()) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	apply()
-	if o.sealed || o.corks == 0 && o.buffer != nil {
+	if o.sealed || o.corks == 0 && len(o.buffer) > 0 {
 		select {
 		case o.wake <- struct{}{}:
 		default:
@@ -60,26 +53,22 @@ func (o *outbox) change(apply func()) {
 }
 
 func (o *outbox) flush(stream io.Writer) {
-	var data *[]byte
+	var data []byte
 	for sealed := false; !sealed; {
 		<-o.wake
 		o.mutex.Lock()
-		data, o.buffer, sealed = o.buffer, nil, o.sealed
+		data, o.buffer, sealed = o.buffer, data[:0], o.sealed
 		o.mutex.Unlock()
-		if data == nil {
-			continue
-		}
-		for piece := range slices.Chunk(*data, maxWriteSize) {
+		for piece := range slices.Chunk(data, maxWriteSize) {
 			if _, err := stream.Write(piece); err != nil {
 				o.change(func() { o.err, o.sealed, o.buffer = err, true, nil })
 				close(o.failed)
 				return
 			}
 		}
-		// A buffer that has grown for a burst is let go once there is little to write.
-		if cap(*data) <= max(maxWriteSize, 16*len(*data)) {
-			*data = (*data)[:0]
-			buffers.Put(data)
+		// A drain fills the same buffers again and again. They are let go once there is little to write.
+		if cap(data) > 16*max(len(data), maxWriteSize) {
+			data = nil
 		}
 	}
 }

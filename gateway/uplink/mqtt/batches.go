@@ -1,41 +1,64 @@
 package mqtt
 
-import (
-	"sync"
+import "layover/queue"
 
-	"layover/queue"
-)
-
-// spareBatches holds the memory of finished batches for later ones. Deliveries are large, and a drain that left them
-// all to the garbage collector would spend much of its time there.
-var spareBatches = sync.Pool{New: func() any { return new([]queue.Delivery) }}
-
-// batches are those of a connection that are still in use. Its flights point into them.
-type batches struct {
-	sending []queue.Delivery // the one that Link.Waiting is the rest of
-	sent    []sentBatch
-}
-
-// sentBatch is in use until the flights up to an offset in the connection's stream have ended.
-type sentBatch struct {
+// batch is what one Take gave, with the flights that were made of it.
+type batch struct {
 	deliveries []queue.Delivery
-	end        int64
+	flights    []flight
+	// end is the offset in the connection's stream at which all of it had been sent.
+	end int64
 }
 
-func spareBatch() []queue.Delivery { return *spareBatches.Get().(*[]queue.Delivery) }
+// batches lets a connection use the memory of finished batches again. Deliveries are large, and a drain that left them
+// to the garbage collector would spend much of its time there.
+type batches struct {
+	sending batch   // the one that Link.Waiting is the rest of
+	sent    []batch // those that flights may still point into, oldest first
+	spare   []batch
+}
 
-// recycleBatches gives up the batches that nothing points into any more.
+// reuse returns an empty batch.
+func (b *batches) reuse() (empty batch) {
+	if last := len(b.spare) - 1; last >= 0 {
+		empty, b.spare[last], b.spare = b.spare[last], batch{}, b.spare[:last]
+	}
+	return empty
+}
+
+// begin notes that a batch is about to be sent.
+func (b *batches) begin(taken batch) {
+	if cap(taken.flights) < len(taken.deliveries) {
+		taken.flights = make([]flight, 0, cap(taken.deliveries))
+	}
+	b.sending = taken
+}
+
+func (b *batches) newFlight() *flight {
+	flights := b.sending.flights
+	if len(flights) == cap(flights) { // it is a heartbeat's, or a suspect's
+		return new(flight)
+	}
+	b.sending.flights = flights[:len(flights)+1]
+	return &b.sending.flights[len(flights)]
+}
+
+// recycleBatches makes spares of the batches that nothing points into any more.
 func (c *connection) recycleBatches() {
 	b := &c.batches
-	if b.sending != nil && len(c.link.Waiting) == 0 {
-		b.sending, b.sent = nil, append(b.sent, sentBatch{b.sending, c.sent})
+	if b.sending.deliveries != nil && len(c.link.Waiting) == 0 {
+		b.sending.end = c.sent
+		b.sending, b.sent = batch{}, append(b.sent, b.sending)
 	}
 	for len(b.sent) > 0 && (len(c.flights) == 0 || c.flights[0].end > b.sent[0].end) {
-		done := b.sent[0].deliveries
-		b.sent[0], b.sent = sentBatch{}, b.sent[1:]
-		if 4*len(done) >= cap(done) { // so that what a drain needed is let go after it
-			clear(done)
-			spareBatches.Put(&done)
+		done := b.sent[0]
+		b.sent[0], b.sent = batch{}, b.sent[1:]
+		if 4*len(done.deliveries) < cap(done.deliveries) { // the drain that needed this much is over
+			b.spare = nil
+			continue
 		}
+		clear(done.deliveries)
+		clear(done.flights)
+		b.spare = append(b.spare, batch{deliveries: done.deliveries[:0], flights: done.flights[:0]})
 	}
 }

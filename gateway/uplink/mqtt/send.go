@@ -63,20 +63,22 @@ func (e *engine) take(c *connection) {
 		ahead := int(min(e.window.recentRate()*turnaround.Seconds(), largestWindow))
 		room, places = room+ahead, places+ahead/e.typicalSize
 	}
-	budget := queue.Budget{Messages: min(places, room/e.typicalSize+1, largestBatch), Bytes: room, Into: spareBatch()}
+	next := c.batches.reuse()
+	budget := queue.Budget{Messages: min(places, room/e.typicalSize+1, largestBatch), Bytes: room, Into: next.deliveries}
 	c.taking = true
 	e.helpers.Go(func() {
-		batch, err := c.link.Take(c.ctx, budget)
+		var err error
+		next.deliveries, err = c.link.Take(c.ctx, budget)
 		if err != nil { // the connection or the queue has ended, so nothing more is asked for
 			<-c.ctx.Done()
 		}
 		e.post(func() {
 			if c.ended {
-				c.link.Waiting = batch
+				c.link.Waiting = next.deliveries
 				c.link.Close() // again, since the Take may have begun after the first time
 			} else if err == nil {
-				c.taking, c.link.Waiting, c.takenAt = false, batch, e.now
-				c.batches.sending = batch
+				c.taking, c.link.Waiting, c.takenAt = false, next.deliveries, e.now
+				c.batches.begin(next)
 			}
 		})
 	})
@@ -183,7 +185,8 @@ func (e *engine) publish(c *connection, m *wire.Publish) *flight {
 		c.client.Fail(fmt.Errorf("publishing: %w", err))
 		return nil
 	}
-	f := &flight{sentPacket: c.noteSent(size, e.now), id: id, alias: introduced, mark: e.window.send(size, e.now)}
+	f := c.batches.newFlight()
+	*f = flight{sentPacket: c.noteSent(size, e.now), id: id, alias: introduced, mark: e.window.send(size, e.now)}
 	c.flights, c.byID[id], c.lastPublish = append(c.flights, f), f, e.now
 	e.typicalSize = max(e.typicalSize+(size-e.typicalSize)/8, 1)
 	return f
