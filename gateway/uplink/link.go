@@ -144,6 +144,13 @@ func (l *Link) ReturnLane(lane string) {
 // ReturnAll gives back all that waits.
 func (l *Link) ReturnAll() { l.giveBack(func(*queue.Delivery) bool { return true }) }
 
+// Return gives back a batch that was not added to Waiting.
+func (l *Link) Return(batch []queue.Delivery) {
+	for i := range batch {
+		l.upstream.Pacer.Skip(l.link, &batch[i], queue.Outcome{Verdict: queue.Unsent})
+	}
+}
+
 func (l *Link) giveBack(chosen func(*queue.Delivery) bool) {
 	l.Waiting = slices.DeleteFunc(l.Waiting, func(m queue.Delivery) bool {
 		if !chosen(&m) {

@@ -52,10 +52,12 @@ type connection struct {
 	// acksOverdue says that the wait for some acknowledgements was given up, although they may still come.
 	acksOverdue bool
 
-	taking  bool
-	takenAt time.Time
-	batches batches
-	aliases map[string]*alias
+	taking bool
+	// tookTooEarly says that the batch which is being taken must go back, since it could overtake part of the one before.
+	tookTooEarly bool
+	takenAt      time.Time
+	batches      batches
+	aliases      map[string]*alias
 
 	flights []*flight // in the order sent; the first is unanswered
 	byID    map[flightID]*flight

@@ -30,9 +30,15 @@ func (e *engine) feed(c *connection) {
 	if len(c.link.Waiting) > 0 && e.upstream.Pacer.Held() {
 		c.link.ReturnAll() // it would otherwise leave during the pause
 	}
-	for len(c.link.Waiting) > 0 && e.hasRoom(c) {
-		e.sendNext(c)
+	if e.mayTakeEarly(c) {
+		e.take(c)
 	}
+	for len(c.link.Waiting) > 0 && e.hasRoom(c) {
+		if !e.sendNext(c) && c.taking {
+			c.tookTooEarly = true
+		}
+	}
+	c.tookTooEarly = c.tookTooEarly || c.taking && len(c.link.Waiting) > 0
 	c.recycleBatches()
 	if c.suspect != nil && len(c.link.Waiting) == 0 && e.reached(c.suspect.notBefore) {
 		e.trySuspect(c)
@@ -55,8 +61,17 @@ func (e *engine) hasRoom(c *connection) bool {
 	return c.ctx.Err() == nil && c.alone == nil && len(c.byID) < e.limit && e.freePlaces(c) > 0 && e.window.room() > 0
 }
 
+// mayTakeEarly reports whether to ask for the next batch before this one is sent, so that the queue reads and saves
+// meanwhile. That is for a fast drain, which has room for both.
+func (e *engine) mayTakeEarly(c *connection) bool {
+	const both = 2 * largestBatch
+	return !c.taking && len(c.link.Waiting) == largestBatch && c.suspect == nil && e.hasRoom(c) &&
+		min(e.limit-len(c.byID), e.freePlaces(c), e.window.room()/e.typicalSize) >= both
+}
+
 func (e *engine) take(c *connection) {
-	room, places := e.window.room(), e.freePlaces(c)
+	waiting := len(c.link.Waiting)
+	room, places := e.window.room()-waiting*e.typicalSize, e.freePlaces(c)-waiting
 	if len(e.connections) == 1 && places <= room/e.typicalSize {
 		// A batch may wait for a sync. Under a small receive maximum on a fast link that would be all that
 		// the connection does, so it takes ahead what it can send in a moment.
@@ -73,10 +88,15 @@ func (e *engine) take(c *connection) {
 			<-c.ctx.Done()
 		}
 		e.post(func() {
-			if c.ended {
+			switch {
+			case c.ended:
 				c.link.Waiting = next.deliveries
 				c.link.Close() // again, since the Take may have begun after the first time
-			} else if err == nil {
+			case err != nil:
+			case c.tookTooEarly:
+				c.link.Return(next.deliveries)
+				c.taking, c.tookTooEarly = false, false
+			default:
 				c.taking, c.link.Waiting, c.takenAt = false, next.deliveries, e.now
 				c.batches.begin(next)
 			}
@@ -84,14 +104,14 @@ func (e *engine) take(c *connection) {
 	})
 }
 
-// sendNext deals with the first waiting message.
-func (e *engine) sendNext(c *connection) {
+// sendNext deals with the first waiting message. It reports whether that was simply sent, so that its lane may go on.
+func (e *engine) sendNext(c *connection) bool {
 	delivery := c.link.Next()
 	plan := e.plan(c, delivery)
 	switch {
 	case plan.Action == judge.Settle:
 	case plan.Action == judge.Send:
-		e.send(c, delivery, c.takenAt, plan)
+		return e.send(c, delivery, c.takenAt, plan) != nil
 	case plan.Action == judge.Probe && (c.suspect == nil || !delivery.BehindSuspect):
 		if e.send(c, delivery, c.takenAt, plan) != nil {
 			c.link.ReturnLane(delivery.Lane)
@@ -107,6 +127,7 @@ func (e *engine) sendNext(c *connection) {
 		}
 		c.link.ReturnLane(delivery.Lane)
 	}
+	return false
 }
 
 func (e *engine) plan(c *connection, delivery *queue.Delivery) judge.Plan {
