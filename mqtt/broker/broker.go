@@ -43,6 +43,7 @@ type Broker struct {
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
 	// writeAtOnce is the function of that name, unless a test needs a socket that takes less.
+	acker       acker
 	writeAtOnce func(net.Conn, []byte) int
 	// searching, which only tests set, is called as a search of the retained messages begins.
 	searching func()

@@ -100,6 +100,8 @@ func (c *conn) saved(receipt queue.Receipt, err error) {
 	}
 	if len(c.replies) == 1 && r.ack.Type == wire.PUBACK && !c.withheld && !c.flushing && !c.finished && c.cause == nil {
 		c.ackAtOnce(r)
+	} else if !c.flushing && !c.finished {
+		c.broker.acker.add(c)
 	}
 	c.releaseReplies()
 }

@@ -64,22 +64,27 @@ func (c *conn) flush() {
 		if !ok {
 			return
 		}
-		if turn.deliverable || turn.holdsEnded > 0 || turn.refusedIDs != nil || turn.withheldIDs != nil {
-			c.broker.fillBatch(c, turn, out)
-		}
-		if turn.broken {
-			continue
-		}
-		err := c.write(out.bytes, false)
-		if err == nil && out.payload != nil {
-			err = c.write(out.payload[out.skip:], out.progress)
-		}
-		if err == nil {
-			err = c.writeBlob(out)
-		}
-		if err != nil {
-			c.writeFailed(err)
-		}
+		c.finishTurn(turn, out)
+	}
+}
+
+// finishTurn adds deliveries to the replies that a batch has, and writes it.
+func (c *conn) finishTurn(turn turn, out *batch) {
+	if turn.needsBroker() {
+		c.broker.fillBatch(c, turn, out)
+	}
+	if turn.broken {
+		return
+	}
+	err := c.write(out.bytes, false)
+	if err == nil && out.payload != nil {
+		err = c.write(out.payload[out.skip:], out.progress)
+	}
+	if err == nil {
+		err = c.writeBlob(out)
+	}
+	if err != nil {
+		c.writeFailed(err)
 	}
 }
 
@@ -90,6 +95,10 @@ type turn struct {
 	holdsEnded  int
 	refusedIDs  []uint16 // of QoS 2 publishes, which the client may use again once it has been told
 	withheldIDs []uint16 // of QoS 1 publishes, which the client will send again
+}
+
+func (t *turn) needsBroker() bool {
+	return t.deliverable || t.holdsEnded > 0 || t.refusedIDs != nil || t.withheldIDs != nil
 }
 
 func (c *conn) takeReplies(out *batch) (next turn, ok bool) {
