@@ -116,13 +116,12 @@ func (l *Link) SettleAll(deliveries []*Delivery, outcome Outcome) {
 			sent = append(sent, sending{d.lane, d.entry, d.sendNumber})
 		}
 	}
-	// Many outcomes end the wait for a save as soon as they would one by one.
-	size := min((len(deliveries)-1)*(patientBytes/patientCommands), patientBytes)
+	// However many they are, acknowledgements can wait for the next Take, so that a drain syncs once for each batch.
 	l.queue.push(command{action: func(*core) {
 		for _, s := range sent {
 			s.lane.Settle(&l.holder, s.entry, s.sendNumber, outcome)
 		}
-	}}, max(size, 0), outcome.Verdict == Done || outcome.Verdict == Unheard)
+	}}, 0, outcome.Verdict == Done || outcome.Verdict == Unheard)
 }
 
 // Close settles whatever is still out as Unsent, and ends a waiting Take. It does not wait.

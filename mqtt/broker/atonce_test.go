@@ -29,6 +29,32 @@ func TestAckArrivesWholeHoweverLittleTheSocketTakesAtOnce(t *testing.T) {
 	})
 }
 
+func TestAcksOfOneSaveArriveWholeAndInOrder(t *testing.T) {
+	t.Parallel()
+	const window = 16
+	s := startServer(t, "data", vfs.NewMem())
+	var tries atomic.Int64
+	s.LimitWritesAtOnce(func() int { return int(tries.Add(1) * 7 % (window*wire.AckSize + 1)) })
+	clients := []*mqtttest.Client{s.connect(t, "a"), s.connect(t, "b"), s.connect(t, "c")}
+	publishes := make([]wire.Packet, window)
+	for i := range publishes {
+		publishes[i] = &wire.Publish{Topic: "a", QoS: 1, ID: uint16(i + 1)}
+	}
+	mqtttest.Eventually(t, "every split of the acks to be tried", func() bool {
+		for _, c := range clients {
+			c.Send(publishes...)
+		}
+		for _, c := range clients {
+			for id := uint16(1); id <= window; id++ {
+				if ack := mqtttest.Receive[*wire.Ack](c); *ack != (wire.Ack{Type: wire.PUBACK, ID: id}) {
+					t.Fatalf("got %+v, want PUBACK %d", ack, id)
+				}
+			}
+		}
+		return tries.Load() > window*wire.AckSize
+	})
+}
+
 func TestAckDoesNotCutIntoADelivery(t *testing.T) {
 	t.Parallel()
 	s := startServer(t, "data", vfs.NewMem())

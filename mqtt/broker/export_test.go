@@ -47,7 +47,7 @@ func (b *Broker) SessionUse() int {
 // OnSearch has each search of the retained messages call a function first. Call it before any client connects.
 func (b *Broker) OnSearch(searching func()) { b.searching = searching }
 
-// WriteAtOnce is how a lone PUBACK is first tried.
+// WriteAtOnce is how PUBACKs are first tried.
 var WriteAtOnce = writeAtOnce
 
 // LimitWritesAtOnce has a socket take at most so many bytes of each. Call it before any client connects.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -50,6 +51,37 @@ func TestAnswersToConnect(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%q gave %q, want %q", answer, got, want)
+		}
+	}
+}
+
+// Those that are read together must not wait for a packet that is cut short, or be lost with one that is not valid.
+func TestAcksComeInOrderWithWhatIsBetweenThem(t *testing.T) {
+	t.Parallel()
+	for _, ending := range []string{"", "\x40", "\x40\x02\x00", "\x40\x02\x00\x00", "\x40\xff\xff\xff\xff"} {
+		data := []byte("\x20\x03\x00\x00\x00")
+		var got, want []uint16
+		for id := uint16(1); id <= 8*maxAcks; id++ {
+			packet := wire.Packet(&wire.Ack{Type: wire.PUBACK, ID: id})
+			if id%1000 == 0 {
+				packet = &wire.Publish{Topic: "a", QoS: 1, ID: id}
+			}
+			data, want = packet.Append(data, wire.V5), append(want, id)
+		}
+		p := pipelineOn(replay(t, append(data, ending...)), wire.V5, func(m *wire.Publish, _ error) { got = append(got, m.ID) })
+		p.options.Acknowledged = func(acks []wire.Ack) {
+			for _, ack := range acks {
+				got = append(got, ack.ID)
+			}
+		}
+		if _, err := p.Connect(t.Context(), wire.Connect{ClientID: "c"}); err != nil {
+			t.Fatal(err)
+		}
+		p.Start()
+		<-p.Context().Done()
+		p.Abort()
+		if !slices.Equal(got, want) {
+			t.Errorf("before %q: %d of %d packets came, or out of order", ending, len(got), len(want))
 		}
 	}
 }
