@@ -354,14 +354,13 @@ func wantWithin(t *testing.T, limit dial.RateLimit, arrivals []mqtttest.Arrival)
 // A fast drain takes a batch early, and uses the memory of earlier ones. A message that cannot be sent sends the early batch back.
 func TestFastDrainPastMessagesThatCannotBeSent(t *testing.T) {
 	t.Parallel()
-	const unsendable = 4
+	const unsendable = 12
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
 	s := newSite(t, upstream.URL)
 	for range unsendable {
-		s.publish(3, 4*largestBatch)
+		s.publish(3, largestBatch*3/2)
 		s.enqueue(queue.Message{Lane: deviceTopic(0), Topic: "not/#/valid"})
 	}
-	s.publish(3, 2*largestBatch)
 	s.start()
 	s.drain(unsendable)
 	s.audit(upstream.Accepted(), noGaps)
