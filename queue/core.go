@@ -146,6 +146,7 @@ func (c *core) save() {
 	} else {
 		c.saveError, c.env.SavedSeq = nil, c.env.Meta.NextSeq
 		c.saves++
+		c.env.SaveBuffer.Reset()
 	}
 	clear(changes)
 	c.changes = changes[:0]

@@ -1,6 +1,9 @@
 package queue
 
-import "layover/queue/internal/kv"
+import (
+	"layover/queue/internal/format"
+	"layover/queue/internal/kv"
+)
 
 // Store is what a storage adapter provides: an ordered map of bytes.
 //
@@ -33,6 +36,9 @@ type (
 	// MemoryStore is a Store that lasts as long as the process, for tests and examples.
 	MemoryStore = kv.MemoryStore
 )
+
+// KeyBoundaries divide the keys, in order, into ranges that change at different rates. A store may keep those apart.
+func KeyBoundaries() [][]byte { return format.Boundaries() }
 
 // NewMemoryStore returns an empty store.
 func NewMemoryStore() *MemoryStore { return kv.NewMemoryStore() }

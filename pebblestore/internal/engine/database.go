@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -15,6 +16,7 @@ import (
 
 	"layover/pebblestore/internal/failstop"
 	"layover/pebblestore/internal/raw"
+	"layover/queue"
 )
 
 // pebbleFormat is pinned, since "the newest" would change with the library and stop users from going back a release.
@@ -105,6 +107,7 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 	if e.options.Roomy {
 		// Each compaction of new tables rewrites the lanes' index. With this, eight flushes share one, and not two.
 		options.L0CompactionThreshold = 16
+		options.Experimental.SpanPolicyFunc = endTablesAtBoundaries
 	}
 	// Each new lane is first looked up in vain; the filter answers that without reading a block.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
@@ -125,6 +128,17 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 		return nil, db.close()
 	}
 	return db, nil
+}
+
+// endTablesAtBoundaries keeps records that change at different rates in different tables. Otherwise each compaction of the
+// busiest would rewrite the others too.
+func endTablesAtBoundaries(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
+	for _, boundary := range queue.KeyBoundaries() {
+		if bytes.Compare(start, boundary) < 0 {
+			return policy, boundary, nil
+		}
+	}
+	return policy, nil, nil
 }
 
 func (db *database) close() error {

@@ -77,16 +77,16 @@ func (g *Group) chunkBytes() int {
 }
 
 // snapshot returns the change that saves the chunk.
-func (k *Chunk) snapshot() kv.Change {
+func (k *Chunk) snapshot(buffer *kv.Buffer) kv.Change {
 	l := k.list
 	k.fresh = false
 	l.group.store.readAhead.take(k.ref.Number)
 	header := format.ChunkHeader{Dest: l.group.id, LaneID: l.record.ID, Lane: l.name, ExpiryDue: k.expiryDue, Entries: len(k.entries)}
-	writer := format.NewChunkWriter(header, k.size)
+	writer := format.NewChunkWriter(header, buffer.Free(k.size+len(l.name)))
 	for _, e := range k.entries {
 		writer.Add(&e.Entry)
 	}
-	return kv.Change{Key: format.ChunkKey(k.ref.Number), Value: writer.Bytes()}
+	return kv.Change{Key: format.ChunkKey(k.ref.Number), Value: buffer.Keep(writer.Bytes())}
 }
 
 // load reads the chunk's entries from its lane's floor on. A chunk that is gone, malformed or another lane's has

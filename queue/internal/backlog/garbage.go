@@ -1,8 +1,6 @@
 package backlog
 
 import (
-	"math"
-
 	"layover/queue/internal/format"
 	"layover/queue/internal/kv"
 )
@@ -18,7 +16,7 @@ func (l *List) Abandon() (count, bytes uint64) {
 	store := l.group.store
 	for number, k := range store.dirty {
 		if k.list == l {
-			for _, change := range store.indexExpiry([]kv.Change{k.snapshot()}, k) {
+			for _, change := range store.indexExpiry([]kv.Change{k.snapshot(new(kv.Buffer))}, k) {
 				l.view().Apply(change)
 			}
 			delete(store.dirty, number)
@@ -56,8 +54,7 @@ func (s *Store) CollectGarbage(deleted func(destination string, e *format.Entry)
 func (s *Store) collectPage(record kv.Record, deleted func(string, *format.Entry)) error {
 	garbage, _ := format.DecodeGarbage(record.Value) // the key alone is enough to find the chunks
 	view, lane := s.env.View, &format.Lane{ID: format.LastNumber(record.Key), Floor: garbage.Floor}
-	noReadAhead := &Group{store: s, wastedBytes: math.MaxInt}
-	l := &List{group: noReadAhead, record: lane}
+	l := &List{group: &Group{store: s}, record: lane}
 	page, err := view.Scan(format.LaneIndexKey(lane.ID, garbage.HeadChunk), format.LaneIndexEnd(lane.ID), garbageSegments)
 	if err != nil {
 		return err

@@ -1,32 +1,25 @@
 package backlog
 
 import (
-	"slices"
-
 	"layover/queue/internal/format"
 	"layover/queue/internal/kv"
 )
 
 const (
-	// One scan brings in at most scanChunks, and ends with the chunk that reaches scanBytes.
-	scanChunks = 128
-	scanBytes  = 64 << 10
+	// A scan brings in at most maxScanChunks, and ends early with the chunk that reaches scanBytes.
+	maxScanChunks = 128
+	scanBytes     = 64 << 10
 	// maxReadAheadBytes bounds what all the scans keep.
 	maxReadAheadBytes = 2 << 20
-	// A read goes on from an earlier one if it is at most maxGap chunk numbers after that.
-	maxGap = 16
-	// lookupBytes is roughly what the store reads for a lookup.
-	lookupBytes = 4 << 10
+	// The length of scans is adjusted each time that adjustAfterBytes have been read.
+	adjustAfterBytes = 256 << 10
 )
 
-// readAhead holds stored chunks that are likely to be read soon. Lanes that follow each other in the schedule mostly have
+// readAhead holds stored chunks that are likely to be read soon. Lanes that follow each other in the schedule often have
 // their chunks side by side, and one scan of those costs far less than a lookup for each.
 type readAhead struct {
 	values map[uint64][]byte
 	bytes  int
-	// ends are where the latest reads ended. A lane that sends many small chunks in a row reads in as many places.
-	ends    [128]uint64
-	nextEnd int
 }
 
 // take returns a chunk's value, if that is here, and forgets it. Call it also when the chunk changes.
@@ -39,53 +32,73 @@ func (r *readAhead) take(number uint64) []byte {
 	return value
 }
 
-// read returns a chunk's stored value.
-func (g *Group) read(number uint64) (value []byte, found bool, err error) {
-	r := &g.store.readAhead
-	value = r.take(number)
-	if value != nil {
-		return value, true, nil
-	}
-	at := slices.IndexFunc(r.ends[:], func(end uint64) bool { return end != 0 && number > end && number-end <= maxGap })
-	switch {
-	case at < 0:
-		r.ends[r.nextEnd], r.nextEnd = number, (r.nextEnd+1)%len(r.ends)
-	case g.wastedBytes > 0:
-		r.ends[at], g.wastedBytes = number, g.wastedBytes-lookupBytes
-	default:
-		value, r.ends[at] = g.scanFrom(number)
-	}
-	if value != nil {
-		return value, true, nil
-	}
-	return g.store.env.View.Get(format.ChunkKey(number))
-}
-
-// scanFrom returns a chunk's value, or nil, and keeps the group's chunks that follow it, up to the number last.
-func (g *Group) scanFrom(number uint64) (value []byte, last uint64) {
-	r := &g.store.readAhead
+func (r *readAhead) keep(number uint64, value []byte) {
 	if r.values == nil || r.bytes > maxReadAheadBytes {
 		r.values, r.bytes = map[uint64][]byte{}, 0
 	}
-	span := kv.Span{From: format.ChunkKey(number), To: format.ChunkKey(number + scanChunks), MaxRecords: scanChunks, MaxBytes: scanBytes}
+	r.take(number)
+	r.values[number] = value
+	r.bytes += len(value)
+}
+
+// scanLength is how many chunks a group reads at once. It doubles while much of what is read gets used, and halves while
+// little does.
+type scanLength struct {
+	chunks               int
+	readBytes, usedBytes int
+}
+
+func (s *scanLength) adjust() {
+	if s.readBytes < adjustAfterBytes {
+		return
+	}
+	switch usedPercent := s.usedBytes / (s.readBytes / 100); {
+	case usedPercent >= 70:
+		s.chunks = min(2*s.chunks, maxScanChunks)
+	case usedPercent < 40:
+		s.chunks = max(s.chunks/2, 1)
+	}
+	s.readBytes, s.usedBytes = 0, 0
+}
+
+// read returns a chunk's stored value.
+func (g *Group) read(number uint64) (value []byte, found bool, err error) {
+	value = g.store.readAhead.take(number)
+	if value == nil && g.scan.chunks > 1 {
+		value = g.scanFrom(number)
+	}
+	found = value != nil
+	if !found {
+		value, found, err = g.store.env.View.Get(format.ChunkKey(number))
+		g.scan.readBytes += len(value)
+	}
+	g.scan.usedBytes += len(value)
+	g.scan.adjust()
+	return value, found, err
+}
+
+// scanFrom returns a chunk's value, or nil, and keeps the group's chunks that follow it.
+func (g *Group) scanFrom(number uint64) (value []byte) {
 	view := g.store.env.View
 	cost := view.ReadCost
-	page, _ := view.ScanSpan(span) // the failure may be that of a later chunk; if not, the lookup meets it too
-	g.wastedBytes = 0
+	// A failure may be that of a later chunk. If it is not, the lookup meets it too.
+	page, _ := view.ScanSpan(kv.Span{
+		From: format.ChunkKey(number), To: format.ChunkKey(number + uint64(g.scan.chunks)), MaxRecords: g.scan.chunks, MaxBytes: scanBytes,
+	})
+	bytes := 0
 	for _, record := range page.Records {
-		last = format.LastNumber(record.Key)
-		switch size := len(record.Value); {
-		case last == number:
+		bytes += len(record.Value)
+		if found := format.LastNumber(record.Key); found == number {
 			value = record.Value
-		case size <= scanBytes && format.ChunkDest(record.Value) == g.id:
-			r.take(last)
-			r.values[last], r.bytes = record.Value, r.bytes+size
-			g.wastedBytes -= size
-		default:
-			g.wastedBytes += size
+		} else if len(record.Value) <= scanBytes && format.ChunkDest(record.Value) == g.id {
+			g.store.readAhead.keep(found, record.Value)
 		}
 	}
+	if !page.More {
+		bytes = max(bytes, g.scan.chunks*len(value)) // the store has had to pass over those that are deleted
+	}
+	g.scan.readBytes += bytes
 	// Another lane's big message, with which a scan may end, must not use up the budget of this one's link.
 	view.ReadCost = min(view.ReadCost, cost+len(value)+2*scanBytes)
-	return value, last
+	return value
 }

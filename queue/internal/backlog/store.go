@@ -12,7 +12,6 @@
 package backlog
 
 import (
-	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -47,13 +46,12 @@ type Group struct {
 	book  *ledger.Book // read for its count of lanes
 	// loadedBytes is counted for each destination, so that stalled consumers of one do not slow another.
 	loadedBytes int
-	// wastedBytes is how much more the last scan of chunks passed over than it kept. Lookups make up for it before the next.
-	wastedBytes int
+	scan        scanLength
 }
 
 // NewGroup returns the group of a destination.
 func (s *Store) NewGroup(id format.DestID, name string, book *ledger.Book) *Group {
-	return &Group{store: s, id: id, name: name, local: name == format.Local, book: book}
+	return &Group{store: s, id: id, name: name, local: name == format.Local, book: book, scan: scanLength{chunks: 8}}
 }
 
 // LoadedBytes is roughly the memory that the group's messages take.
@@ -73,13 +71,14 @@ func (s *Store) TakeSoonestExpiry() uint64 {
 // changed needs a Snapshot of its own after it.
 func (s *Store) Snapshot(changes []kv.Change) []kv.Change {
 	// Chunks go together and in order, which a sorted store takes in without searching for each.
-	chunks := slices.SortedFunc(maps.Values(s.dirty), func(a, b *Chunk) int { return cmp.Compare(a.ref.Number, b.ref.Number) })
-	for _, k := range chunks {
-		changes = append(changes, k.snapshot())
+	numbers := slices.AppendSeq(make([]uint64, 0, len(s.dirty)), maps.Keys(s.dirty))
+	slices.Sort(numbers)
+	var expiring []kv.Change
+	for _, number := range numbers {
+		k := s.dirty[number]
+		changes, expiring = append(changes, k.snapshot(&s.env.SaveBuffer)), s.indexExpiry(expiring, k)
 	}
-	for _, k := range chunks {
-		changes = s.indexExpiry(changes, k)
-	}
+	changes = append(changes, expiring...)
 	clear(s.dirty)
 	s.unsavedBytes = 0
 	return changes

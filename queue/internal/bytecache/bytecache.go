@@ -14,8 +14,9 @@ import (
 
 const (
 	blockBytes = 64 << 10
-	// A record is the lengths of its key and value, in two bytes each, and then those two.
-	headerBytes    = 4
+	// A record is the lengths of its key and value in two bytes each, a byte that is 1 while it is held, and then those two.
+	heldOffset     = 4
+	headerBytes    = 5
 	maxRecordBytes = blockBytes / 16
 	// indexBytes is roughly what a record takes in the index.
 	indexBytes = 24
@@ -41,10 +42,15 @@ func New(limit int) *Cache { return &Cache{limit: limit, seed: maphash.MakeSeed(
 // Bytes is the size of its blocks.
 func (c *Cache) Bytes() int { return len(c.blocks) * blockBytes }
 
-func (c *Cache) record(at position) (key, value []byte) {
-	data := c.blocks[at.block-c.firstBlock][at.offset:]
-	keyEnd := headerBytes + int(binary.LittleEndian.Uint16(data))
-	return data[headerBytes:keyEnd], data[keyEnd:][:binary.LittleEndian.Uint16(data[2:])]
+// record is the bytes of a block from the start of one.
+type record []byte
+
+func (c *Cache) record(at position) record { return c.blocks[at.block-c.firstBlock][at.offset:] }
+
+func (r record) key() []byte { return r[headerBytes:][:binary.LittleEndian.Uint16(r)] }
+
+func (r record) value() []byte {
+	return r[headerBytes+len(r.key()):][:binary.LittleEndian.Uint16(r[2:])]
 }
 
 func recordBytes(key, value []byte) int { return headerBytes + len(key) + len(value) }
@@ -56,16 +62,17 @@ func (c *Cache) Take(key []byte) (value []byte, found bool) {
 	if !found {
 		return nil, false
 	}
-	stored, value := c.record(at)
-	if !bytes.Equal(stored, key) {
+	r := c.record(at)
+	if !bytes.Equal(r.key(), key) {
 		return nil, false
 	}
-	c.remove(hash)
-	return value, true
+	c.remove(hash, r)
+	return r.value(), true
 }
 
-func (c *Cache) remove(hash uint64) {
-	c.heldBytes -= recordBytes(c.record(c.index[hash]))
+func (c *Cache) remove(hash uint64, r record) {
+	r[heldOffset] = 0
+	c.heldBytes -= recordBytes(r.key(), r.value())
 	delete(c.index, hash)
 	if len(c.index) == 0 {
 		c.index, c.blocks, c.spare = nil, nil, nil // a map never shrinks by itself
@@ -73,8 +80,8 @@ func (c *Cache) remove(hash uint64) {
 }
 
 func (c *Cache) removeAny() {
-	for hash := range c.index {
-		c.remove(hash)
+	for hash, at := range c.index {
+		c.remove(hash, c.record(at))
 		return
 	}
 }
@@ -113,18 +120,16 @@ func (c *Cache) append(hash uint64, key, value []byte) {
 	c.index[hash] = position{c.firstBlock + uint16(last), uint16(len(block))}
 	block = binary.LittleEndian.AppendUint16(block, uint16(len(key)))
 	block = binary.LittleEndian.AppendUint16(block, uint16(len(value)))
-	c.blocks[last] = append(append(block, key...), value...)
+	c.blocks[last] = append(append(append(block, 1), key...), value...)
 }
 
 func (c *Cache) freeFirstBlock() {
 	for offset := 0; offset < len(c.blocks[0]); {
-		at := position{c.firstBlock, uint16(offset)}
-		key, value := c.record(at)
-		hash := maphash.Bytes(c.seed, key)
-		if held, found := c.index[hash]; found && held == at {
-			c.append(hash, key, value)
+		r := record(c.blocks[0][offset:])
+		if r[heldOffset] == 1 {
+			c.append(maphash.Bytes(c.seed, r.key()), r.key(), r.value())
 		}
-		offset += recordBytes(key, value)
+		offset += recordBytes(r.key(), r.value())
 	}
 	c.spare, c.blocks[0] = c.blocks[0][:0], nil
 	c.blocks = c.blocks[1:]

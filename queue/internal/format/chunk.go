@@ -18,9 +18,9 @@ type ChunkWriter struct {
 	before previous
 }
 
-// NewChunkWriter starts a chunk whose entries take about size bytes.
-func NewChunkWriter(header ChunkHeader, size int) ChunkWriter {
-	value := newEncoder(size + len(header.Lane))
+// NewChunkWriter starts a chunk in an empty buffer, which may be nil.
+func NewChunkWriter(header ChunkHeader, buffer []byte) ChunkWriter {
+	value := encoder(append(buffer, Version))
 	value.uint(uint64(header.Dest), header.LaneID, header.ExpiryDue)
 	value.string(header.Lane)
 	value.uint(uint64(header.Entries))

@@ -51,7 +51,7 @@ var (
 )
 
 func encodeChunk(header format.ChunkHeader, entries []format.Entry) []byte {
-	writer := format.NewChunkWriter(header, 0)
+	writer := format.NewChunkWriter(header, nil)
 	for i := range entries {
 		writer.Add(&entries[i])
 	}

@@ -41,6 +41,11 @@ func SpaceStart(space byte) []byte { return []byte{space} }
 // SpaceEnd is the first key after a space.
 func SpaceEnd(space byte) []byte { return []byte{space + 1} }
 
+// Boundaries set apart the messages, the lane index, the lanes' records and the schedule.
+func Boundaries() [][]byte {
+	return [][]byte{SpaceEnd(SpaceChunk), SpaceEnd(SpaceLaneIndex), SpaceEnd(SpaceLane)}
+}
+
 func numberKey(space byte, numbers ...uint64) []byte {
 	key := append(make([]byte, 0, 1+8*len(numbers)), space)
 	return appendNumbers(key, numbers...)

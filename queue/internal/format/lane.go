@@ -55,9 +55,10 @@ type Retry struct {
 }
 
 // Encode returns the stored form.
-func (l *Lane) Encode() []byte {
-	return l.Append(make([]byte, 0, 56+len(l.Retry.LastError)+10*len(l.Chunks)))
-}
+func (l *Lane) Encode() []byte { return l.Append(make([]byte, 0, l.EncodedSize())) }
+
+// EncodedSize is about the size of the stored form.
+func (l *Lane) EncodedSize() int { return 64 + len(l.Retry.LastError) + 12*len(l.Chunks) }
 
 // Append appends the stored form to a buffer.
 func (l *Lane) Append(buffer []byte) []byte {

@@ -1,6 +1,7 @@
 package kv_test
 
 import (
+	"bytes"
 	"testing"
 
 	"layover/queue/internal/kv"
@@ -17,4 +18,21 @@ func TestSuccessorLeavesItsArgumentAlone(t *testing.T) {
 	buffer := []byte("abc")
 	turntest.Equal(t, "successor", string(kv.Successor(buffer[:2])), "ab\x00")
 	turntest.Equal(t, "buffer", string(buffer), "abc")
+}
+
+func TestABufferKeepsItsValuesApart(t *testing.T) {
+	var buffer kv.Buffer
+	for range 2 {
+		var values [][]byte
+		sizes := []int{1, 0, 300, 5, 600_000, 70_000, 9, 500_000, 20}
+		for n, size := range sizes {
+			values = append(values, buffer.Keep(append(buffer.Free(size/2), bytes.Repeat([]byte{byte(n)}, size)...)))
+		}
+		for n, size := range sizes {
+			if !bytes.Equal(values[n], bytes.Repeat([]byte{byte(n)}, size)) {
+				t.Fatalf("value %d was overwritten", n)
+			}
+		}
+		buffer.Reset()
+	}
 }

@@ -32,6 +32,8 @@ type Env struct {
 	Time *boottime.Keeper
 	// SavedSeq is the sequence number below which every message is on disk.
 	SavedSeq uint64
+	// SaveBuffer is for the changes that are made just before a save, and that nothing keeps if it succeeds.
+	SaveBuffer kv.Buffer
 
 	onError     func(error)
 	readError   error
