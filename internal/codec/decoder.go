@@ -23,7 +23,11 @@ type Limits struct {
 // Decoder turns one Encoder's blocks back into messages. It is not safe for concurrent use.
 type Decoder struct {
 	model model
+	// expected is how many messages to make room for, since a block usually has about as many as the last.
+	expected int
 }
+
+const maxExpected = 512
 
 // NewDecoder returns a Decoder for the blocks of a new Encoder.
 func NewDecoder(limits Limits) *Decoder {
@@ -51,6 +55,9 @@ func (d *Decoder) Decode(block []byte) ([]Message, error) {
 			m.fail(fmt.Errorf("%w: more than %d messages", ErrTooLarge, m.limits.Messages))
 			break
 		}
+		if messages == nil {
+			messages = make([]Message, 0, d.expected)
+		}
 		messages = append(messages, Message{})
 		m.codeMessage(&messages[len(messages)-1])
 	}
@@ -59,5 +66,6 @@ func (d *Decoder) Decode(block []byte) ([]Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.expected = min(len(messages)+len(messages)/8, maxExpected)
 	return messages, nil
 }

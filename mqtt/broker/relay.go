@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -81,12 +82,21 @@ func (site *SiteConn) check(m *Relayed, policy *Policy) error {
 	return err
 }
 
+// sparePublications are empty slices for Relay, whose publications would otherwise be much of an office's garbage.
+var sparePublications = sync.Pool{New: func() any { return new([]publication) }}
+
 // Relay publishes the messages that are admitted under the site's prefix. It never waits: whether there is room is for Admit
 // to say. Once the queue has refused a message, it stores nothing more from this connection.
 func (site *SiteConn) Relay(r Relay) {
 	b := site.broker
 	policy := b.policy.Load()
-	publications, faults := make([]publication, len(r.Messages)), make([]error, len(r.Messages))
+	spare := sparePublications.Get().(*[]publication)
+	publications, faults := slices.Grow(*spare, len(r.Messages))[:len(r.Messages)], make([]error, len(r.Messages))
+	defer func() {
+		clear(publications)
+		*spare = publications[:0]
+		sparePublications.Put(spare)
+	}()
 	for i := range r.Messages {
 		faults[i] = site.check(&r.Messages[i], policy)
 		if faults[i] == nil {
