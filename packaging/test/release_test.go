@@ -124,7 +124,7 @@ func TestGoInstallFromAFreshClone(t *testing.T) {
 	clone, bin := t.TempDir(), t.TempDir()
 	run(t, "git", "clone", "--quiet", "../..", clone)
 	// With the release's flags, what it compiled is in the cache.
-	run(t, "env", "-C", clone, "GOBIN="+bin, "CGO_ENABLED=0", "GOFLAGS=-trimpath", "go", "install", "./cmd/layover")
+	run(t, "env", "-C", clone, "GOBIN="+bin, "CGO_ENABLED=0", "GOFLAGS=-trimpath -gcflags=all=-dwarf=false", "go", "install", "./cmd/layover")
 	if err := os.RemoveAll(clone); err != nil {
 		t.Fatal(err)
 	}
