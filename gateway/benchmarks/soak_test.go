@@ -160,8 +160,8 @@ func (s *soak) audit() {
 	b := s.b
 	site, office, rows := s.drain()
 	s.fleet.Check(b)
-	acked, missing, repeats := s.fleet.Counts()
-	fmt.Printf("%d acknowledged; over MQTT %d lost and %d repeated\n", acked, missing, repeats)
+	acked, _, repeats := s.fleet.Counts()
+	fmt.Printf("%d acknowledged, and %d repeats over MQTT\n", acked, repeats)
 	for _, upstream := range append(site.Upstreams, office.Upstreams...) {
 		if upstream.Delivered != upstream.Accepted {
 			b.Errorf("%s did not deliver all that it accepted: %+v", upstream.Name, upstream.Ledger)
@@ -186,8 +186,8 @@ func (s *soak) audit() {
 		s.fleet.See(topic, []byte(payload))
 	}
 	s.fleet.Check(b)
-	_, missing, resent := s.fleet.Counts()
-	fmt.Printf("%d rows, with the wills and %d readings that devices sent again; %d lost, %d repeated or out of order\n", len(rows), resent, missing, misplaced)
+	_, _, resent := s.fleet.Counts()
+	fmt.Printf("%d rows, with the wills and %d readings that devices sent again\n", len(rows), resent)
 	if misplaced > 0 {
 		b.Errorf("%d rows repeat an id, or come after a later one of their topic", misplaced)
 	}
