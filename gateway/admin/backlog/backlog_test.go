@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -313,4 +316,39 @@ func TestCopiesAndWhatIsHeldBackAreEachImportedOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	b.expectImport(file, api.Imported{Queued: 2, Duplicates: 2})
+}
+
+// readCounter counts the bytes that are scanned from a store.
+type readCounter struct {
+	queue.Store
+	bytes atomic.Int64
+}
+
+func (s *readCounter) Scan(span queue.Span) (queue.Page, error) {
+	page, err := s.Store.Scan(span)
+	for _, record := range page.Records {
+		s.bytes.Add(int64(len(record.Value)))
+	}
+	return page, err
+}
+
+func TestAStalledExportHoldsFewLargeMessages(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const size = 2 << 20
+		store := &readCounter{Store: queue.NewMemoryStore()}
+		q, err := queue.Open(store, queue.Options{Clock: queue.SystemClock(true)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer q.Close()
+		box{q, t}.publish(slices.Repeat([]queue.Message{{Topic: "a", Payload: bytes.Repeat([]byte("x"), size)}}, 12)...)
+		reader, stalled := io.Pipe()
+		defer reader.Close()
+		go func() { _ = backlog.Export(t.Context(), q, options.Configured, nil, stalled) }()
+		synctest.Wait()
+		if read := store.bytes.Load() / size; read == 0 || read > 2 {
+			t.Errorf("it has read %d messages", read)
+		}
+	})
 }

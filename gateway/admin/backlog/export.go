@@ -11,23 +11,32 @@ import (
 	"layover/queue"
 )
 
+// An export is encoded in groups of groupBytes, while the queue reads on by up to groupsAhead.
+const (
+	groupBytes  = 64 << 10
+	groupsAhead = 8
+)
+
 // Export writes, for each upstream, its parked messages and then its pending ones in order of arrival, with those that thinning holds
 // back at the end. A lane that is not nil narrows it.
 func Export(ctx context.Context, q *queue.Queue, upstreams []string, lane *string, out io.Writer) error {
-	// The queue reads on while earlier messages are encoded, by about as much as it reads in one turn.
-	const groupBytes, groupsAhead = 64 << 10, 8
 	groups := make(chan []record, groupsAhead)
 	stages, ctx := errgroup.WithContext(ctx)
 	var group []record
 	bytes := 0
 	send := func() error {
-		select {
-		case groups <- group:
-			group, bytes = make([]record, 0, len(group)), 0
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
+		// Empty groups follow one with a large message, so that it fills as much of the channel as its bytes would.
+		next := make([]record, 0, len(group))
+		for range min(max(bytes/groupBytes, 1), groupsAhead+1) {
+			select {
+			case groups <- group:
+				group = nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
+		group, bytes = next, 0
+		return nil
 	}
 	stages.Go(func() error {
 		defer close(groups)
