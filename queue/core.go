@@ -141,6 +141,7 @@ func (c *core) save() {
 		for _, change := range changes {
 			c.env.View.Apply(change)
 		}
+		c.env.SaveBuffer.Abandon() // messages that are read from the view keep its bytes
 		c.saveError = fmt.Errorf("%w: %w", ErrNotConfirmed, err)
 		c.options.OnError(c.saveError)
 	} else {

@@ -206,3 +206,21 @@ func TestMissingChunkIsCountedAndTheRestDelivered(t *testing.T) {
 	equal(t, "damaged", r.ledger("up").Dropped[queue.DroppedDamaged], 1)
 	r.expectNothingStored()
 }
+
+// Reads after a failed save are served from that save's own bytes, which later saves must leave alone.
+func TestWhatIsReadAfterAFailedSaveStaysIntact(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, queue.Options{})
+	overwrite := func() {
+		for range 3 {
+			r.publish(message("other", strings.Repeat("x", 2000)))
+		}
+	}
+	overwrite()
+	r.store.FailSaves(errDisk)
+	r.fill(message("a", ""), 3, 1)
+	r.store.FailSaves(nil)
+	batch := r.take(r.Attach("up", queue.LinkOptions{}), plenty)
+	overwrite()
+	r.expect(batch[3:], "0 1 2")
+}

@@ -30,3 +30,6 @@ func (b *Buffer) Keep(value []byte) []byte {
 
 // Reset lets the bytes be overwritten.
 func (b *Buffer) Reset() { b.data = b.data[:0] }
+
+// Abandon leaves the bytes to whoever has them. No later Reset lets them be overwritten.
+func (b *Buffer) Abandon() { b.data = nil }
