@@ -223,9 +223,7 @@ func (d *dispatcher) takeRun(link *Link, l *lanes.Lane) (bytes int, state runSta
 		var size int
 		size, state, err = d.takeOne(link, l, k.NextUnsent())
 		bytes += size
-		// Lanes take turns by the chunk, which keeps to the order of arrival. But where each turn means reading the lane again, it
-		// sends a whole run.
-		if k.NextUnsent() == nil && err == nil && state == runGoesOn && bytes < runBytes && l.Dest.HasManyLanes() {
+		if k.NextUnsent() == nil && err == nil && state == runGoesOn && bytes < runBytes && d.runsOn(l) {
 			k, err = l.NextChunk()
 		}
 	}
@@ -237,6 +235,12 @@ func (d *dispatcher) takeRun(link *Link, l *lanes.Lane) (bytes int, state runSta
 		return bytes, runStuck
 	}
 	return bytes, state
+}
+
+// runsOn reports whether a run goes on into the lane's next chunk. Lanes take turns by the chunk, which keeps to the order of
+// arrival, unless each turn means reading the lane again. Skipped messages add nothing to a run, so its size is no bound on reads.
+func (d *dispatcher) runsOn(l *lanes.Lane) bool {
+	return l.Dest.HasManyLanes() && l.Sendable() && !l.WaitsForMemory() && d.env.HasReadBudget()
 }
 
 // takeOne adds a lane's next message to a link's batch, or skips it if it must not be sent.

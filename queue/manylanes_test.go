@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"layover/queue"
 )
@@ -101,4 +102,21 @@ func TestMoreLanesThanAnyCacheHoldsKeepTheirOrder(t *testing.T) {
 	equal(t, "lanes", r.ledger("up").Lanes, uint64(len(queued)))
 	equal(t, "delivered", fmt.Sprint(r.drainInBatches()), fmt.Sprint(queued))
 	r.expectNothingStored()
+}
+
+func TestALaneOfExpiredMessagesIsNotReadInOneTurn(t *testing.T) {
+	t.Parallel()
+	const messages = 2000
+	r := newRig(t, queue.Options{Limits: queue.Limits{CachedLanes: 1}})
+	old := message("old", "")
+	old.TTL = time.Minute
+	r.fill(old, messages, 8000)
+	r.publish(message("a", "1"), message("b", "2"))
+	r.box.pass(time.Hour)
+	link := r.Attach("up", queue.LinkOptions{})
+	link.Request(plenty)
+	r.Step()
+	if expired := r.ledger("up").Dropped[queue.DroppedExpired]; expired == 0 || expired > messages/2 {
+		t.Errorf("one turn went through %d messages", expired)
+	}
 }
