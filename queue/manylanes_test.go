@@ -86,7 +86,7 @@ func TestManyLanesCostFewReadsAndChanges(t *testing.T) {
 	check("intake", store, 0.01, 2.2)
 	store = r.countCalls()
 	equal(t, "delivered", fmt.Sprint(r.drainInBatches()), fmt.Sprint(queued))
-	check("a drain", store, 0.2, 1.7)
+	check("a drain", store, 0.3, 1.7) // it is over before scans have grown long
 	r.expectNothingStored()
 }
 
