@@ -82,7 +82,7 @@ func (k *Chunk) snapshot(buffer *kv.Buffer) kv.Change {
 	k.fresh = false
 	l.group.store.readAhead.take(k.ref.Number)
 	header := format.ChunkHeader{Dest: l.group.id, LaneID: l.record.ID, Lane: l.name, ExpiryDue: k.expiryDue, Entries: len(k.entries)}
-	writer := format.NewChunkWriter(header, buffer.Free(k.size+len(l.name)))
+	writer := format.NewChunkWriter(header, buffer.Reserve(k.size+len(l.name)))
 	for _, e := range k.entries {
 		writer.Add(&e.Entry)
 	}

@@ -8,8 +8,8 @@ type Buffer struct {
 	data []byte
 }
 
-// Free returns an empty slice to append about size bytes to. Pass the result to Keep.
-func (b *Buffer) Free(size int) []byte {
+// Reserve returns an empty slice to append about size bytes to. Pass the result to Keep.
+func (b *Buffer) Reserve(size int) []byte {
 	if cap(b.data)-len(b.data) >= size {
 		return b.data[len(b.data):]
 	}
@@ -20,7 +20,7 @@ func (b *Buffer) Free(size int) []byte {
 	return b.data
 }
 
-// Keep takes what was appended to the last slice from Free, and returns it. It is good until Reset.
+// Keep takes what was appended to the last slice from Reserve, and returns it. It is good until Reset.
 func (b *Buffer) Keep(value []byte) []byte {
 	if free := b.data[len(b.data):cap(b.data)]; len(value) > 0 && len(free) > 0 && &value[0] == &free[0] {
 		b.data = b.data[:len(b.data)+len(value)]

@@ -26,7 +26,7 @@ func TestABufferKeepsItsValuesApart(t *testing.T) {
 		var values [][]byte
 		sizes := []int{1, 0, 300, 5, 600_000, 70_000, 9, 500_000, 20}
 		for n, size := range sizes {
-			values = append(values, buffer.Keep(append(buffer.Free(size/2), bytes.Repeat([]byte{byte(n)}, size)...)))
+			values = append(values, buffer.Keep(append(buffer.Reserve(size/2), bytes.Repeat([]byte{byte(n)}, size)...)))
 		}
 		for n, size := range sizes {
 			if !bytes.Equal(values[n], bytes.Repeat([]byte{byte(n)}, size)) {

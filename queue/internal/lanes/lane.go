@@ -210,11 +210,11 @@ func (l *Lane) position() format.Position {
 
 func (l *Lane) snapshot(changes []kv.Change) []kv.Change {
 	r, buffer := &l.Record, &l.Dest.table.env.SaveBuffer
-	key := buffer.Keep(l.Dest.ID.AppendLaneKey(buffer.Free(len(l.Name)), l.Name))
+	key := buffer.Keep(l.Dest.ID.AppendLaneKey(buffer.Reserve(len(l.Name)), l.Name))
 	changes = l.Messages.Snapshot(changes)
 	if r.Count > 0 {
 		r.SentGuesses = slices.DeleteFunc(r.SentGuesses, func(guess format.SentGuess) bool { return guess.Through < r.Floor })
-		changes = append(changes, kv.Change{Key: key, Value: buffer.Keep(r.Append(buffer.Free(r.EncodedSize())))})
+		changes = append(changes, kv.Change{Key: key, Value: buffer.Keep(r.Append(buffer.Reserve(r.EncodedSize())))})
 	} else if l.cached.stored {
 		changes = append(changes, kv.Change{Key: key, Delete: true})
 	}
