@@ -332,7 +332,7 @@ func (s *readCounter) Scan(span queue.Span) (queue.Page, error) {
 	return page, err
 }
 
-func TestAStalledExportHoldsFewLargeMessages(t *testing.T) {
+func TestAStalledExportHoldsOneLargeMessage(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		const size = 2 << 20
@@ -347,7 +347,7 @@ func TestAStalledExportHoldsFewLargeMessages(t *testing.T) {
 		defer reader.Close()
 		go func() { _ = backlog.Export(t.Context(), q, options.Configured, nil, stalled) }()
 		synctest.Wait()
-		if read := store.bytes.Load() / size; read == 0 || read > 2 {
+		if read := store.bytes.Load() / size; read != 1 {
 			t.Errorf("it has read %d messages", read)
 		}
 	})

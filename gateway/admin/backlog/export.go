@@ -25,9 +25,10 @@ func Export(ctx context.Context, q *queue.Queue, upstreams []string, lane *strin
 	var group []record
 	bytes := 0
 	send := func() error {
-		// Empty groups follow one with a large message, so that it fills as much of the channel as its bytes would.
+		// Empty groups follow one with a large message, so that it fills as much of the channel as its bytes would. With the
+		// most of them, nothing more is read until it has been written.
 		next := make([]record, 0, len(group))
-		for range min(max(bytes/groupBytes, 1), groupsAhead+1) {
+		for range min(max(bytes/groupBytes, 1), groupsAhead+2) {
 			select {
 			case groups <- group:
 				group = nil
