@@ -44,26 +44,33 @@ func (a *acker) run() {
 	}
 }
 
-// flushAtOnce is flush for as long as that need not wait. It leaves the rest to a goroutine.
+// flushAtOnce is one turn of flush, unless that would have to wait, which it leaves to a goroutine. A connection with more
+// to send goes behind the others, so that a busy one cannot hold them up.
 func (c *conn) flushAtOnce(out *batch) {
-	for {
-		*out = batch{bytes: out.bytes[:0]}
-		turn, ok := c.takeReplies(out)
-		if !ok {
-			return
-		}
-		written := 0
-		if !turn.needsBroker() && !turn.broken {
-			written = c.broker.writeAtOnce(c.socket, out.bytes)
-			c.broker.traffic.bytesSent.Add(uint64(written))
-		}
-		if written == 0 || written < len(out.bytes) {
-			rest := &batch{bytes: bytes.Clone(out.bytes[written:])}
-			c.helpers.Go(func() {
-				c.finishTurn(turn, rest)
-				c.flush()
-			})
-			return
-		}
+	*out = batch{bytes: out.bytes[:0]}
+	turn, ok := c.takeReplies(out)
+	if !ok {
+		return
+	}
+	written := 0
+	if !turn.needsBroker() && !turn.broken {
+		written = c.broker.writeAtOnce(c.socket, out.bytes)
+		c.broker.traffic.bytesSent.Add(uint64(written))
+	}
+	if written == 0 || written < len(out.bytes) {
+		rest := &batch{bytes: bytes.Clone(out.bytes[written:])}
+		c.helpers.Go(func() {
+			c.finishTurn(turn, rest)
+			c.flush()
+		})
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.hasOutput() {
+		c.broker.acker.add(c)
+	} else {
+		c.flushing = false
+		c.changed.Broadcast()
 	}
 }

@@ -38,12 +38,12 @@ type Broker struct {
 	admitting atomic.Int64 // bytes in all admission queues
 	counters  counters
 	traffic   traffic
+	acker     acker
 	// attempts is held from the check of a client's password until it has joined.
 	attempts keyedlock.Locks[attemptKey]
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
 	// writeAtOnce is the function of that name, unless a test needs a socket that takes less.
-	acker       acker
 	writeAtOnce func(net.Conn, []byte) int
 	// searching, which only tests set, is called as a search of the retained messages begins.
 	searching func()
