@@ -2,15 +2,19 @@ package pebblestore_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"layover/internal/load"
 	"layover/internal/testrig"
+	"layover/pebblestore"
+	"layover/pebblestore/internal/raw"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
@@ -138,5 +142,36 @@ func TestASaveTouchesNoMorePagesThanItFills(t *testing.T) {
 			t.Errorf("saves of %d bytes wrote %d pages, where %d would do", len(c.value), pages, fewest)
 		}
 		testrig.Must(t, store.Close())
+	}
+}
+
+// Pebble takes a damaged frame for the end of its log. The store is opened again after a failed write too.
+func TestDamageInALogIsFoundWhenTheStoreReopens(t *testing.T) {
+	t.Parallel()
+	for name, use := range map[string]func(*pebblestore.Store) error{
+		"a save": func(store *pebblestore.Store) error { return store.Save(put("later", "1")) },
+		"a read": func(store *pebblestore.Store) error { _, _, err := store.Get([]byte("99")); return err },
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := vfs.NewMem()
+			store := open(t, "store", disk)
+			for key := range 100 {
+				testrig.Must(t, store.Save(put(fmt.Sprint(key), strings.Repeat("v", 300))))
+			}
+			store.Resize(pebblestore.DefaultBuffer, true)
+			logs := slices.DeleteFunc(testrig.Value(disk.List("store")), func(name string) bool { return !raw.IsLog(name) })
+			log := testrig.Value(disk.OpenReadWrite("store/"+slices.Max(logs), vfs.WriteCategoryUnspecified))
+			testrig.Value(log.WriteAt(make([]byte, pageSize), pageSize))
+			testrig.Must(t, log.Close())
+
+			if err := use(store); !errors.Is(err, pebblestore.ErrDamaged) {
+				t.Errorf("got %v", err)
+			}
+			testrig.Must(t, store.Close())
+			saves := testrig.Value(raw.LoggedNumbers(disk, "store", logs))
+			if !slices.Contains(saves, 100) {
+				t.Error("the saves behind the damage are not there for a repair")
+			}
+		})
 	}
 }

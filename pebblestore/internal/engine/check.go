@@ -88,15 +88,19 @@ func (e *Engine) checkSaves(logged []uint64, atLeast uint64, checkFormat func() 
 	}
 	for _, save := range logged {
 		if save > last+1 {
-			return fmt.Errorf("saves %d to %d are missing from its manifest or its log", last+1, save-1)
+			return missingSaves(last+1, save-1)
 		}
 		last = max(last, save)
 	}
 	has, err := e.db.saves()
 	if want := max(last, atLeast); err == nil && has < want {
-		err = fmt.Errorf("saves %d to %d are missing from its manifest or its log", has+1, want)
+		err = missingSaves(has+1, want)
 	}
 	return err
+}
+
+func missingSaves(first, last uint64) error {
+	return fmt.Errorf("saves %d to %d are missing from its manifest or its log", first, last)
 }
 
 // checkTables reads the newest tables in use, as far as Options.Verify allows.

@@ -160,11 +160,22 @@ func (e *Engine) closeDatabase() {
 	}
 }
 
-// openForReading needs no room on the disk.
+// openForReading needs no room on the disk. It fails if a save that this engine has seen is gone, as when a log has been
+// damaged since it was written.
 func (e *Engine) openForReading() (err error) {
-	if e.db == nil || e.db.files.Failure() != nil {
+	if e.db != nil && e.db.files.Failure() == nil {
+		return nil
+	}
+	e.closeDatabase()
+	if e.db, err = e.openDatabase(e.newFS(), readOnly); err != nil {
+		return err
+	}
+	has, err := e.db.saves()
+	if err == nil && has < e.mirror.Saves {
+		err = fmt.Errorf("%w: %w", ErrDamaged, missingSaves(has+1, e.mirror.Saves))
+	}
+	if err != nil {
 		e.closeDatabase()
-		e.db, err = e.openDatabase(e.newFS(), readOnly)
 	}
 	return err
 }
@@ -176,9 +187,13 @@ func (e *Engine) openForSaving(mode openMode) (err error) {
 	case e.db != nil && !e.db.readOnly && e.db.files.Failure() == nil:
 		return nil
 	case e.blank:
-		if err := e.create(); err != nil {
-			return err
-		}
+		err = e.create()
+	default:
+		// Opening to write deletes the logs, and with them whatever a repair could find behind damage.
+		err = e.openForReading()
+	}
+	if err != nil {
+		return err
 	}
 	e.closeDatabase()
 	e.db, err = e.openDatabase(e.newFS(), mode)
