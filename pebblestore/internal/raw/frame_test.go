@@ -3,6 +3,7 @@ package raw
 import (
 	"bytes"
 	"encoding/binary"
+	"hash/crc32"
 	"slices"
 	"testing"
 )
@@ -69,4 +70,31 @@ func TestPebbleIsGivenNothingAfterAMissingFrame(t *testing.T) {
 	if got := string(unpackPastDamage(file, 7)); got != "first\x00third" {
 		t.Errorf("a repair is given %q", got)
 	}
+}
+
+// The fuzzer would rarely get a header's checksum right, so it is given a true one over any length, flag and body.
+func FuzzFrames(f *testing.F) {
+	const number = 7
+	first := EncodeFrame(nil, number, 0, []byte("first"), false)
+	text := bytes.Repeat([]byte("reading "), 100)
+	compressed := EncodeFrame(nil, number, 0, text, true)[frameHeader:]
+	f.Add(uint32(5), uint16(len(compressed)), byte(1), compressed)
+	f.Add(uint32(5), uint16(len(text)), byte(0), append(text, framed(text, number)...))
+	f.Add(uint32(5), uint16(0xffff), byte(1), binary.AppendUvarint(nil, 1<<32-1))
+	f.Fuzz(func(t *testing.T, offset uint32, length uint16, flag byte, rest []byte) {
+		header := EncodeFrame(nil, number, int64(offset), nil, false)
+		binary.LittleEndian.PutUint16(header[frameLengthAt:], length)
+		header[frameCompressedAt] = flag
+		binary.LittleEndian.PutUint32(header, crc32.Checksum(header[frameNumberAt:], castagnoli))
+		file := slices.Concat(first, header, rest)
+		for _, log := range [][]byte{unpack(file, number), unpackPastDamage(file, number)} {
+			if !bytes.HasPrefix(log, []byte("first")) || len(log) > len(file)/frameHeader*MaxFrame {
+				t.Fatalf("a file of %d bytes gave %d, starting with %.5q", len(file), len(log), log)
+			}
+			parseLog(log, number)
+		}
+		if got := unpack(framed(rest, number), number); !bytes.Equal(got, rest) {
+			t.Fatalf("%q came back as %q", rest, got)
+		}
+	})
 }

@@ -102,13 +102,11 @@ func TestMirrorIsWholeOrEmpty(t *testing.T) {
 func FuzzParsers(f *testing.F) {
 	log, table := written(f)
 	f.Add(log[:6000], binary.LittleEndian.Uint32(log[fragmentNumberAt:]))
-	f.Add(framed(log[:6000], 7), uint32(7))
 	f.Add(table[:9000], uint32(0))
 	f.Add(Mirror{Saves: 1, Records: map[string][]byte{"m": {1}}}.Append(nil), uint32(0))
 	f.Fuzz(func(t *testing.T, data []byte, number uint32) {
 		parseMirror(data)
-		unpack(data, number)
-		for _, save := range parseLog(unpackPastDamage(data, number), number) {
+		for _, save := range parseLog(data, number) {
 			save.Entries()
 		}
 		for _, found := range findBlocks(data) {
