@@ -175,3 +175,26 @@ func TestDamageInALogIsFoundWhenTheStoreReopens(t *testing.T) {
 		})
 	}
 }
+
+// The first release would take a log in frames for a damaged one, and repair the store without it. It refuses a store
+// that has a marker for a format above 24.
+func TestNoLogIsWrittenBeforeTheFirstReleaseWouldRefuseIt(t *testing.T) {
+	t.Parallel()
+	disk := vfs.NewMem()
+	var unmarked atomic.Bool
+	const marker = "store/marker.format-version.000000.999"
+	files := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".log") {
+			_, err := disk.Stat(marker)
+			unmarked.CompareAndSwap(false, err != nil)
+		}
+		return nil
+	}))
+	for range 2 { // a new store, and then one that has no marker yet
+		store := open(t, "store", files)
+		testrig.Must(t, errors.Join(store.Save(put("key", "value")), store.Close(), disk.Remove(marker)))
+	}
+	if unmarked.Load() {
+		t.Error("a log was created first")
+	}
+}

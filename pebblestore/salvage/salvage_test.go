@@ -337,7 +337,7 @@ func TestWhatIsNotDamageChangesNothing(t *testing.T) {
 	}
 	before := contents()
 	for _, name := range list(t, disk, dir, "") {
-		if name == "LOCK" {
+		if name == "LOCK" || name == raw.FramesMarker { // neither is read
 			continue
 		}
 		_, err := salvage.Open(dir, optionsOn(errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {

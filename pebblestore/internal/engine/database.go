@@ -13,6 +13,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"layover/pebblestore/internal/failstop"
 	"layover/pebblestore/internal/raw"
@@ -115,6 +116,9 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 	compactions.taken.Store(mode == readWriteDelayingCompactions)
 	options.Experimental.CompactionScheduler = compactions
 
+	if mode != readOnly {
+		markFrames(files, e.dir)
+	}
 	opened, err := pebble.Open(e.dir, options)
 	if err != nil {
 		return nil, cmp.Or(files.Failure(), classify(err))
@@ -128,6 +132,15 @@ func (e *Engine) openDatabase(files *failstop.FS, mode openMode) (*database, err
 		return nil, db.close()
 	}
 	return db, nil
+}
+
+// markFrames needs no sync, since Pebble syncs the directory before it writes to a new log.
+func markFrames(files *failstop.FS, dir string) {
+	path := files.PathJoin(dir, raw.FramesMarker)
+	if _, err := files.Stat(path); err != nil {
+		marker, _ := files.Create(path, vfs.WriteCategoryUnspecified) // a failed write is reported by the file system
+		_ = marker.Close()
+	}
 }
 
 // endTablesAtBoundaries keeps records that change at different rates in different tables. Otherwise each compaction of the

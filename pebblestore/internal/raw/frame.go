@@ -28,6 +28,10 @@ const (
 	PageSize = 4 << 10
 )
 
+// FramesMarker is an empty file in a store whose logs may have frames. The first release would take those for damage, and
+// repair the store without them. This name looks to it like a later format of Pebble's, so it leaves the store alone.
+const FramesMarker = "marker.format-version.000000.999"
+
 // NextPage rounds a position in a file up to the start of a page.
 func NextPage(position int64) int64 { return (position + PageSize - 1) &^ (PageSize - 1) }
 

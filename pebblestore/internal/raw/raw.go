@@ -29,7 +29,7 @@ type Entry struct {
 var pebbleName = regexp.MustCompile(`^(\d+\.(sst|log)|(MANIFEST|OPTIONS)-\d+|temporary\.\d+\.dbtmp|marker\.(manifest\.\d+\.MANIFEST-|format-version\.\d+\.)\d+)$`)
 
 // IsPebbleFile reports whether Pebble gave a file its name. A stray copy, such as "MANIFEST-000001.tmp", is not.
-func IsPebbleFile(name string) bool { return pebbleName.MatchString(name) }
+func IsPebbleFile(name string) bool { return pebbleName.MatchString(name) && name != FramesMarker }
 
 // IsTable reports whether a file's name is that of a table.
 func IsTable(name string) bool { return IsPebbleFile(name) && strings.HasSuffix(name, ".sst") }
