@@ -44,8 +44,7 @@ func field(b *testing.B, pid int, file, name string) float64 {
 	return number
 }
 
-func peakMiB(b *testing.B, pid int) float64     { return field(b, pid, "status", "VmHWM") / 1024 }
-func residentMiB(b *testing.B, pid int) float64 { return field(b, pid, "status", "VmRSS") / 1024 }
+func peakMiB(b *testing.B, pid int) float64 { return field(b, pid, "status", "VmHWM") / 1024 }
 
 // cpuTime is the processor time that a process has used, which Linux counts in hundredths of a second.
 func cpuTime(pid int) time.Duration {

@@ -37,7 +37,8 @@ func NextPage(position int64) int64 { return (position + PageSize - 1) &^ (PageS
 
 // EncodeFrame returns, in spare if that is big enough, a frame for what a log has at an offset.
 func EncodeFrame(spare []byte, number uint32, offset int64, contents []byte, compress bool) []byte {
-	frame := append(spare[:0], make([]byte, frameHeader)...)
+	frame := slices.Grow(spare[:0], frameHeader)[:frameHeader]
+	clear(frame)
 	if compress {
 		frame = slices.Grow(frame, snappy.MaxEncodedLen(len(contents)))
 		body := snappy.Encode(frame[frameHeader:cap(frame)], contents)

@@ -70,7 +70,7 @@ func TestForgottenIDsAreRemoved(t *testing.T) {
 	}
 	for _, space := range []byte{format.SpaceOwnID, format.SpaceOwnIDOrder} {
 		records := 0
-		turntest.Check(t, r.Env.View.Each(format.SpaceStart(space), format.SpaceEnd(space), func(kv.Record) error {
+		turntest.Check(t, r.View.Each(format.SpaceStart(space), format.SpaceEnd(space), func(kv.Record) error {
 			records++
 			return nil
 		}))
@@ -109,7 +109,7 @@ func TestANewIDNeedsNoReadOnceThereAreMany(t *testing.T) {
 	for n := range before + after {
 		expect(n, true)
 	}
-	r.Env.View.ReadCost = 0
+	r.View.ReadCost = 0
 	expect(-1, false)
-	turntest.Equal(t, "the cost of reads", r.Env.View.ReadCost, 0)
+	turntest.Equal(t, "the cost of reads", r.View.ReadCost, 0)
 }
