@@ -48,6 +48,7 @@ func (e *engine) settleAccepted(c *connection, run *acceptances) {
 	}
 	c.delivered += len(run.messages)
 	e.health.Delivered()
+	e.countIfWronglyBlamed(run.messages)
 	c.link.Accepted(run.sentAt, run.verdict, run.messages...)
 	run.messages = run.messages[:0]
 }

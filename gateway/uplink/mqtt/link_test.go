@@ -5,9 +5,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"layover/gateway/uplink/dial"
+	"layover/gateway/uplink/uplinktest"
 	"layover/internal/linksim"
 	"layover/internal/problem"
 	"layover/internal/testrig/mqtttest"
@@ -297,27 +299,40 @@ func TestLateBytesCannotLandBehindARepeat(t *testing.T) {
 	}
 }
 
+// It runs in simulated time, since on a busy machine each clone would be evicted so soon after sending that its message got the blame.
 func TestClientIDClashIsNamedAndBackedOffFrom(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
-		upstream := mqtttest.StartUpstream(t, mqtttest.Script{})
-		clones := []*site{newSite(t, upstream.URL), newSite(t, upstream.URL)}
-		for _, s := range clones {
-			s.options.Protocol, s.options.Backoff = protocol, queue.Backoff{First: 400 * time.Millisecond, Max: 30 * time.Second}
-			s.start()
-		}
-		clones[0].await("the clash to be named", func() bool {
-			for _, s := range clones {
-				s.publish(1, 1) // so that every connection delivers, which would otherwise reset the backoff
-			}
-			message, _ := clones[0].problem(problem.UpstreamClientIDClash)
-			return strings.Contains(message, `"gateway"`)
-		})
-		clones[1].stop()
-		clones[0].publish(1, 1)
-		clones[0].drain(0)
-		peers := upstream.Peers()
-		if last := len(peers) - 1; protocol == "5" && peers[last].At.Sub(peers[last-2].At) < 800*time.Millisecond {
-			t.Errorf("it came back within %v", peers[last].At.Sub(peers[last-2].At))
+		for _, roundTrip := range []time.Duration{20 * time.Millisecond, 600 * time.Millisecond} {
+			synctest.Test(t, func(t *testing.T) { clashOnLink(t, protocol, roundTrip) })
 		}
 	})
+}
+
+func clashOnLink(t *testing.T, protocol string, roundTrip time.Duration) {
+	link := uplinktest.NewLink(linksim.Options{RoundTrip: roundTrip}, nil)
+	t.Cleanup(func() { link.Down(); link.Wait() })
+	upstream := mqtttest.StartUpstream(t, mqtttest.Script{Listener: link})
+	var clones []*site
+	for range 2 {
+		s := newSiteWithClock(t, mqtttest.Boot(time.Now(), true).Read, "mqtt://upstream")
+		s.options.Dial.Connect, s.options.Protocol = link.Dial, protocol
+		s.options.Backoff = queue.Backoff{First: time.Second, Max: 30 * time.Second}
+		s.start()
+		clones = append(clones, s)
+	}
+	mqtttest.Within(t, 10*time.Minute, "the clash to be named", func() bool {
+		time.Sleep(100 * time.Millisecond)
+		for _, s := range clones {
+			s.publish(1, 1) // so that every connection delivers, which would otherwise reset the backoff
+		}
+		message, _ := clones[0].problem(problem.UpstreamClientIDClash)
+		return strings.Contains(message, `"gateway"`)
+	})
+	clones[1].stop()
+	clones[0].publish(1, 1)
+	clones[0].drain(0)
+	peers := upstream.Peers()
+	if last := len(peers) - 1; protocol == "5" && peers[last].At.Sub(peers[last-2].At) < 2*time.Second {
+		t.Errorf("it came back within %v", peers[last].At.Sub(peers[last-2].At))
+	}
 }

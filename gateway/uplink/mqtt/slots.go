@@ -171,10 +171,7 @@ func (e *engine) lose(c *connection, cause error) {
 
 	e.heartbeat.lost()
 	e.subscriptions.lost()
-	// A message that was out among others may only have been caught by a takeover, so it counts neither way.
-	if culprit == nil || alone {
-		e.suspectClash(c, cause, culprit != nil || e.heartbeat.endsConnections() || e.subscriptions.endsConnections())
-	}
+	e.suspectClash(c, cause, culprit != nil && alone || e.heartbeat.endsConnections() || e.subscriptions.endsConnections(), culprit)
 	ending := uplink.Ending{Err: cause, Useful: c.delivered > 0 || e.now.Sub(c.since) >= e.timing.steady, MinBackoff: e.clash.steps()}
 	ending.NextAddress = !ending.Useful && (!carried || errors.Is(cause, errSilent))
 	if culprit != nil {
