@@ -44,6 +44,7 @@ type publishRate struct {
 	kind  roundKind
 	began time.Duration // when this round did
 	count int           // of its publishes
+	busy  bool          // it has filled its window, so the last of its burst must not wait either
 
 	// The client's own rate is measuredCount publishes in measuredTime.
 	measuredTime  time.Duration
@@ -54,7 +55,7 @@ type publishRate struct {
 }
 
 // mayWait is told of each publish. answered is when the last one was answered, or now if it has not been.
-func (r *publishRate) mayWait(now, answered time.Duration) bool {
+func (r *publishRate) mayWait(now, answered time.Duration, unanswered int) bool {
 	switch {
 	case r.count == 0: // the first
 		r.began = now
@@ -63,10 +64,11 @@ func (r *publishRate) mayWait(now, answered time.Duration) bool {
 		}
 	case now-r.began >= minRound:
 		r.kind = r.endRound(now, answered)
-		r.began, r.count = now, 0
+		r.began, r.count, r.busy = now, 0, false
 	}
 	r.count++
-	return r.kind == patientRound
+	r.busy = r.busy || unanswered >= busyWindow
+	return r.kind == patientRound && !r.busy
 }
 
 // endRound returns the kind of the next round.
@@ -131,5 +133,5 @@ func (c *conn) mayWait(p *publication) bool {
 	if unanswered > 0 {
 		answered = now
 	}
-	return c.publishRate.mayWait(now, answered) && unanswered < busyWindow
+	return c.publishRate.mayWait(now, answered, unanswered)
 }
