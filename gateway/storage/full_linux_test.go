@@ -114,6 +114,25 @@ func TestDiskFilledByAnotherProgram(t *testing.T) {
 	}
 }
 
+// A compaction that uses up the ballast fails, and leaves its tables behind in the only room that there was.
+func TestItDrainsAfterACompactionHasFilledTheDisk(t *testing.T) {
+	t.Parallel()
+	disk := mount(t, "tmpfs", 48*mib)
+	dir := filepath.Join(disk, "data")
+	s := newSite(t, dir, storage.Settings{})
+	acked := s.publish(1000, 1000, tenLanes)
+	s.close()
+	testrig.Must(t, os.RemoveAll(filepath.Join(dir, "ballast")))
+	testrig.Must(t, os.WriteFile(filepath.Join(dir, "store", "000900.sst"), make([]byte, 3*mib), 0o600))
+	fillDisk(t, disk)
+	s.open()
+	s.drain()
+	if acked != 1000 || s.missing() > 0 {
+		t.Fatalf("%d of %d are missing", s.missing(), acked)
+	}
+	eventually(t, "it accepts again", func() bool { return s.publish(10, 1000, tenLanes) == 10 })
+}
+
 func TestMessagesPassThroughAFullDisk(t *testing.T) {
 	t.Parallel()
 	disk := mount(t, "tmpfs", 16*mib)

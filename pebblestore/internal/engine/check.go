@@ -105,13 +105,9 @@ func missingSaves(first, last uint64) error {
 
 // checkTables reads the newest tables in use, as far as Options.Verify allows.
 func (e *Engine) checkTables(names []string) error {
-	levels, err := e.db.SSTables()
+	sizes, err := e.tablesInUse()
 	if err != nil {
 		return err
-	}
-	sizes := map[string]int64{}
-	for _, table := range slices.Concat(levels...) {
-		sizes[table.BackingSSTNum.String()+".sst"] = int64(table.Size)
 	}
 	slices.Sort(names)
 	left := e.options.Verify

@@ -197,6 +197,9 @@ func (e *Engine) openForSaving(mode openMode) (err error) {
 	}
 	e.closeDatabase()
 	e.db, err = e.openDatabase(e.newFS(), mode)
+	if failstop.IsFull(err) && e.removeUnusedTables() == nil {
+		e.db, err = e.openDatabase(e.newFS(), mode)
+	}
 	// Pebble keeps hold of the buffers that it replayed the logs into. By now it has flushed them, so a second open has none.
 	if err == nil && e.db.Metrics().MemTable.Size >= DefaultBuffer {
 		e.closeDatabase()
