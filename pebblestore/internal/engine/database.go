@@ -166,10 +166,10 @@ func (db *database) close() error {
 }
 
 // flushIfQuiet is told of each save. Pebble doubles its write buffer each time that it fills, up to Options.Buffer, and keeps
-// two. Only heavy traffic gains from that. So light traffic is flushed before it has filled half of 2 MiB, which Pebble
-// takes as a sign to stay at that size.
+// two. Light traffic is flushed before it has filled half of one, which saves about 4 MiB of memory. Flushing sooner
+// still would wear the card more.
 func (db *database) flushIfQuiet(bytes, keys int) {
-	const quietBytes, quietTime, bytesPerKey = 960 << 10, 5 * time.Second, 56
+	const quietBytes, quietTime, bytesPerKey = 1920 << 10, 5 * time.Second, 56
 	db.buffered += bytes + bytesPerKey*keys
 	if db.buffered < quietBytes {
 		return
