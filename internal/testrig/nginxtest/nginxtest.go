@@ -36,10 +36,12 @@ func StartTLSProxy(t testing.TB, path, target string) string {
 	program, dir, address := mqtttest.Require(t, "nginx"), t.TempDir(), mqtttest.FreeAddr(t)
 	cert, file, log := mqtttest.NewCA(t).Server(t), filepath.Join(dir, "nginx.conf"), filepath.Join(dir, "log")
 	testrig.Must(t, os.WriteFile(file, fmt.Appendf(nil, config, address, cert.CertFile, cert.KeyFile, path, target), 0o600))
-	command := exec.CommandContext(t.Context(), program, "-p", dir, "-c", file, "-e", log)
+	// The test's context would end it too early: a page goes on asking until its own clean-up.
+	command := exec.Command(program, "-p", dir, "-c", file, "-e", log)
 	testrig.Must(t, command.Start())
 	t.Cleanup(func() {
-		_ = command.Wait() // the end of the test has killed it
+		_ = command.Process.Kill()
+		_ = command.Wait()
 		if t.Failed() {
 			text, _ := os.ReadFile(log)
 			t.Logf("nginx's log:\n%s", text)
