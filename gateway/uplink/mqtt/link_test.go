@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"layover/gateway/uplink/dial"
-	"layover/gateway/uplink/uplinktest"
 	"layover/internal/linksim"
 	"layover/internal/problem"
 	"layover/internal/testrig/mqtttest"
@@ -299,7 +298,7 @@ func TestLateBytesCannotLandBehindARepeat(t *testing.T) {
 	}
 }
 
-// It runs in simulated time, since on a busy machine each clone would be evicted so soon after sending that its message got the blame.
+// On the slow link each clone is evicted so soon after sending that a message gets the blame at first.
 func TestClientIDClashIsNamedAndBackedOffFrom(t *testing.T) {
 	forProtocols(t, func(t *testing.T, protocol string) {
 		for _, roundTrip := range []time.Duration{20 * time.Millisecond, 600 * time.Millisecond} {
@@ -309,14 +308,12 @@ func TestClientIDClashIsNamedAndBackedOffFrom(t *testing.T) {
 }
 
 func clashOnLink(t *testing.T, protocol string, roundTrip time.Duration) {
-	link := uplinktest.NewLink(linksim.Options{RoundTrip: roundTrip}, nil)
-	t.Cleanup(func() { link.Down(); link.Wait() })
+	link := newSimulatedLink(t, linksim.Options{RoundTrip: roundTrip})
 	upstream := mqtttest.StartUpstream(t, mqtttest.Script{Listener: link})
 	var clones []*site
 	for range 2 {
-		s := newSiteWithClock(t, mqtttest.Boot(time.Now(), true).Read, "mqtt://upstream")
-		s.options.Dial.Connect, s.options.Protocol = link.Dial, protocol
-		s.options.Backoff = queue.Backoff{First: time.Second, Max: 30 * time.Second}
+		s := newSimulatedSite(t, link)
+		s.options.Protocol, s.options.Backoff = protocol, queue.Backoff{First: time.Second, Max: 30 * time.Second}
 		s.start()
 		clones = append(clones, s)
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"layover/gateway/uplink/judge"
-	"layover/gateway/uplink/uplinktest"
 	"layover/internal/linksim"
 	"layover/internal/problem"
 	"layover/internal/testrig/mqtttest"
@@ -179,8 +178,7 @@ func TestHangingUpOnEverythingParksNothing(t *testing.T) {
 // simulated time, since on a busy machine a connection would be over before the uplink had used it.
 func newFlappingSite(t *testing.T, shape linksim.Options, lifetime time.Duration) (s *site, upstream *mqtttest.Upstream, heal func()) {
 	t.Helper()
-	link := uplinktest.NewLink(shape, nil)
-	t.Cleanup(func() { link.Down(); link.Wait() })
+	link := newSimulatedLink(t, shape)
 	var healed atomic.Bool
 	upstream = mqtttest.StartUpstream(t, mqtttest.Script{Listener: link, Connect: func(p *mqtttest.Peer) {
 		p.Welcome()
@@ -191,9 +189,7 @@ func newFlappingSite(t *testing.T, shape linksim.Options, lifetime time.Duration
 			}
 		})
 	}})
-	s = newSiteWithClock(t, mqtttest.Boot(time.Now(), true).Read, "mqtt://upstream")
-	s.options.Dial.Connect = link.Dial
-	return s, upstream, func() { healed.Store(true) }
+	return newSimulatedSite(t, link), upstream, func() { healed.Store(true) }
 }
 
 func TestMessageThatIsAlwaysCutShortGoesBehindTheOthers(t *testing.T) {

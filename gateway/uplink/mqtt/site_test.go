@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"layover/gateway/uplink"
+	"layover/gateway/uplink/uplinktest"
+	"layover/internal/linksim"
 	"layover/internal/load"
 	"layover/internal/problem"
 	"layover/internal/testrig/mqtttest"
@@ -48,6 +50,21 @@ type site struct {
 func newSite(t *testing.T, urls ...string) *site {
 	t.Helper()
 	return newSiteWithClock(t, nil, urls...)
+}
+
+// newSimulatedLink is a link in memory, for simulated time.
+func newSimulatedLink(t *testing.T, shape linksim.Options) uplinktest.Link {
+	link := uplinktest.NewLink(shape, nil)
+	t.Cleanup(func() { link.Down(); link.Wait() })
+	return link
+}
+
+// newSimulatedSite dials through such a link.
+func newSimulatedSite(t *testing.T, link uplinktest.Link) *site {
+	t.Helper()
+	s := newSiteWithClock(t, mqtttest.Boot(time.Now(), true).Read, "mqtt://upstream")
+	s.options.Dial.Connect = link.Dial
+	return s
 }
 
 // newSiteWithClock is for simulated time, which the system's clock does not follow.
