@@ -96,7 +96,8 @@ func TestThinningAgreesWithAModel(t *testing.T) {
 			}
 			var dropped uint64
 			for i, model := range models {
-				if dropped += model.dropped; !slices.Equal(got[i], model.sent) {
+				dropped += model.dropped
+				if !slices.Equal(got[i], model.sent) {
 					t.Fatalf("seed %d, with %+v:\ngot  %q\nwant %q", seed, model.rule, got[i], model.sent)
 				}
 			}

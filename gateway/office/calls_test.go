@@ -125,7 +125,8 @@ func TestAReportSurvivesACrash(t *testing.T) {
 	if site.Report == nil || site.Report.Status != status || len(site.Contacts) != 1 || site.Silent {
 		t.Errorf("after the crash it is %+v", site)
 	}
-	if b = o.newBox(t, "boat", toOffice); b.welcome.Reported != status.Digest() {
+	b = o.newBox(t, "boat", toOffice)
+	if b.welcome.Reported != status.Digest() {
 		t.Error("the site would have to send it all again")
 	}
 }

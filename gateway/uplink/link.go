@@ -48,7 +48,7 @@ func (l *Link) Next() *queue.Delivery {
 
 // Plan asks the judge how to go on with a message. If the answer is to settle it, that has been done.
 func (l *Link) Plan(m *queue.Delivery, c judge.Connection) (plan judge.Plan) {
-	if !l.upstream.doubts(m) {
+	if !l.upstream.hasRecentSuspect(m) {
 		return plan
 	}
 	l.upstream.consult(func(j *judge.Judge, now time.Time) { plan = j.Plan(m, c, now) })

@@ -194,11 +194,11 @@ func (u *Upstream) consult(use func(j *judge.Judge, now time.Time)) {
 	}
 }
 
-// doubts is Judge.Doubts, which needs no clock.
-func (u *Upstream) doubts(m *queue.Delivery) bool {
+// hasRecentSuspect is Judge.HasRecentSuspect, which needs no clock.
+func (u *Upstream) hasRecentSuspect(m *queue.Delivery) bool {
 	u.history.mutex.Lock()
 	defer u.history.mutex.Unlock()
-	return u.history.judge.Doubts(m)
+	return u.history.judge.HasRecentSuspect(m)
 }
 
 // Now is the time to give as that of a sending.

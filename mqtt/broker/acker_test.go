@@ -14,7 +14,10 @@ func TestAClientThatAlwaysHasAReplyHoldsUpNoOther(t *testing.T) {
 	b.writeAtOnce = func(socket net.Conn, data []byte) int {
 		if socket == quiet.socket {
 			writesAhead = busyWrites
-		} else if busyWrites++; busyWrites < 100 {
+			return len(data)
+		}
+		busyWrites++
+		if busyWrites < 100 {
 			busy.answerPing()
 		}
 		return len(data)

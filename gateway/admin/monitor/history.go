@@ -45,7 +45,8 @@ func (h *history) add(now time.Time, status api.Status) {
 	h.worthSaving = h.worthSaving || status.Pending > 0 || h.inOutage()
 	h.moved = h.moved || len(h.points) > 0 && h.points[len(h.points)-1].Pending != status.Pending
 	h.points = append(h.points, point{now, status.Pending, status.PendingBytes})
-	if h.unthinned++; h.unthinned >= thinEvery {
+	h.unthinned++
+	if h.unthinned >= thinEvery {
 		h.thin(now)
 	}
 }

@@ -65,7 +65,8 @@ func TestHistorySurvivesARestart(t *testing.T) {
 				if p.Pending > 0 && !slices.ContainsFunc(history.Outages, inOutage) {
 					t.Errorf("%d messages wait at %v, outside %+v", p.Pending, p.Time, history.Outages)
 				}
-				if peak = max(peak, p.Pending); p.Pending == 0 && peak > 0 {
+				peak = max(peak, p.Pending)
+				if p.Pending == 0 && peak > 0 {
 					peaks, peak = append(peaks, peak), 0
 				}
 			}

@@ -51,7 +51,8 @@ func TestEndsSurviveARestart(t *testing.T) {
 	purge("asleep")
 	<-changed
 	tracker.Noted(office, ended)
-	if ended, _ = tracker.Ended(office); !slices.Equal(ended, []link.CommandReach{{Seq: 2, Reach: link.ReachPurged}}) {
+	ended, _ = tracker.Ended(office)
+	if !slices.Equal(ended, []link.CommandReach{{Seq: 2, Reach: link.ReachPurged}}) {
 		t.Errorf("with the last copy gone, the ends are %v", ended)
 	}
 }

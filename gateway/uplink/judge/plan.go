@@ -35,12 +35,14 @@ type Connection struct {
 	Age, RoundTrip time.Duration
 }
 
-// Doubts reports whether a message's lane has had a suspect lately. If not, its plan is simply to send it.
-func (j *Judge) Doubts(m *queue.Delivery) bool { return m.BehindSuspect || j.lanes[m.Lane] != nil }
+// HasRecentSuspect reports whether a message's lane has had a suspect lately. If not, its plan is simply to send it.
+func (j *Judge) HasRecentSuspect(m *queue.Delivery) bool {
+	return m.BehindSuspect || j.lanes[m.Lane] != nil
+}
 
 // Plan is called for each message just before it would be sent.
 func (j *Judge) Plan(m *queue.Delivery, c Connection, now time.Time) Plan {
-	if !j.Doubts(m) {
+	if !j.HasRecentSuspect(m) {
 		return Plan{}
 	}
 	l, s := j.lanes[m.Lane], j.suspects[keyOf(m)]

@@ -41,11 +41,12 @@ type liveness struct {
 	lookWait time.Duration
 }
 
-// officeClock ties the office's clock to the site's: it read millis within spread after at.
+// officeClock is one reading of the office's clock, placed on the site's clock. The site asked at the time at, and the
+// answer, millis, came roundTrip later, so the office took the reading somewhere in between.
 type officeClock struct {
-	at     time.Time
-	millis int64
-	spread time.Duration
+	at        time.Time
+	millis    int64
+	roundTrip time.Duration
 }
 
 // age is the most time that can have passed since the office's clock read millis.
@@ -57,14 +58,14 @@ func (c officeClock) age(millis int64, now time.Time) time.Duration {
 
 func newLiveness(g *greeting) liveness {
 	now := time.Now()
-	return liveness{lastWrite: now, lastPing: now, backlogAt: now, clock: officeClock{at: g.askedAt, spread: g.roundTrip}}
+	return liveness{lastWrite: now, lastPing: now, backlogAt: now, clock: officeClock{at: g.askedAt, roundTrip: g.roundTrip}}
 }
 
 // answered takes a Pong. Its reading replaces the last, unless it was so slow that the last is still the better.
 func (p *liveness) answered(pong *link.Pong, now time.Time) officeClock {
-	spread := now.Sub(p.lastPing)
-	if p.pingOut && spread <= p.clock.spread+now.Sub(p.clock.at)/driftShare {
-		p.clock = officeClock{at: p.lastPing, millis: int64(pong.Clock), spread: spread}
+	roundTrip := now.Sub(p.lastPing)
+	if p.pingOut && roundTrip <= p.clock.roundTrip+now.Sub(p.clock.at)/driftShare {
+		p.clock = officeClock{at: p.lastPing, millis: int64(pong.Clock), roundTrip: roundTrip}
 	}
 	p.pingOut = false
 	return p.clock
@@ -106,7 +107,7 @@ func (s *session) pingDue(heard time.Time) time.Time {
 	if out == 0 {
 		return due
 	}
-	patience := s.options.SilenceTimeout/3 + p.clock.spread
+	patience := s.options.SilenceTimeout/3 + p.clock.roundTrip
 	if !s.lastAck.After(p.lastPing) {
 		patience <<= min(p.probes, 6)
 	}

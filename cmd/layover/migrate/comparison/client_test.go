@@ -84,7 +84,8 @@ func (m *machine) connect(l login) *client {
 		conn = tls.Client(conn, config)
 	}
 	if at.webSocket {
-		if conn = upgrade(m.t.Context(), conn, at.address, l.fromPage); conn == nil {
+		conn = upgrade(m.t.Context(), conn, at.address, l.fromPage)
+		if conn == nil {
 			return nil
 		}
 	}
