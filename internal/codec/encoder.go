@@ -17,14 +17,15 @@ func NewEncoder() *Encoder {
 	return e
 }
 
-// Add puts a message in the open block, for good. It neither changes nor keeps the message's byte slices.
+// Add puts a message in the open block, from which it cannot be taken back. Add neither changes nor keeps the message's byte
+// slices.
 func (e *Encoder) Add(msg Message) {
 	e.model.codeMore(e.count, true)
 	e.model.codeMessage(&msg)
 	e.count++
 }
 
-// Len returns the most bytes that Finish would append now. It is at most 2 too high.
+// Len returns an upper bound on the bytes that Finish would append now. It is at most 2 above the true number.
 func (e *Encoder) Len() int {
 	const forEnd = 3 // two bytes for the decision that no message follows, and the last byte
 	return len(e.model.block) + forEnd

@@ -5,7 +5,7 @@ type field struct {
 	number
 	step        uint64 // its last change
 	predictor   predictor
-	source      fieldRef // a field whose value it has repeated
+	source      fieldRef // a field whose value this one has copied before, and may copy again
 	otherFormat format   // the format before the present one
 	everChanged bool
 
@@ -47,7 +47,7 @@ func (m *fieldModel) recentAt(age uint64) *recentField {
 	return &m.recent[(uint64(m.newest)-age)%uint64(len(m.recent))]
 }
 
-// codeFields brings the fields of a series up to date. Elapsed is the time since the series was last used.
+// codeFields codes the new values of a series' fields. elapsed is the time since the series was last used.
 func (m *model) codeFields(s slot, tokens []token, elapsed uint64) {
 	fields := m.series.get(s).fields
 	var copied, changed bool
@@ -146,12 +146,13 @@ func (m *model) codeFormat(f *field, next format) format {
 	return next
 }
 
-// guesses are that the field stays, that it changes as it last did, and that it counts milliseconds.
+// guesses gives three predictions of the field's next value: it stays the same, it changes by the same step as last time, or
+// it is a clock that has advanced by the elapsed milliseconds.
 func (f *field) guesses(elapsed uint64) *guesses {
 	return &guesses{f.value, f.value + f.step, f.value + elapsed}
 }
 
-// set takes a number that was copied, and learns from it as from one that was coded.
+// set gives the field a number that was copied from its source. The predictor learns from it as if it had been coded.
 func (f *field) set(n number, elapsed uint64) {
 	f.setFormat(n.format)
 	f.predictor.learn(f.guesses(elapsed), n.value)

@@ -6,7 +6,7 @@ import "math/bits"
 type integerModel struct {
 	expected, longer probability
 	stop             [2][12]probability // by direction, and distance from the expected length
-	leading          [7][4]probability  // the two bits after the leading 1, by length less the expected length
+	leading          [7][4]probability  // the two bits after the leading 1, by length minus the expected length
 	negative         [4]probability     // by the last two signs
 }
 

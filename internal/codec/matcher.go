@@ -101,8 +101,8 @@ func commonPrefix(a, b []byte) int {
 	return n
 }
 
-// literalsLookRandom reports whether modelling a chunk's literals would gain nothing: a good share are not ASCII,
-// and equal pairs among them are under twice as common as chance makes them.
+// literalsLookRandom reports whether modelling a chunk's literals would gain nothing. That is so if over a quarter of them
+// are not ASCII, and pairs of equal bytes are at most about twice as common among them as in random data.
 func literalsLookRandom(chunk []byte, sequences []sequence) bool {
 	var counts [256]uint16
 	var total, high, pairs int

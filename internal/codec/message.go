@@ -1,13 +1,14 @@
 package codec
 
-// Message is what a block carries. Every value of every field comes back as it was, except for Serial, and that empty
-// Properties or an empty Payload comes back nil. The comments say what is cheap.
+// Message is what a block carries. Every field is decoded exactly as it was encoded, with two exceptions: Serial is carried
+// only with an OwnID, and empty Properties or an empty Payload comes back as nil. The comments on the fields say which
+// values compress well.
 type Message struct {
 	// Nonce and Seq are the id that the sender's queue gave it. Nonce seldom changes, and Seq rises by a steady step.
 	Nonce, Seq uint64
 	// OwnID is the publisher's own id, usually empty.
 	OwnID string
-	// Serial is carried only with an OwnID. It is usually zero, or close to the last that was not.
+	// Serial is carried only with an OwnID. It is usually zero, or close to the last Serial that was not zero.
 	Serial uint32
 	// Time is when it was received, in Unix milliseconds.
 	Time int64

@@ -32,7 +32,7 @@ func newModel() model {
 	return model{topics: table[*topic]{budget: topicBudget}, series: table[*series]{budget: seriesBudget}}
 }
 
-// codeMore codes whether a message follows the given number of them in the block.
+// codeMore codes whether another message follows, when the block has count messages so far.
 func (m *model) codeMore(count int, more bool) bool {
 	return m.bit(&m.more[min(count, 1)], more)
 }
@@ -44,7 +44,8 @@ func (m *model) codeMessage(msg *Message) {
 	t, msg.Topic = m.codeTopic(msg.Topic)
 	m.codeAttributes(&t.attributes, msg)
 
-	// The series comes before the time, which it predicts, and the time before the numbers, which may include it.
+	// The order matters. The series is coded first because it predicts the time. The time is coded before the payload's
+	// numbers because one of them may be a timestamp.
 	plan := m.codePlan(&t.payloads, t.name, msg.Payload)
 	timing := &t.arrivals
 	if plan.series != noSlot {

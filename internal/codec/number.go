@@ -22,7 +22,7 @@ type format struct {
 	decimals uint8 // the number of digits after the point
 }
 
-// number is a value with all that it takes to write it again exactly.
+// number is a value together with the format needed to reproduce its text exactly.
 type number struct {
 	// value is the digits without the point. A minus sign inverts all its bits, which keeps -0 apart from 0.
 	value uint64
@@ -35,8 +35,8 @@ type token struct {
 	digits uint8 // before the point
 }
 
-// like returns the token in a format as close to f as writes the same text, so that a field's format seldom changes:
-// 10 can follow 09 with a width of 2, and can follow 0f as hex.
+// like returns the token's number in the format closest to f that still gives the same text, so that a field's format seldom
+// changes. For example, "10" keeps a width of 2 after "09", and is read as hex after "0f".
 func (t token) like(f format) number {
 	n := t.number
 	if f.notation != decimal && n.notation == decimal && n.decimals == 0 && int64(n.value) >= 0 && t.digits <= maxHexDigits {

@@ -2,7 +2,8 @@ package codec
 
 import "hash/maphash"
 
-// The owners of the streams that are not a topic's payloads. A topic that shares the name only shares its series.
+// The planner looks up a stream's series by the stream's owner, which for payloads is the topic's name. These are the owners
+// of the two other streams. A topic that happens to have one of these names merely shares that stream's series.
 const (
 	topicNamesOwner = "\x00topics"
 	ownIDsOwner     = "\x00ids"
@@ -10,12 +11,13 @@ const (
 
 const (
 	maxSightings = 8192
-	// admitEvery is how many candidates there are for each that a full table admits. If it admitted all, a cycle of
-	// more topics than fit would evict each just before its next use.
+	// admitEvery makes a full table admit only one candidate in this many. If it admitted all, a cycle of more topics than
+	// fit would evict each topic just before its next use.
 	admitEvery = 8
 )
 
-// planner makes an encoder's choices: which entry to use, and what to add to the tables. None is part of the format.
+// planner makes an encoder's choices: which entry to use, and what to add to the tables. These choices are not part of the
+// format.
 type planner struct {
 	seed       maphash.Seed
 	topics     slotIndex // by name
@@ -48,8 +50,8 @@ func (p *planner) addedTopic(s slot, name string) {
 	p.topics.set(maphash.String(p.seed, name), s)
 }
 
-// planValue prefers the owner's series, then another's with the same template, then text. It leaves the value's
-// numbers in the model's parser.
+// planValue chooses how to code a value. It prefers the owner's own series, then another owner's series with the same
+// template, then text. It leaves the value's numbers in the model's parser.
 func (p *planner) planValue(m *model, owner string, data []byte) valuePlan {
 	ok := m.parser.parse(data)
 	if !ok || owner == topicNamesOwner && len(m.parser.tokens) == 0 {
@@ -84,8 +86,8 @@ func (p *planner) addedSeries(s slot) {
 	p.templates.set(p.templateKey, s)
 }
 
-// admit decides whether something that is not in a table goes into it. The fuller the table, the more proof it
-// takes that the thing recurs.
+// admit decides whether to add a new entry to a table. Below half the budget, everything is added. Above that, the key must
+// have been seen before. When the table is nearly full, only one such key in admitEvery is added.
 func (p *planner) admit(key uint64, size, budget int) bool {
 	if size < budget/2 || p.admitAll {
 		return true

@@ -54,8 +54,8 @@ func (p *predictor) rescale(places int) {
 // arrivals predicts when the next message of a series, or of a topic, is received.
 type arrivals struct {
 	last   uint64
-	gap    uint64 // the usual time since the message before, of any topic
-	period uint64 // the usual time since last
+	gap    uint64 // the usual time since the previous message of any topic
+	period uint64 // the usual time between two messages of this series or topic
 	predictor
 }
 

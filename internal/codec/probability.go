@@ -26,8 +26,9 @@ func (p *probability) lower() {
 	*p = (lean+(-maxLean-lean)>>adaptShift[count])<<3 | min(count+1, 7)
 }
 
-// history holds the latest outcomes of one decision, the newest in bit 0. As the context of a shared probability it
-// takes less room than a probability of its own would, and a new topic or field starts with what others have taught.
+// history holds the latest outcomes of one decision, the newest in bit 0. It is used to select one of a set of shared
+// probabilities. That takes less memory than a probability for each topic or field, and lets a new topic or field start with
+// what was learnt from the others.
 type history uint8
 
 func (h *history) add(bit bool) { *h = *h<<1 | history(boolIndex(bit)) }

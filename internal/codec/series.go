@@ -35,7 +35,7 @@ type stream struct {
 // valuePlan is how a value is coded.
 type valuePlan struct {
 	series slot // noSlot sends it as text
-	add    bool // it starts a new series: from its text, or as a copy of series
+	add    bool // start a new series, from the value's text or as a copy of series
 }
 
 type seriesModel struct {
@@ -44,8 +44,8 @@ type seriesModel struct {
 	copy, parse [16]probability
 }
 
-// codePlan chooses and codes the plan for a value. In the plan that it returns a copy has been made already, so add
-// remains set only for text.
+// codePlan chooses and codes the plan for a value. If the plan is to copy a series, codePlan makes the copy and returns a
+// plan that names it. So in the returned plan, add is set only for a value that is sent as text.
 func (m *model) codePlan(st *stream, owner string, data []byte) valuePlan {
 	var plan valuePlan
 	if !m.decoding {

@@ -19,7 +19,8 @@ type successorModel struct {
 	none  probability
 }
 
-// code codes a slot of a table with the given number of slots. The caller checks it, and then calls record.
+// code codes the slot next, in a table that has the given number of slots. The caller must check that the result is valid,
+// and then call record.
 func (s *successors) code(c *rangeCoder, m *successorModel, next slot, slots int) slot {
 	probabilities := &m.found[s.ranks[0]][s.ranks[1]]
 	s.ranks = [2]uint8{maxSuccessors, s.ranks[0]}

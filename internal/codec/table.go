@@ -6,8 +6,8 @@ type slot uint16
 // noSlot stands for something that is not in the table.
 const noSlot slot = 0
 
-// sized is an entry that knows what it is charged. The charge is part of the format, so it is the same on every
-// platform. It is at least what the entry takes on a 64-bit heap.
+// sized is a table entry that knows how many bytes it counts for against the table's budget. That size is part of the
+// format, so it is the same on every platform. It is at least what the entry takes on a 64-bit heap.
 type sized interface{ size() int }
 
 // table is a dictionary within a budget of bytes. It evicts by the CLOCK algorithm, identically at both ends.
@@ -34,7 +34,8 @@ func (t *table[T]) get(s slot) T {
 	return t.entries[s-1].value
 }
 
-// add may exceed the budget until the next trim, so that no entry disappears in the middle of a message.
+// add puts a value in a free slot. The table may then exceed its budget until the next trim, so that no entry disappears in
+// the middle of a message.
 func (t *table[T]) add(value T) slot {
 	var s slot
 	if len(t.free) > 0 {
@@ -48,7 +49,7 @@ func (t *table[T]) add(value T) slot {
 	return s
 }
 
-// touch marks an entry as used, and charges it its present size.
+// touch marks an entry as used, and updates the table's size with the entry's present size.
 func (t *table[T]) touch(s slot) {
 	e := &t.entries[s-1]
 	size := e.value.size()
@@ -70,7 +71,7 @@ func (t *table[T]) trim() {
 	}
 }
 
-// allocation is the charge for n bytes on the heap, which rounds sizes up.
+// allocation is how much n bytes count for against a budget. It allows for the heap rounding sizes up.
 func allocation(n int) int {
 	if n == 0 {
 		return 0

@@ -40,7 +40,7 @@ var classes = func() (table [256]uint8) {
 type parser struct {
 	template []byte
 	tokens   []token
-	taken    int // how much of the value they stand for so far
+	taken    int // how many bytes of the value template and tokens cover so far
 }
 
 // parse reports whether data can have a template. The results last until the next call.
@@ -120,7 +120,7 @@ func (p *parser) parseDecimal(data []byte, start int) int {
 	return i
 }
 
-// parseHex takes all from start as hex numbers.
+// parseHex parses data[start:] as hex numbers of at most maxHexDigits each.
 func (p *parser) parseHex(data []byte, start int, n notation) {
 	for start < len(data) && len(p.tokens) <= maxFields {
 		end := min(start+maxHexDigits, len(data))

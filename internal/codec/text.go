@@ -37,7 +37,7 @@ type sequence struct {
 	literals, length, distance int
 }
 
-// codeText codes bytes that have no series. LastLength predicts their length.
+// codeText codes bytes that have no series. lastLength predicts their length, and is updated to it.
 func (m *model) codeText(lastLength *int, data []byte) []byte {
 	t, c := &m.text, &m.rangeCoder
 	length := uint64(*lastLength)

@@ -10,9 +10,9 @@ const (
 
 // Call is a request to the site's admin API. The site sends the first piece of its Answer when it has one.
 type Call struct {
-	// ID is drawn at random, and holds across connections.
+	// ID is drawn at random. It stays valid across connections, so the answer can be fetched after a reconnect.
 	ID uint64
-	// Target is a path beneath the API's prefix, with its query. By says who asks, for the site's log.
+	// Target is a path beneath the API's prefix, with its query. By names the caller, for the site's log.
 	Method, Target, By string
 	Body               []byte
 }
@@ -48,7 +48,7 @@ type Answer struct {
 	Status int
 	// Managed says that the call needed manage = true.
 	Managed bool
-	// Size is that of the whole compressed body, and Offset is where Piece lies in it.
+	// Size is the length of the whole compressed body, and Offset is where Piece starts in that body.
 	Size, Offset int
 	Piece        []byte
 }

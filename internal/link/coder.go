@@ -75,7 +75,7 @@ func (c *coder) fixed(v *uint64) {
 	}
 }
 
-// choice is a number from zero to most.
+// choice reads or writes a number from zero to most. Reading a larger one is an error.
 func choice[T ~uint8 | ~uint32 | ~int](c *coder, v *T, most T) {
 	number := uint64(*v)
 	c.number(&number)
@@ -126,7 +126,8 @@ func (c *coder) rest(v *[]byte) {
 	}
 }
 
-// more reports whether an optional last part is there. For writing, present says so.
+// more reports whether a frame has its optional last part. When reading, it does if bytes are left. When writing, the caller
+// decides with present.
 func (c *coder) more(present bool) bool {
 	if c.reading {
 		return len(c.data) > 0

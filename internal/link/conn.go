@@ -31,8 +31,8 @@ type Conn struct {
 	writeSum uint32
 }
 
-// NewConn starts behind the CONNACK. A reader that is a *bufio.Reader is used as it is. checksum adds one to each frame
-// that is written, and is for a transport without TLS.
+// NewConn returns a Conn for the bytes that follow the CONNACK. If r is a *bufio.Reader, it is used as it is. If checksum is
+// set, each frame is written with a checksum, which is meant for a transport without TLS.
 func NewConn(r io.Reader, w io.Writer, checksum bool) *Conn {
 	reader, buffered := r.(*bufio.Reader)
 	if !buffered {
@@ -69,7 +69,7 @@ func (c *Conn) Write(frames ...Frame) error {
 	return err
 }
 
-// Read returns the next frame, which is the caller's to keep. An error is the transport's, or has ErrProtocol.
+// Read returns the next frame, which the caller may keep. An error either comes from the transport or wraps ErrProtocol.
 func (c *Conn) Read() (Frame, error) {
 	for {
 		k, body, err := c.readRaw()
@@ -129,7 +129,7 @@ func (c *Conn) readLength(header []byte) ([]byte, int, error) {
 	return nil, 0, broken("a frame is longer than the limit of %d bytes", MaxFrame)
 }
 
-// readBody takes memory as the bytes arrive, so that a length alone costs little.
+// readBody grows its buffer as the bytes arrive, so that a peer which only announces a large frame costs little memory.
 func (c *Conn) readBody(length int) (body []byte, err error) {
 	for len(body) < length && err == nil {
 		have := len(body)
@@ -140,7 +140,8 @@ func (c *Conn) readBody(length int) (body []byte, err error) {
 	return body, err
 }
 
-// verify reads a checksum. That covers all frames so far, so it also shows one that is missing or repeated.
+// verify reads and checks a frame's checksum. The checksum runs over all frames so far, so it also detects a frame that is
+// missing or repeated.
 func (c *Conn) verify(header, body []byte) error {
 	var sum [4]byte
 	_, err := io.ReadFull(c.reader, sum[:])

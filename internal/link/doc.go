@@ -28,17 +28,17 @@ const (
 	MaxInFlight = 16384
 	// MaxFilters bounds Hello.Filters.
 	MaxFilters = 1024
-	// AckDelay is the longest that a Receiver sits on the acknowledgement of a lazy block.
+	// AckDelay is the longest that a Receiver delays the acknowledgement of a lazy block (see Data.Lazy).
 	AckDelay = 4 * time.Second
 
 	maxBlockMessages = 4096
 	maxBlockBytes    = 1 << 20   // unpacked
 	maxHeading       = 160 << 10 // all of a message but its payload
-	maxWholePayload  = 32 << 10  // but see Sender.Add
-	minPiece         = 256       // but for a message's last
+	maxWholePayload  = 32 << 10  // the largest payload that Sender.Add ever sends without pieces
+	minPiece         = 256       // only a message's last piece may be smaller
 	maxReceipts      = 4
 	maxProblems      = 16
-	maxReasons       = 32 // different ones in a list of refusals
+	maxReasons       = 32 // distinct reasons in one list of refusals
 	maxText          = 400
 	maxReason        = 200
 )

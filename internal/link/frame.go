@@ -104,11 +104,11 @@ func newFrame(k kind) Frame {
 // Welcome is the office's first frame. Before it is sent, the site's earlier connections must have stopped storing,
 // and Account must be on disk.
 type Welcome struct {
-	// Office is drawn at random once for a store.
+	// Office identifies the office's store. It is drawn at random once, and kept with the store.
 	Office  uint64
 	Account Account
 	Intake  Intake
-	// Reported is the Digest of the Status that the office has of the site.
+	// Reported is the Digest of the last Status that the office received from this site.
 	Reported uint32
 }
 
@@ -123,11 +123,12 @@ func (f *Welcome) fields(c *coder) {
 
 // Hello is the site's first frame, and answers Welcome.
 type Hello struct {
-	// Stream is drawn at random for this connection. Replaces is the site's last, whose receipt it no longer needs.
+	// Stream identifies this connection's messages, and is drawn at random. Replaces is the site's previous Stream, whose
+	// receipt the office may now drop.
 	Stream, Replaces uint64
-	// Instance is drawn at random when the site starts. Two that take turns are two sites under one name.
+	// Instance is drawn at random when the site starts. If two values alternate, two sites are using one name.
 	Instance uint64
-	// Missing is how far the Account's total is below what this office has acknowledged to the site.
+	// Missing is how many messages this office once acknowledged to the site and no longer counts in Account.Total.
 	Missing uint64
 	// Filters are those of the site's down routes, without the office's prefix.
 	Filters []string
@@ -169,10 +170,11 @@ const (
 	TakeAll
 )
 
-// Credit says what its sender takes from now on. Each end sends one after its first frame, and then at each change.
+// Credit tells the other end which messages it may send from now on. Each end sends a Credit after its first frame, and
+// again at each change.
 type Credit struct {
 	Level Level
-	// Problems are all that the other end should show, in place of those of the last Credit.
+	// Problems is the full list that the other end should show. It replaces the list in the previous Credit.
 	Problems []Problem
 }
 
@@ -210,7 +212,8 @@ func (f *Data) kind() kind {
 
 func (f *Data) fields(c *coder) { c.rest(&f.Block) }
 
-// Begin says which payload the next pieces of its class belong to, and drops the one that was half received.
+// Begin announces the payload that the next Piece frames of its priority class (ordinary or raised) belong to. The receiver
+// drops any half-received payload of that class.
 type Begin struct {
 	Raised  bool
 	Payload Identity
@@ -242,7 +245,8 @@ type Reset struct{}
 func (*Reset) kind() kind    { return kindReset }
 func (*Reset) fields(*coder) {}
 
-// Ack says that so many more Data and Piece frames are on disk, but for the messages that it refuses.
+// Ack acknowledges the oldest unacknowledged Data and Piece frames, and Frames says how many. All that they carried is on
+// disk, except the messages in Refusals.
 type Ack struct {
 	Frames   int
 	Refusals []Refusal
@@ -257,8 +261,9 @@ func (f *Ack) fields(c *coder) {
 	}
 }
 
-// Confirm says that the sender has stored the outcomes of the connection's first Count messages, and has taken back
-// all that waited behind the deferred ones. The receiver forgets their refusals, and takes their lanes again.
+// Confirm says that the sender has stored the outcomes of the connection's first Count messages, and has returned to its
+// queue every message that waited behind a deferred one. The receiver can then forget those refusals, and accepts messages
+// in the deferred lanes again.
 type Confirm struct{ Count uint64 }
 
 func (*Confirm) kind() kind        { return kindConfirm }
@@ -279,13 +284,14 @@ type Pong struct {
 func (*Pong) kind() kind        { return kindPong }
 func (f *Pong) fields(c *coder) { c.number(&f.Clock) }
 
-// Close says why its sender ends the connection. The code is empty if that is no problem, as at a shutdown. It is
+// Close says why its sender ends the connection. The code is empty for an ordinary end, such as a shutdown. It is
 // problem.SiteNameClash if a newer connection has the site's name.
 type Close struct{ Problem }
 
 func (*Close) kind() kind { return kindClose }
 
-// Backlog is what waits at a site, besides what is on its way. The site sends it after Hello, and seldom after that.
+// Backlog counts the messages that wait at a site, not including those in flight. The site sends it after Hello, and seldom
+// after that.
 type Backlog struct{ Pending, Parked uint64 }
 
 func (*Backlog) kind() kind { return kindBacklog }

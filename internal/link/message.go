@@ -12,14 +12,15 @@ import (
 // Message is a reading or a command. A Receiver checks none of its fields: the topic, lane, id and properties are
 // whatever the other end sent.
 type Message struct {
-	// Nonce and Seq name it in its sender's queue. Seq rises along a lane.
+	// Nonce and Seq identify the message in its sender's queue. Seq increases within a lane.
 	Nonce, Seq uint64
-	// OwnID is its id, unless that is made of Nonce and Seq.
+	// OwnID is the message's id. It is empty if the id is made from Nonce and Seq.
 	OwnID string
 	// FixedSerial is as in queue.Delivery.
 	FixedSerial uint32
-	// Time is, going up, when the site received it, in Unix milliseconds. Going down, it is the office's Conn.Clock
-	// less its age in milliseconds, and TimeUncertain says that it may be older.
+	// Time depends on the direction. From site to office, it is when the site received the message, in Unix milliseconds.
+	// From office to site, it is the office's Conn.Clock minus the message's age in milliseconds, and TimeUncertain says
+	// that the message may be older than that.
 	Time          int64
 	TimeUncertain bool
 
@@ -34,7 +35,7 @@ type Message struct {
 	Raised bool
 	// ExtraCopy is as in queue.Message.
 	ExtraCopy bool
-	// Repeat tells a Sender that it may have been sent before. It does not travel.
+	// Repeat tells a Sender that the message may have been sent before. It is not sent on the wire.
 	Repeat bool
 }
 
@@ -61,8 +62,8 @@ const (
 	flagRaised
 	flagTimeUncertain
 	flagPieces   // the payload came in pieces
-	flagTooLarge // it stands for a message that is over a limit, so that this too gets its outcome in turn
-	flagAsks     // it comes without its big payload, to learn whether that is worth sending
+	flagTooLarge // a placeholder for a message that is over a limit, so that it gets its outcome in order
+	flagAsks     // the big payload is left out, to learn first whether the receiver would take it
 	flagExtraCopy
 	knownFlags = flagExtraCopy<<1 - 1
 )

@@ -7,8 +7,8 @@ import (
 	"layover/internal/codec"
 )
 
-// Next gives the frames that may be sent now. Outcomes that a crash must not undo have to be on disk before these are
-// written, since a Confirm among them lets the other end forget.
+// Next gives the frames that may be sent now. Before writing them, the caller must have on disk every outcome that a crash
+// must not undo, because a Confirm among the frames lets the other end forget those outcomes.
 func (s *Sender[Tag]) Next(now time.Time) (out Output[Tag]) {
 	if s.confirm {
 		out.Frames, s.confirm = append(out.Frames, &Confirm{s.acknowledged}), false
@@ -23,7 +23,8 @@ func (s *Sender[Tag]) Next(now time.Time) (out Output[Tag]) {
 	return out
 }
 
-// packFrame reports whether it got anywhere.
+// packFrame tries to add one block or piece to out, and reports whether it made progress. Raised priority goes first, but an
+// ordinary frame gets a turn after raisedRun raised ones.
 func (s *Sender[Tag]) packFrame(out *Output[Tag], now time.Time) bool {
 	switch {
 	case s.raisedInARow >= raisedRun && s.packClass(out, false, now):
@@ -110,21 +111,22 @@ func (s *Sender[Tag]) packPiece(out *Output[Tag], c *class[Tag], now time.Time) 
 	return true
 }
 
-// isDue reports that a class's messages should wait for no others.
+// isDue reports whether a class's waiting messages should be sent now, rather than wait for more to fill the block.
 func (s *Sender[Tag]) isDue(out *Output[Tag], c *class[Tag], now time.Time) bool {
 	first := c.waiting[0]
 	if first.Raised || first.asks || s.flush || s.stocked(c) || len(c.big) > 0 && c.complete(c.big[0]) {
 		return true
 	}
-	if first.big { // the others go by the delay of the first that is small
+	if first.big { // the batch delay is then that of the first small message
 		at := slices.IndexFunc(c.waiting, func(m *outgoing[Tag]) bool { return !m.big })
 		first = c.waiting[max(at, 0)]
 	}
-	// Beside another block they cost no packet of their own.
+	// If another block is leaving anyway, these messages share its packet.
 	return len(out.Blocks) > 0 || !now.Before(first.due)
 }
 
-// packBlock sends a class's first messages, but for those that are behind a big one in their lane.
+// packBlock packs a class's oldest waiting messages into one block. It skips a big message whose pieces have not all been
+// sent, and the messages behind it in its lane.
 func (s *Sender[Tag]) packBlock(out *Output[Tag], c *class[Tag], now time.Time) bool {
 	if !s.isDue(out, c, now) {
 		return false

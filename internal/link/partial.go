@@ -65,7 +65,7 @@ func (p *storedPartial) fields(c *coder) {
 	choice(c, &p.pieces, p.Have/minPiece+1)
 }
 
-// load takes a damaged record for none, so that the payload starts again.
+// load reads the slot's record. A damaged record is treated as missing, so the payload is sent again from its start.
 func (p *storedPartial) load(ctx context.Context, store Store) error {
 	value, found, err := store.Record(ctx, p.key)
 	if found && decode(value, p.fields) != nil {

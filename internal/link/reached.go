@@ -5,7 +5,7 @@ import "math"
 // Reach is how far a command got at the site.
 type Reach uint8
 
-// A later release may add more, which an office takes for ReachUnknown.
+// A later release may add more values. An office treats one that it does not know as ReachUnknown.
 const (
 	// ReachUnknown is for a command that the site had seen before.
 	ReachUnknown Reach = iota
@@ -15,21 +15,23 @@ const (
 	ReachHeld
 	// ReachNobody: nothing subscribes to it.
 	ReachNobody
-	// The site dropped it for its age, for lack of a route, because its route is live and it had waited, or as not valid.
+	// The site dropped the command: it was too old, no route matched, it had waited although its route is live, or it was
+	// not valid.
 	ReachExpired
 	ReachNoRoute
 	ReachOffline
 	ReachInvalid
 	// ReachKept: it is kept only as a retained value, or for another upstream.
 	ReachKept
-	// It was held, and then expired, was purged, went with its session, or was given up for its size or for lack of room.
+	// The command was held for a session, and then it expired, was purged, was dropped when the session ended, or was given
+	// up for its size or for lack of room.
 	ReachExpiredWhileHeld
 	ReachPurged
 	ReachSessionEnded
 	ReachGivenUp
 )
 
-// MaxHeld is how many of a site's held commands are followed, at each end.
+// MaxHeld is how many of a site's held commands each end keeps track of.
 const MaxHeld = 1000
 
 // Reached says how far commands got. It goes ahead of their Ack.
@@ -45,7 +47,8 @@ func (*Reached) kind() kind { return kindReached }
 
 func (f *Reached) fields(c *coder) { reaches(c, &f.Commands, MaxInFlight) }
 
-// Ended says how commands have ended that were ReachHeld. The site sends no other until Noted has come.
+// Ended reports the final outcome of commands that were earlier reported as ReachHeld. The site does not send another Ended
+// until the office has answered with Noted.
 type Ended struct{ Commands []CommandReach }
 
 func (*Ended) kind() kind { return kindEnded }

@@ -50,7 +50,8 @@ func outcomeAt(refusals []Refusal, number uint64) Outcome {
 	return Outcome{}
 }
 
-// refusalFields codes a table of reasons, and then the refusals. Those beyond the table's room lose their reason.
+// refusalFields reads or writes a table of distinct reasons, and then the refusals, which refer to the table by index. The
+// table holds maxReasons, and a refusal whose reason does not fit is written without one.
 func refusalFields(c *coder, refusals *[]Refusal) {
 	var reasons []string
 	for _, r := range *refusals {
@@ -79,17 +80,19 @@ func refusalFields(c *coder, refusals *[]Refusal) {
 	})
 }
 
-// Receipt is how far an office has come in one connection's messages.
+// Receipt is the office's record of what became of the messages of one connection.
 type Receipt struct {
 	Stream uint64
-	// Count messages have an outcome. The site has confirmed the first Confirmed of them, whose outcomes are forgotten.
+	// Count is how many messages have an outcome. Confirmed is how many of them, from the start, the site has confirmed. The
+	// office has forgotten the outcomes of those.
 	Count, Confirmed uint64
-	// Refusals are those among the rest.
+	// Refusals are the refusals among the messages that are not confirmed yet.
 	Refusals []Refusal
 }
 
-// Outcome gives what became of a message, or false if it did not arrive or is forgotten. Only a site that was
-// restored or cloned asks about one that is forgotten, and must send it again, since it may have been refused.
+// Outcome gives what became of a message, or false if the message did not arrive or its outcome is forgotten. Only a
+// restored or cloned site asks about a forgotten message. It must send the message again, since the office may have refused
+// it.
 func (r Receipt) Outcome(number uint64) (Outcome, bool) {
 	return outcomeAt(r.Refusals, number), r.Confirmed <= number && number < r.Count
 }
@@ -97,7 +100,8 @@ func (r Receipt) Outcome(number uint64) (Outcome, bool) {
 // Account is what an office keeps of one site, and saves together with the site's messages. Its methods return
 // changed copies, so a value may be handed to another goroutine.
 type Account struct {
-	// Total is how many of the site's messages were ever accepted, those that a restore has lost included.
+	// Total is how many of the site's messages were ever accepted, including any that were lost when the office was
+	// restored.
 	Total uint64
 	// Receipts are the newest first. There is more than one only if the site was cloned or restored.
 	Receipts []Receipt

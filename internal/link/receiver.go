@@ -30,14 +30,15 @@ type Receiver struct {
 	count       uint64    // messages unpacked
 	confirmed   uint64    // the highest count in a Confirm
 	unconfirmed []Refusal // never changed in place, since batches share it
-	// deferred has the last deferred message of each lane that waits for a Confirm. Hashes keep it small.
+	// deferred holds the last deferred message of each lane that waits for a Confirm. The key is a hash of the lane's name,
+	// to keep the map small.
 	deferred map[uint64]deferral
 	seed     maphash.Seed
 
 	unstored int       // batches
 	ack      Ack       // what is stored, and not yet acknowledged
 	ackDue   time.Time // when that must be sent
-	hurried  int       // how many of the next batches a Ping has asked for
+	hurried  int       // how many of the next batches to acknowledge at once, because of a Ping
 }
 
 type deferral struct {
@@ -59,7 +60,7 @@ func NewReceiver(ctx context.Context, store Store, prefix string, maxPayload int
 	return r, nil
 }
 
-// Intake is for this end's first frame.
+// Intake gives the payload limit and the half-received payloads, to be sent in this end's first frame.
 func (r *Receiver) Intake() Intake {
 	return Intake{MaxPayload: r.maxPayload, Partials: [2]Partial{r.partials[0].Partial, r.partials[1].Partial}}
 }
@@ -76,11 +77,11 @@ type Batch struct {
 	lazy        bool
 	outcomes    []Outcome   // nil while all are accepted
 	joined      map[int]int // for each slot whose payload is here, the index of its message
-	asking      []int       // the indexes of the messages that ask, in order
+	asking      []int       // the indexes of the messages that have flagAsks, in order
 	sealed      bool
-	refusals    []Refusal // its own
-	unconfirmed []Refusal // the connection's, with its own
-	confirmed   uint64    // the connection's
+	refusals    []Refusal // the refusals in this batch
+	unconfirmed []Refusal // the connection's unconfirmed refusals, including this batch's
+	confirmed   uint64    // the Receiver's confirmed count when the batch was sealed
 }
 
 // Unpack takes a Data, Begin, Piece, Reset or Confirm frame. Any other is a breach of the protocol.
@@ -215,8 +216,9 @@ func (b *Batch) set(i int, outcome Outcome) {
 	b.outcomes[i] = outcome
 }
 
-// Refused reports whether a message must not be stored: it is too large, it Asks, it is behind a deferred one in its lane, or
-// Refuse was called for it. Until Seal, ask about each message in order, before acting on it.
+// Refused reports whether message i must not be stored. That is so if it is too large, if it came without its payload (see
+// Asks), if it is behind a deferred message in its lane, or if Refuse was called for it. Before Seal, call Refused for each
+// message in order, before acting on that message.
 func (b *Batch) Refused(i int) bool {
 	if !b.sealed && len(b.receiver.deferred) > 0 {
 		d, waits := b.receiver.deferred[b.laneKey(i)]
@@ -233,8 +235,9 @@ func (b *Batch) Refused(i int) bool {
 	return b.outcomes[i].Verdict != Accepted
 }
 
-// Asks reports that a message has come without its big payload. It is Refused as Again, which has the payload sent. If that
-// would be deferred, Refuse it as Later instead.
+// Asks reports whether message i came without its big payload, to learn whether the payload is worth sending. Such a message
+// is refused with Again, which makes the sender send the payload. If the whole message would only be deferred, call Refuse
+// with Later instead.
 func (b *Batch) Asks(i int) bool {
 	_, found := slices.BinarySearch(b.asking, i)
 	return found
@@ -260,7 +263,7 @@ func (b *Batch) Refuse(i int, outcome Outcome) {
 
 func (b *Batch) laneKey(i int) uint64 { return maphash.String(b.receiver.seed, b.Messages[i].Lane) }
 
-// Seal ends the refusing. After it the batch may be read from any goroutine.
+// Seal makes the outcomes final, so Refuse must not be called after it. A sealed batch may be read from any goroutine.
 func (b *Batch) Seal() {
 	r := b.receiver
 	for i, outcome := range b.outcomes {

@@ -32,10 +32,12 @@ type Status struct {
 	Problems [MaxReportedProblems]ReportedProblem
 
 	Pending, Parked uint64
-	// Oldest goes to the second. OldestAtLeast says that time powered off could not be counted.
+	// Oldest is sent in whole seconds. OldestAtLeast says that it is a lower bound, because time spent powered off could not
+	// be counted.
 	Oldest        time.Duration
 	OldestAtLeast bool
-	// UsedPercent is of the fullest queue. Room goes to the minute, and means nothing unless RoomKnown is set.
+	// UsedPercent is how full the fullest queue is. Room is sent in whole minutes, and means nothing unless RoomKnown is
+	// set.
 	UsedPercent uint64
 	Room        time.Duration
 	RoomKnown   bool
@@ -53,7 +55,7 @@ type ReportedProblem struct {
 	Critical          bool
 }
 
-// SameState reports whether two differ in nothing but figures, and the texts that quote them.
+// SameState reports whether two statuses are equal apart from their figures and the texts that quote those figures.
 func (s *Status) SameState(other *Status) bool { return s.state() == other.state() }
 
 func (s *Status) state() Status {
@@ -91,7 +93,7 @@ func (s *Status) fields() (f fields) {
 	return f
 }
 
-// status brings each number into its range.
+// status converts the fields to a Status, and clamps each number to its valid range.
 func (f *fields) status() Status {
 	n := f.numbers
 	s := Status{
@@ -135,12 +137,13 @@ func DecodeStatus(data []byte) (Status, error) {
 	return report.Apply(&Status{})
 }
 
-// Digest is the same at both ends when the office has this Status.
+// Digest is a checksum of the Status. The site compares it with Welcome.Reported, to learn whether the office has this
+// Status.
 func (s *Status) Digest() uint32 { return crc32.Checksum(s.Encode(), castagnoli) }
 
 // Report is the changes from the Status that the office has to the site's present one.
 type Report struct {
-	// whole says that they are from the zero Status.
+	// whole says that the changes apply to the zero Status, so the report needs no earlier one.
 	whole   bool
 	numbers []numberChange
 	texts   []textChange
@@ -151,7 +154,8 @@ type numberChange struct {
 	value uint64
 }
 
-// textChange keeps so many bytes at each end of a text, and replaces the rest. Mostly that is a figure in a sentence.
+// textChange keeps the first head bytes and the last tail bytes of a text, and puts middle between them. Usually only a
+// figure within a sentence has changed.
 type textChange struct {
 	field      uint8
 	head, tail int

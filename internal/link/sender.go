@@ -14,12 +14,14 @@ const (
 	maxBytesInFlight = 8 << 20
 	// raisedRun is how many frames of raised priority go before an ordinary one has its turn.
 	raisedRun = 8
-	// Blocks are lazy from the steadyRun-th in a row that leaves on time, while less than lazyBytes are out.
+	// A steady trickle of messages is sent in lazy blocks, whose acknowledgements may be delayed. A block is lazy once
+	// steadyRun blocks in a row have left within onTime of being due, as long as fewer than lazyBytes are unacknowledged.
 	steadyRun, lazyBytes = 3, minWindow / 2
 	onTime               = 250 * time.Millisecond
-	// On a link that gets cut, the pieces that are out are at most 1/cutShare of what a connection carries.
+	// On a link that keeps being cut, unacknowledged pieces are limited to 1/cutShare of the bytes that one connection
+	// delivers.
 	cutShare = 12
-	// maxWanted bounds Sender.wanted. A lane that is forgotten only asks once more.
+	// maxWanted bounds Sender.wanted. Forgetting a lane is cheap: its next big message just asks again (see outgoing.asks).
 	maxWanted = 4096
 )
 
@@ -27,8 +29,8 @@ const (
 type SenderOptions struct {
 	// Intake is from the other end's first frame.
 	Intake Intake
-	// CutAfter is Sender.Delivered of the last connection, if that was cut with frames out. What is out at a cut is
-	// paid for twice, so fewer pieces then go at a time.
+	// CutAfter is Sender.Delivered of the previous connection, if that connection was cut with frames unacknowledged. Such
+	// frames have to be sent, and paid for, twice. So when CutAfter is set, fewer pieces are in flight at a time.
 	CutAfter int64
 }
 
@@ -37,14 +39,14 @@ type SenderOptions struct {
 type Sender[Tag any] struct {
 	options SenderOptions
 	level   Level
-	encoder *codec.Encoder // nil while resting
+	encoder *codec.Encoder // nil until the first block, and after Rest
 	used    bool           // the other end has a decoder
 	window  window
-	ratio   float64 // bytes of messages to a byte on the wire, lately
+	ratio   float64 // the recent compression ratio: message bytes per byte on the wire
 
 	classes [2]class[Tag] // ordinary and raised
 	lanes   map[string]waitingLane
-	// wanted has the lanes whose big messages need not ask first.
+	// wanted holds the lanes that the other end is known to take. Their big messages need not ask first (see outgoing.asks).
 	wanted  map[string]bool
 	flights []flight[Tag]
 
@@ -63,10 +65,10 @@ type class[Tag any] struct {
 	bytes   int
 	big     []*outgoing[Tag] // those of them that go in pieces
 	partial Partial          // what the other end will have, once all frames arrive
-	out     int              // bytes on the wire
+	out     int              // unacknowledged bytes on the wire
 	// allowance is how many more bytes a rate limit lets it send.
 	allowance int64
-	// pieceNext has pieces and blocks take turns.
+	// pieceNext alternates, so that pieces and blocks take turns.
 	pieceNext bool
 }
 
@@ -82,7 +84,7 @@ type outgoing[Tag any] struct {
 	added, due    time.Time
 	big, tooLarge bool
 	identity      Identity // if big
-	// asks marks a big message that goes without its payload.
+	// asks marks a big message that is sent without its payload, to ask whether the other end would take it.
 	asks bool
 }
 
@@ -155,8 +157,8 @@ func (s *Sender[Tag]) Wants() (queue.Budget, bool) {
 	return budget, s.level != TakeNone && wantsMore(&s.classes[1])
 }
 
-// Add takes a lane's next message, and keeps its slices. An ordinary one may wait for others for up to delay, which
-// is negative if it is overdue.
+// Add queues a lane's next message, and keeps its slices without copying them. A message of ordinary priority may wait up to
+// delay for others to share its block. A negative delay means that it is already overdue.
 func (s *Sender[Tag]) Add(message Message, tag Tag, now time.Time, delay time.Duration) {
 	m := &outgoing[Tag]{Message: message, tag: tag, added: now, due: now.Add(delay)}
 	lane := s.lanes[m.Lane]
@@ -171,11 +173,13 @@ func (s *Sender[Tag]) Add(message Message, tag Tag, now time.Time, delay time.Du
 	case len(m.Payload) > BigPayload:
 		m.identity = identityOf(&m.Message)
 		if m.Repeat && c.partial.Identity != m.identity && !s.wanted[m.Lane] {
-			// It may have been deferred, and its pieces dropped since. They must not be paid for at every retry.
+			// The other end may have deferred this message and since dropped its pieces. Ask first, so that the payload is
+			// not sent again at every retry.
 			m.asks, m.Payload = true, nil
 			break
 		}
-		// The queue lets a short lane go first. Its message goes whole, rather than displace half of a longer one.
+		// The queue lets a short lane go first, so this message may come while another big one is half sent. Sending it in
+		// pieces would make the other end drop that half, so it goes whole if it is small enough.
 		displaces := c.partial.Have < c.partial.Size && c.partial.Identity != m.identity
 		m.big = !displaces || len(m.Payload) > maxWholePayload
 	}
@@ -186,7 +190,8 @@ func (s *Sender[Tag]) Add(message Message, tag Tag, now time.Time, delay time.Du
 	c.waiting, c.bytes = append(c.waiting, m), c.bytes+m.size()
 }
 
-// hasten makes all that is waiting due no later than a message that joins it, since the first sets the time for all.
+// hasten brings the waiting messages' due times forward to due, the due time of a message that is about to join them. That
+// is needed because the first waiting message decides when the whole block is sent.
 func (c *class[Tag]) hasten(due, now time.Time) {
 	for _, m := range slices.Backward(c.waiting) {
 		if !m.due.After(due) || !m.due.After(now) {
@@ -196,7 +201,7 @@ func (c *class[Tag]) hasten(due, now time.Time) {
 	}
 }
 
-// leave does the accounts for a message that the caller removes from its class's waiting list.
+// leave updates the counts of a message's class and lane, when the caller removes the message from the waiting list.
 func (s *Sender[Tag]) leave(m *outgoing[Tag]) {
 	c, lane := &s.classes[slotOf(m.Raised)], s.lanes[m.Lane]
 	c.bytes -= m.size()
@@ -236,15 +241,16 @@ func (s *Sender[Tag]) allows(raised bool) bool {
 	return s.level == TakeAll || s.level == TakeRaised && raised
 }
 
-// SetLevel takes the other end's credit, and gives back the waiting messages that this does not cover. All that has
-// been taken from the queue must have been added first.
+// SetLevel applies the level from the other end's Credit, and gives back the waiting messages that the level does not allow.
+// The caller must first Add every message that it has taken from the queue.
 func (s *Sender[Tag]) SetLevel(level Level) []Settled[Tag] {
 	s.level = level
 	return s.giveBack(func(m *outgoing[Tag]) bool { return !s.allows(m.Raised) })
 }
 
-// Allow sets how many bytes of blocks may yet be sent, for ordinary messages and for raised ones. A block counts against
-// both, and the last may go over by one message or the least piece. A new Sender has no such limit.
+// Allow sets how many more bytes of blocks may be sent, for ordinary messages and for raised ones. Every block counts
+// against both allowances. The last block may exceed an allowance by one message or by the smallest piece. A new Sender has
+// no such limit.
 func (s *Sender[Tag]) Allow(ordinary, raised int64) {
 	s.classes[0].allowance, s.classes[1].allowance = ordinary, raised
 }
@@ -254,7 +260,8 @@ func (s *Sender[Tag]) OverAllowance() bool {
 	return slices.ContainsFunc(s.classes[:], func(c class[Tag]) bool { return len(c.waiting) > 0 && c.allowance <= 0 })
 }
 
-// GiveBackOverAllowance gives those back. All that has been taken from the queue must have been added first.
+// GiveBackOverAllowance gives back the messages that wait for a new allowance. The caller must first Add every message that
+// it has taken from the queue.
 func (s *Sender[Tag]) GiveBackOverAllowance() []Settled[Tag] {
 	return s.giveBack(func(m *outgoing[Tag]) bool { return s.classes[slotOf(m.Raised)].allowance <= 0 })
 }
@@ -262,8 +269,8 @@ func (s *Sender[Tag]) GiveBackOverAllowance() []Settled[Tag] {
 // Flush ends the delay of what is waiting, and asks for its acknowledgement at once.
 func (s *Sender[Tag]) Flush() { s.flush = len(s.classes[0].waiting) > 0 }
 
-// Acknowledge gives the outcomes that an Ack brings, in order. What waits behind a deferred message is given back with
-// them. So if the Ack has refusals, all that has been taken from the queue must have been added first.
+// Acknowledge gives the outcomes that an Ack brings, in order. It also gives back the messages that wait behind a deferred
+// one in their lane. So if the Ack has refusals, the caller must first Add every message that it has taken from the queue.
 func (s *Sender[Tag]) Acknowledge(ack *Ack, now time.Time) ([]Settled[Tag], error) {
 	if ack.Frames == 0 || ack.Frames > len(s.flights) {
 		return nil, broken("%d frames are acknowledged, of %d", ack.Frames, len(s.flights))
@@ -337,5 +344,5 @@ func (s *Sender[Tag]) Out() (bytes int, since time.Time) {
 	return s.window.out, since
 }
 
-// Rest frees the encoder. The next message costs a new one, which has learnt nothing.
+// Rest frees the encoder's memory. The next message starts a new encoder, which has to learn the traffic again.
 func (s *Sender[Tag]) Rest() { s.encoder = nil }

@@ -5,7 +5,8 @@ import "time"
 const (
 	minWindow, firstWindow, maxWindow = 1 << 10, 8 << 10, 1 << 20
 	maxFrameTarget                    = 32 << 10
-	// queueing is how long frames may wait in the network's buffers. It keeps the link busy, and is what an alarm waits.
+	// queueing is how long frames may wait in the network's buffers. Some queueing keeps the link busy, but an alarm is
+	// delayed by as much.
 	queueing = 400 * time.Millisecond
 	// roundTripLife is how long the shortest round trip is believed, since the path may change.
 	roundTripLife = 30 * time.Second
@@ -20,11 +21,11 @@ type window struct {
 	roundTripAt time.Time
 }
 
-// departure is what the window needs to know of a frame when that is acknowledged.
+// departure records the state of the window when a frame was sent, for use when the frame is acknowledged.
 type departure struct {
 	bytes     int
 	at        time.Time
-	delivered int64 // as of then
+	delivered int64 // window.delivered when the frame was sent
 	alone     bool  // nothing was out ahead of it
 	loaded    bool  // it left with the window half full or more
 }
@@ -41,7 +42,8 @@ func (w *window) acknowledge(d departure) {
 	w.out, w.delivered = w.out-d.bytes, w.delivered+int64(d.bytes)
 }
 
-// measure resizes the window by a frame that was acknowledged without delay.
+// measure resizes the window from a frame's round trip. The frame must not be lazy, since its acknowledgement may then be
+// late.
 func (w *window) measure(d departure, now time.Time) {
 	took := max(now.Sub(d.at), time.Microsecond)
 	stale := now.Sub(w.roundTripAt) > roundTripLife

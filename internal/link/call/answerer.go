@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// maxRunning is how many calls a site works on at once, and maxKept how many it holds with the finished ones.
+	// maxRunning is how many calls a site works on at once. maxKept is how many it remembers, running and finished together.
 	maxRunning, maxKept = 8, 24
 	// keptFor is how long an answer can be fetched after it was last asked for.
 	keptFor = 5 * time.Minute
@@ -24,11 +24,12 @@ var (
 	busy = Response{Status: http.StatusTooManyRequests, Body: []byte(`{"error":"the site is still working on earlier calls; try again later"}`)}
 )
 
-// Send is given a piece that is as long as the rest of the answer, and may shorten it. It must not block.
+// Send queues a piece of an answer for the office. The piece it is given holds all the rest of the answer, and Send may
+// shorten it. Send must not block.
 type Send func(*link.Answer)
 
-// Answerer runs the calls that come to a gateway. It outlives uplinks, since a reload may replace the one that carried it.
-// It is safe for concurrent use.
+// Answerer runs the calls that come to a gateway. It outlives uplinks, since a reload may replace the uplink that carried a
+// call. It is safe for concurrent use.
 type Answerer struct {
 	handle  func(context.Context, Request) Response
 	ctx     context.Context
@@ -38,7 +39,7 @@ type Answerer struct {
 	compressing sync.Mutex
 
 	mutex sync.Mutex
-	// calls has the one that was last asked for at its end.
+	// calls are ordered by last use, with the most recently started or fetched at the end.
 	calls   []*entry
 	running int
 }
@@ -46,7 +47,7 @@ type Answerer struct {
 type entry struct {
 	upstream string
 	id       uint64
-	// answer is nil while the call runs. It then goes to waiting.
+	// answer is nil while the call runs. When the call finishes, the answer is passed to the waiting function.
 	answer  *link.Answer
 	waiting Send
 	expiry  *time.Timer
@@ -102,7 +103,7 @@ func (a *Answerer) finish(e *entry, answer *link.Answer) {
 	})
 }
 
-// Fetch sends a piece of an answer, or the first when the call has finished.
+// Fetch sends the requested piece of an answer. If the call is still running, the first piece is sent when it finishes.
 func (a *Answerer) Fetch(upstream string, fetch *link.Fetch, send Send) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
@@ -129,7 +130,7 @@ func (a *Answerer) find(upstream string, id uint64) *entry {
 	return a.calls[at]
 }
 
-// remove takes a finished call.
+// remove forgets a call, which must have finished.
 func (a *Answerer) remove(e *entry) {
 	e.expiry.Stop()
 	a.calls = slices.DeleteFunc(a.calls, func(other *entry) bool { return other == e })

@@ -21,7 +21,7 @@ const MaxBody = 4 << 20
 // Request is a call as it reaches a site.
 type Request struct {
 	*link.Call
-	// Upstream names the one that carried it, and Manage is that one's setting.
+	// Upstream names the upstream that carried the call, and Manage is that upstream's manage setting.
 	Upstream string
 	Manage   bool
 }

@@ -58,7 +58,7 @@ func New(batchDelay time.Duration) *Link {
 	return l
 }
 
-// Add sends a message, so long after the one before. With no time between them, messages go as a backlog does.
+// Add lets the time after pass, and then sends a message. Messages with no time between them are sent as a backlog is.
 func (l *Link) Add(message link.Message, after time.Duration) {
 	if after > 0 {
 		l.wait(after)
