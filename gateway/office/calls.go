@@ -27,17 +27,18 @@ var (
 	ErrCut      = errors.New("the link was cut before it answered")
 )
 
-// pendingCall is under the office's mutex, but for pieces.
+// pendingCall is a call that awaits its answer. The office's mutex guards every field except pieces.
 type pendingCall struct {
 	id uint64
-	// linkID is that of the link that the call went by. Only that one can fetch its answer.
+	// linkID names the link that carried the call. The answer can be fetched only over that link.
 	linkID string
-	// offset is that of the piece that is awaited.
+	// offset is where the awaited piece starts in the answer, or -1 if no piece is awaited.
 	offset int
 	pieces chan *link.Answer
 }
 
-// Call has a site's admin API answer a request. If the site is away, it waits for it for as long as wait.
+// Call sends a request to a site's admin API, and returns the response. If the site is not connected, Call waits up to wait
+// for it.
 func (o *Office) Call(ctx context.Context, name string, request link.Call, wait time.Duration) (*call.Response, error) {
 	patience, changes := readPatience, request.Method != http.MethodGet
 	if changes {
@@ -65,7 +66,8 @@ func (o *Office) Call(ctx context.Context, name string, request link.Call, wait 
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		// After a cut, a read can simply be made again. The outcome of a change is worth waiting for.
+		// If the link is cut during a read, the operator can simply ask again. For a change, wait for the site to come back,
+		// so as to learn the outcome.
 		backBy := time.Now()
 		if changes || wait > 0 {
 			backBy = deadline
@@ -79,7 +81,8 @@ func (o *Office) Call(ctx context.Context, name string, request link.Call, wait 
 	return nil, err
 }
 
-// sendCall gives a frame to a connection of the site. It waits until backBy for the site, and until deadline for its turn.
+// sendCall queues a frame on one of the site's connections. It waits until backBy for the site to connect, and until
+// deadline for the site to have fewer than maxCalls under way.
 func (o *Office) sendCall(ctx context.Context, name string, p *pendingCall, frame link.Frame, backBy, deadline time.Time) (*connection, error) {
 	for {
 		sentOn, connected, changed := o.trySend(name, p, frame)
@@ -102,7 +105,8 @@ func (o *Office) sendCall(ctx context.Context, name string, p *pendingCall, fram
 	}
 }
 
-// trySend gives, if it cannot send, a channel that is closed when it is worth trying again. That is nil for an unknown site.
+// trySend queues a frame on the site's newest suitable connection. If it cannot, it gives a channel that is closed when it
+// is worth trying again. The channel is nil for an unknown site.
 func (o *Office) trySend(name string, p *pendingCall, frame link.Frame) (sentOn *connection, connected bool, changed <-chan struct{}) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
@@ -137,7 +141,8 @@ type unsentCall struct {
 	frame link.Frame
 }
 
-// endCall also takes back a frame that has not left, so that a change is not made long after its operator gave up.
+// endCall forgets a call. It also withdraws any frame of the call that has not been sent, so that a change is not made long
+// after its operator gave up.
 func (o *Office) endCall(name string, p *pendingCall) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
@@ -172,7 +177,7 @@ func (c *connection) takeCallFrames() (frames []link.Frame) {
 	return frames
 }
 
-// takeAnswer passes over a piece that nobody awaits.
+// takeAnswer hands a piece of an answer to the call that awaits it. Any other piece is ignored.
 func (c *connection) takeAnswer(piece *link.Answer) {
 	c.office.locked(func() {
 		for _, p := range c.site.calls {

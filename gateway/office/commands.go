@@ -12,22 +12,25 @@ import (
 // commandPause is how long commands wait after the site has given some back.
 const commandPause = time.Second
 
-// commands is the part of a connection that sends the site what waits in its session. They go in the lane's order, since
-// the site takes one that is older than another for a repeat.
+// commands is the part of a connection that sends the site the commands that wait in its session. They must go in the lane's
+// order, because the site treats a command that is older than one it has seen as a repeat.
 type commands struct {
 	sender *link.Sender[command]
 	// refusal says why one of the site's filters was not subscribed to.
 	refusal    string
-	subscribed bool // before, on this connection
+	subscribed bool // this connection has already subscribed once
 
-	// lane is nil unless this connection has the commands, and taken unless it is waiting for some.
+	// lane is the hold on the site's queued commands. It is nil unless this connection is the one that sends them. taken
+	// carries the result of a Take, and is nil while none is under way.
 	lane  *queue.Link
 	taken chan []queue.Delivery
-	// resumeAt ends a pause. restAt is zero while there is no encoder.
+	// resumeAt is when a pause in the commands ends. restAt is when to free the sender's encoder, and is zero while there is
+	// none.
 	resumeAt, restAt time.Time
 	// reached is what the site has said of the commands that it is about to acknowledge, by sequence number.
 	reached map[uint64]link.Reach
-	// endsSaved is nil unless an Ended frame is being saved. owesNoted says that it has been.
+	// endsSaved carries the result of saving an Ended frame, and is nil while no such save is under way. owesNoted says that
+	// the save has succeeded, and that Noted has yet to be sent.
 	endsSaved chan error
 	owesNoted bool
 }
@@ -56,14 +59,14 @@ func (cm *commands) noteReached(frame *link.Reached) {
 	}
 }
 
-// command is what it takes to settle one. The lane may have been closed since.
+// command is the Sender's tag for a command: what is needed to settle it in the queue. Its lane may have been closed since.
 type command struct {
 	lane     *queue.Link
 	delivery *queue.Delivery
 }
 
-// subscribe gives the site's session this link's filters. A site with no earlier stream is new or has lost its store, and gets
-// the retained messages of them all.
+// subscribe subscribes the site's session to this link's filters. A site with no earlier stream is new or has lost its
+// store, so it gets the retained messages of every filter.
 func (c *connection) subscribe() {
 	cm := &c.commands
 	err := c.peer.Subscribe(c.hello.Filters, c.hello.Replaces == 0 && !cm.subscribed)
@@ -103,7 +106,8 @@ func (c *connection) feedCommands(now time.Time) time.Time {
 	return cm.restAt
 }
 
-// stopCommands gives the lane back, with all that is out of it. What has not been sent yet will not be.
+// stopCommands closes the hold on the lane, which returns every unsettled command to the queue. Commands that still wait in
+// the sender are withdrawn.
 func (c *connection) stopCommands() {
 	cm := &c.commands
 	if cm.lane != nil {
@@ -173,7 +177,7 @@ func (c *connection) settleCommands(settled []link.Settled[command]) {
 		case link.Expired:
 			verdict = queue.Expired
 		case link.Later, link.Again:
-			c.pauseCommands() // which also takes back a batch that is on its way here, lest it go ahead of this one
+			c.pauseCommands() // this also returns a batch that is being taken, which would overtake this command
 			continue
 		}
 		s.Tag.lane.Settle(s.Tag.delivery, queue.Outcome{Verdict: verdict, Reason: "the site cannot take it"})

@@ -29,7 +29,7 @@ const (
 	saveInterval = time.Minute
 )
 
-// closeReason is a reason to end a connection that the site is told. The code is empty if that is no problem.
+// closeReason is a reason to end a connection, in the form that is sent to the site. The code is empty for an ordinary end.
 type closeReason link.Problem
 
 func (f *closeReason) Error() string { return f.Text }
@@ -50,10 +50,10 @@ type connection struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	helpers sync.WaitGroup
-	// left is closed once it submits nothing more, and neither do the link's older connections.
+	// left is closed once neither this connection nor an older one of the same link will submit anything more to the queue.
 	left        chan struct{}
 	roleChanged chan struct{}
-	// called says that there are callFrames, and hasCalls remembers that until the next write.
+	// called signals that callFrames is not empty. hasCalls remembers the signal until the next write.
 	called   chan struct{}
 	hasCalls bool
 
@@ -69,7 +69,7 @@ type connection struct {
 	writing chan struct{}
 	pongs   int
 	savedAt time.Time
-	// reported is the status from which the site's next report starts.
+	// reported is the status to which the changes in the site's next Report apply.
 	reported link.Status
 
 	role     role
@@ -115,8 +115,8 @@ func (c *connection) serve() {
 	c.hangUp()
 }
 
-// dropRecords deletes those of another link, if there is one. It is not given up when the connection ends, since nothing
-// would find them later.
+// dropRecords deletes the records of an evicted link, unless linkID is empty. It carries on even if the connection ends,
+// since nothing would find those records later.
 func (c *connection) dropRecords(linkID string) error {
 	if linkID == "" {
 		return nil
@@ -127,7 +127,7 @@ func (c *connection) dropRecords(linkID string) error {
 	return storeFailure(err)
 }
 
-// storeFailure keeps the details, such as paths, from the site.
+// storeFailure wraps an error from the store in a general closeReason, so that the site is not sent details such as paths.
 func storeFailure(err error) error {
 	if err == nil {
 		return nil
@@ -135,7 +135,8 @@ func storeFailure(err error) error {
 	return fmt.Errorf("%w: %w", &closeReason{problem.UpstreamRefusing, "the office's store is failing"}, err)
 }
 
-// welcome answers the CONNECT with what the office has of the link's messages, once all of that is on disk.
+// welcome answers the CONNECT with a CONNACK, a Welcome and the first Credit. It first waits for all earlier writes, so that
+// the account in the Welcome is on disk.
 func (c *connection) welcome() error {
 	q := c.office.Queue
 	_, err := q.Commit(c.ctx, queue.Write{})
@@ -231,7 +232,7 @@ func (c *connection) run() (err error) {
 			err = c.noteSaved(saved)
 		case taken := <-c.commands.taken:
 			c.addCommands(taken)
-		case failure := <-c.commands.endsSaved: // after a failure, the site tells its next connection
+		case failure := <-c.commands.endsSaved: // if the save failed, the site sends Ended again on its next connection
 			c.commands.endsSaved, c.commands.owesNoted = nil, failure == nil
 		case <-c.writing:
 			c.writing = nil

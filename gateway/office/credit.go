@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// holdReview is how often a connection whose site waits looks whether it still must.
+	// holdReview is how often a connection checks whether its site's messages must still wait.
 	holdReview = 100 * time.Millisecond
 	// unwantedMemory is how long a topic that nobody takes is reported after the site last tried it. It is twice a lane's
 	// longest backoff.
@@ -56,13 +56,13 @@ func (h hold) code() problem.Code {
 // credit is the part of a connection that decides what the site may send.
 type credit struct {
 	hold
-	// ordinary and raised are the needs that found no room.
+	// ordinary and raised are the room that was needed and not found, for a message of each priority class.
 	ordinary, raised need
 	unwantedAt       time.Time
 	reviewAt         time.Time
 	// sent is what the site was last told.
 	sent *link.Credit
-	// told is what that was made from.
+	// told is the state from which the last Credit was computed.
 	told creditSource
 }
 
@@ -72,12 +72,12 @@ type creditSource struct {
 	refusal string
 }
 
-// holdAtStart spares a site from sending what would be given back.
+// holdAtStart works out the hold for the first Credit, so that a site does not send messages that would only be deferred.
 func (c *connection) holdAtStart() {
 	c.credit.nobodyTakes = c.nobodyTakes()
 	var margin int64
 	c.office.locked(func() {
-		if c.site.wasFull { // a new connection is no way round the margin
+		if c.site.wasFull { // reconnecting must not get a site round resumeMargin
 			margin = resumeMargin
 		}
 	})
@@ -88,8 +88,8 @@ func (c *connection) nobodyTakes() bool {
 	return len(c.office.Upstreams()) == 0 && !c.peer.AnySubscribed()
 }
 
-// holdUnlessRoomFor stops a payload's pieces if it would not fit. Its topic is not known yet, so all upstreams are taken to
-// want it, or with none a session.
+// holdUnlessRoomFor withdraws credit if the payload that begin announces would not fit. The payload's topic is not known
+// yet, so it is assumed to go to every upstream, or to a local session if there is no upstream.
 func (c *connection) holdUnlessRoomFor(begin *link.Begin, margin int64) {
 	n, destinations := need{raised: begin.Raised}, c.office.Upstreams()
 	if len(destinations) == 0 {
@@ -120,7 +120,7 @@ func (c *connection) holdUnwanted(topic string) {
 	cr.nobodyTakes, cr.unwanted, cr.unwantedAt = c.nobodyTakes(), topic, time.Now()
 }
 
-// reviewHold lifts what no longer holds, and returns when it must next be called.
+// reviewHold lifts each part of the hold whose cause has gone, and returns when it must next be called.
 func (c *connection) reviewHold(now time.Time) time.Time {
 	cr := &c.credit
 	if cr.hold != (hold{}) && !now.Before(cr.reviewAt) {
@@ -154,8 +154,8 @@ func (c *connection) reviewRoom() {
 	}
 }
 
-// changedCredit gives the frame that the site must be sent, or nil if it is up to date. The texts name nothing that is
-// another site's or the office's own.
+// changedCredit gives the Credit that the site must be sent, or nil if the site is up to date. The problem texts reveal no
+// names that belong to other sites or to the office.
 func (c *connection) changedCredit() *link.Credit {
 	cr := &c.credit
 	now := creditSource{cr.hold, c.role.clashLeft > 0, c.commands.refusal}

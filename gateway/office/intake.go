@@ -18,7 +18,7 @@ const maxUnsaved = 64
 // intake is the part of a connection that stores the site's messages.
 type intake struct {
 	receiver *link.Receiver
-	// account belongs to the queue's writer from the first batch on.
+	// account is used only by the queue's writer goroutine, once the first batch has been submitted.
 	account link.Account
 	saved   chan savedBatch
 	unsaved int // batches
@@ -37,7 +37,8 @@ func (c *connection) accountChange() queue.Change {
 	return queue.Change{Key: accountKey(c.peer.Name, c.linkID), Value: c.intake.account.Encode()}
 }
 
-// receive unpacks a frame and submits what it holds. It waits for its turn, and while the disk is behind.
+// receive unpacks a frame and submits its content to the queue. It waits for one of the office's unpacking slots, and also
+// while the disk is behind.
 func (c *connection) receive(frame link.Frame) error {
 	o := c.office
 	select {
@@ -89,7 +90,7 @@ func (c *connection) submit(batch *link.Batch) {
 		Done: func(err error) {
 			c.office.room.release(d.reserved)
 			result.err = err
-			c.intake.saved <- result // it has room for all that are unsaved
+			c.intake.saved <- result // never blocks: the channel has room for maxUnsaved results
 		},
 	})
 	if d.rejected > 0 {
@@ -120,7 +121,8 @@ type decision struct {
 	reserved    shares
 
 	stored, rejected int
-	// These are of the last message that was rejected, and of the last that nobody would receive.
+	// rejectedTopic and reason describe the last message that was rejected. unwanted is the topic of the last message that
+	// nobody would receive.
 	rejectedTopic, reason string
 	unwanted              string
 }

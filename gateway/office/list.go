@@ -17,7 +17,7 @@ var errRemoved = &closeReason{problem.UpstreamLoginRefused, "the site has been r
 type Site struct {
 	Name      string
 	Connected bool
-	// Address and Version, which is the link's, are those of its latest connection.
+	// Address and Version are from the site's latest connection. Version is that of the link protocol.
 	Address  string
 	Version  int
 	LastSeen time.Time
@@ -33,7 +33,7 @@ type Site struct {
 	SilentAfter time.Duration
 	// BetweenCalls says that it has dial_every, and has not missed a call.
 	BetweenCalls bool
-	// Hours has the percentage of each of the last 24 in which it was connected.
+	// Hours gives, for each of the last 24 hours, the percentage of it in which the site was connected.
 	Hours [24]int
 	// Contacts are oldest first, and are given only for a site that is asked for by name.
 	Contacts []Contact
@@ -45,12 +45,13 @@ type Backlog struct {
 	Parked  uint64 `json:"parked,omitzero"`
 }
 
-// Counts are totals for a site. They are saved once a minute, so a crash can set back all but Missing.
+// Counts are totals for a site. They are saved once a minute, so a crash can lose recent increases, except in Missing.
 type Counts struct {
-	// Messages have been stored, and Rejected ones refused as being at fault.
+	// Messages counts the messages that were stored. Rejected counts those that were refused because the message was at
+	// fault.
 	Messages uint64 `json:"messages"`
 	Rejected uint64 `json:"rejected,omitzero"`
-	// Missing are those that were acknowledged, and that a restore has lost.
+	// Missing counts the messages that the office acknowledged and then lost in a restore.
 	Missing uint64 `json:"missing,omitzero"`
 	// BytesIn and BytesOut are the link's frames, without TLS.
 	BytesIn  uint64 `json:"bytes_in"`
@@ -131,7 +132,7 @@ func (o *Office) Forget(ctx context.Context, name string) error {
 			return ctx.Err()
 		}
 	}
-	back := false // as a site that has a login of another kind may be
+	back := false // the site may have reconnected, if it has a login other than an invitation
 	o.locked(func() {
 		s := o.sites[name]
 		back = s != nil && len(s.connections) > 0

@@ -17,7 +17,7 @@ import (
 	"layover/queue"
 )
 
-// unpackers is how many frames may be in memory unpacked. Sites take turns for them, in order of arrival.
+// unpackers is how many frames may be unpacked in memory at once. Sites wait for a slot in order of arrival.
 const unpackers = 4
 
 // Options configure an office.
@@ -26,11 +26,11 @@ type Options struct {
 	Log   zerolog.Logger
 	// ID tells this store from other offices', and stays the same in its backups.
 	ID uint64
-	// Upstreams names those that are configured now. It must not block or call the broker.
+	// Upstreams gives the names of the office's upstreams as configured now. It must not block or call the broker.
 	Upstreams func() []string
 	// Commands is told of each command that a site acknowledges.
 	Commands *commandlog.Log
-	// RestAfter is how long a connection keeps its encoder after the last command: 10 seconds.
+	// RestAfter is how long a connection keeps its encoder after the last command. The default is 10 seconds.
 	RestAfter time.Duration
 }
 
@@ -39,7 +39,7 @@ type Office struct {
 	Options
 	room      room
 	unpacking chan struct{}
-	// ranBefore is the uptime at opened.
+	// opened is when this run began, and ranBefore is the office's uptime from earlier runs.
 	opened    time.Time
 	ranBefore time.Duration
 

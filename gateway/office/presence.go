@@ -9,9 +9,9 @@ import (
 const (
 	// maxContacts and maxAbsences bound a site's history.
 	maxContacts, maxAbsences = 48, 4
-	// shortGap is the time within which a new connection carries on the last contact.
+	// shortGap is the longest break after which a new connection still counts as part of the previous contact.
 	shortGap = time.Minute
-	// absenceMemory is how long an absence counts toward what is usual.
+	// absenceMemory is how long a past absence is used to work out the site's usual absence.
 	absenceMemory = 60 * 24 * time.Hour
 	// leastSilence is the time that any site may be away, as for a reboot.
 	leastSilence = 5 * time.Minute
@@ -29,10 +29,10 @@ type Contact struct {
 type presence struct {
 	// Contacts are oldest first.
 	Contacts []contact `json:"contacts"`
-	// Hours has the seconds of contact in each of the 24 hours up to the one numbered Hour.
+	// Hours holds the seconds of contact in each of 24 hours. Hour is the last of those hours, counted from the Unix epoch.
 	Hours [24]int `json:"hours"`
 	Hour  int64   `json:"hour"`
-	// Absences are the longest of late, longest first.
+	// Absences are the longest recent absences, longest first.
 	Absences []absence `json:"absences,omitempty"`
 }
 
@@ -51,7 +51,7 @@ type absence struct {
 	Seconds int64 `json:"seconds"`
 }
 
-// begin notes that the site has connected, after being away for so long while the office ran.
+// begin notes that the site has connected. away is how long it was gone, counting only the time in which the office ran.
 func (p *presence) begin(now time.Time, away time.Duration) {
 	last := len(p.Contacts) - 1
 	if last >= 0 && now.Sub(time.Unix(p.Contacts[last].end(), 0)).Abs() < shortGap {
@@ -89,7 +89,7 @@ func (p *presence) count(from, to int64) {
 	}
 }
 
-// hoursTo gives the 24 hours that end with another.
+// hoursTo gives Hours shifted so that its last element is the given hour. Hours with no record are zero.
 func (p *presence) hoursTo(hour int64) (hours [24]int) {
 	for i := range hours {
 		if known := int64(i) + hour - p.Hour; known >= 0 && known < int64(len(hours)) {
@@ -130,8 +130,9 @@ func (p *presence) recentAbsences(now time.Time) []absence {
 	return slices.DeleteFunc(slices.Clone(p.Absences), func(a absence) bool { return now.Sub(time.Unix(a.Ended, 0)) > absenceMemory })
 }
 
-// silentAfter is how long the site may be away before that is a problem: for two missed calls, or for twice its usual
-// absence. That is its second longest, since one outage does not make a habit.
+// silentAfter is how long the site may be away before that is a problem: long enough to miss two calls, or twice its usual
+// absence, and at least leastSilence. The usual absence is the second longest recent one, so that a single outage does not
+// count.
 func (p *presence) silentAfter(now time.Time, dialEvery time.Duration) time.Duration {
 	var usual time.Duration
 	if absences := p.recentAbsences(now); len(absences) > 1 {

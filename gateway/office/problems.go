@@ -18,11 +18,12 @@ import (
 const (
 	// sitesNamed is how many sites a problem names.
 	sitesNamed = 3
-	// restoreShownFor is how long a restore is a problem.
+	// restoreShownFor is how long the office shows the problem that it was restored from a backup.
 	restoreShownFor = 24 * time.Hour
 )
 
-// Problems are the office's, given the broker's report of which sessions hold their room. It never waits for the disk.
+// Problems gives the office's current problems. sessions is the broker's report of which sessions take up the most room.
+// Problems never waits for the disk.
 func (o *Office) Problems(sessions broker.SessionRoom) []problem.Problem {
 	var found findings
 	o.locked(func() {
@@ -87,7 +88,7 @@ func (f *findings) add(s *site) {
 	}
 }
 
-// nameSites takes names in order, which may repeat.
+// nameSites lists sites for a problem's text. The names must be sorted, and may repeat.
 func nameSites(names []string) string {
 	names = slices.Compact(names)
 	switch {

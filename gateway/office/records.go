@@ -21,7 +21,7 @@ import (
 //	g/office/s/SITE         siteRecord
 //	g/office/uptime         nanoseconds, in decimal
 //
-// Package commandlog has those under c/ and e/.
+// Package commandlog owns the records under g/office/c/, g/office/e/ and g/office/k/.
 const (
 	historyPrefix = "g/office/h/"
 	uptimeKey     = "g/office/uptime"
@@ -40,7 +40,7 @@ func piecesKey(site, linkID string) string  { return piecesPrefix + site + "/" +
 
 // siteRecord is what is kept of a site beside its accounts.
 type siteRecord struct {
-	// Links are those that have records, the one that connected last first.
+	// Links are the ids of the site's links that have records, the most recently connected first.
 	Links []string `json:"links"`
 	// Subscriber is the link whose filters the site's session has.
 	Subscriber string    `json:"subscriber,omitzero"`
@@ -73,11 +73,12 @@ func (s *site) historyChange() queue.Change {
 	if s.report != nil {
 		record.Report, record.ReportedAt = s.report.Encode(), s.report.Time
 	}
-	value, _ := json.Marshal(record) // as in change
+	value, _ := json.Marshal(record) // it can fail only as in site.change
 	return queue.Change{Key: []byte(historyPrefix + s.name), Value: value}
 }
 
-// loadSites also gives the office's uptime. It takes a damaged record for a site that has no history. Its accounts still hold.
+// loadSites reads the sites and the office's uptime. A site whose record is damaged starts with an empty one. Its accounts
+// are separate records, and stay valid.
 func loadSites(ctx context.Context, q *queue.Queue) (sites map[string]*site, uptime time.Duration, err error) {
 	stored, _, uptimeErr := q.Record(ctx, []byte(uptimeKey))
 	nanoseconds, _ := strconv.ParseInt(string(stored), 10, 64)
@@ -113,7 +114,8 @@ func loadHistories(ctx context.Context, q *queue.Queue, sites map[string]*site) 
 	})
 }
 
-// loadAccount takes a damaged account for none. The site then sends again what was in flight.
+// loadAccount reads the link's account. A damaged account is treated as empty, and the site then sends again what was in
+// flight.
 func (c *connection) loadAccount() (link.Account, error) {
 	value, found, err := c.office.Queue.Record(c.ctx, accountKey(c.peer.Name, c.linkID))
 	if !found {

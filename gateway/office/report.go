@@ -23,7 +23,8 @@ type Report struct {
 	Time time.Time
 }
 
-// takeReport applies changes to what the site has said on this connection. Another of its links may have said more since.
+// takeReport applies a report's changes to the last status known on this connection. It cannot start from site.report, which
+// another of the site's links may have updated since.
 func (c *connection) takeReport(changes *link.Report) error {
 	status, err := changes.Apply(&c.reported)
 	if err != nil {
@@ -116,7 +117,8 @@ func (o *Office) noteGone(c *connection) {
 	}
 }
 
-// noteContact is for the start or end of one. For a site that calls now and then, that is no news.
+// noteContact records that a contact has begun or ended. For a site with dial_every that is routine, so the save is left to
+// the next sweep.
 func (o *Office) noteContact(s *site) {
 	s.unsaved = true
 	if s.dialEvery() == 0 {
@@ -124,7 +126,8 @@ func (o *Office) noteContact(s *site) {
 	}
 }
 
-// savePromptly leaves the changes of a site that flaps to the next sweep.
+// savePromptly saves a site's history now, unless it has done so promptSaves times since the last sweep. The further changes
+// of a site that flaps wait for the next sweep.
 func (o *Office) savePromptly(s *site) (saved bool) {
 	if s.promptlySaved >= promptSaves {
 		return false

@@ -7,17 +7,19 @@ import (
 	"layover/queue"
 )
 
-// A site's message is taken only if every destination that wants it has room, since none may miss a copy. Nothing is promised
-// ahead: a thousand sites cannot each be kept room, and how many copies a message makes is known only when it comes.
+// A site's message is taken only if every destination that wants it has room, since no destination may miss its copy. No
+// room is reserved in advance: there is not enough to set some aside for each of a thousand sites, and how many copies a
+// message makes is known only when it arrives.
 
-// The steps of a destination that fills, in hundredths of its room.
+// The thresholds that apply as a destination fills, in percent of its room.
 const (
 	// Past fairFrom, a site may take no more than it leaves for the others.
 	fairFrom = 70
-	// Ordinary messages may fill it to ordinaryCeiling, and raised priorities to raisedCeiling. That is below where the broker
-	// begins to trim sessions.
+	// Ordinary messages may fill a destination to ordinaryCeiling, and those of raised priority to raisedCeiling. Both are
+	// below the level at which the broker begins to trim sessions.
 	ordinaryCeiling, raisedCeiling = 90, 94
-	// resumeMargin must be free as well before a waiting site goes on, since each stop wastes what it has in flight.
+	// resumeMargin is the extra room that must be free before a waiting site may go on. It keeps stops rare, since each stop
+	// wastes what the site has in flight.
 	resumeMargin = 3
 )
 
@@ -58,8 +60,9 @@ type room struct {
 	taken map[string]shares
 }
 
-// reserve takes the room for a message, and adds it to what its site has taken and to reserved. Otherwise it names the
-// destination that lacks room, and says whether that will hold however long the site waits.
+// reserve reserves the room for a message, and adds the bytes to reserved and to what the site has taken. If there is no
+// room, lacking names the destination that is short of it, and never says that the message will not fit however long the
+// site waits.
 func (r *room) reserve(n need, site string, reserved shares) (lacking string, never bool) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -85,7 +88,7 @@ func (r *room) reserve(n need, site string, reserved shares) (lacking string, ne
 	return "", false
 }
 
-// release is for when the queue's status has what was reserved.
+// release ends a reservation. Call it once the queue's status counts the messages that the room was reserved for.
 func (r *room) release(reserved shares) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
@@ -100,13 +103,13 @@ func (r *room) forget(site string) {
 	delete(r.taken, site)
 }
 
-// lacks names a destination for which a site must wait, with margin more hundredths of it free than the need takes.
+// lacks names a destination that has no room for the need plus margin percent, or gives "" if the site need not wait.
 func (r *room) lacks(n need, site string, margin int64) string {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	lacking, never := r.check(r.queue.Status().Upstreams, n, r.taken[site], margin)
 	if never {
-		return "" // the site must send it, to be told so
+		return "" // waiting cannot help, so let the site send the message and have it rejected
 	}
 	return lacking
 }
@@ -117,7 +120,7 @@ func (r *room) check(status map[string]queue.UpstreamStatus, n need, taken share
 		ceiling = raisedCeiling
 	}
 	local := status[queue.Local]
-	var upstreamsHold int64 // of what the sessions could otherwise borrow
+	var upstreamsHold int64 // room that the sessions could borrow if these upstreams were not using it
 	for _, c := range n.claims {
 		dest := status[c.destination]
 		limit, used := dest.MaxBytes, dest.Used+r.unsaved[c.destination]

@@ -15,7 +15,8 @@ const (
 	maxLinks = 4
 	// rememberedInstances is how many starts of a site are told apart.
 	rememberedInstances = 8
-	// clashMemory is how long two sites count as sharing a name after they last took turns. It is twice their longest backoff.
+	// clashMemory is how long a name clash lasts after two sites last displaced each other. It is twice a site's longest
+	// backoff.
 	clashMemory = 10 * time.Minute
 )
 
@@ -32,13 +33,15 @@ type site struct {
 	// report is nil until the site has sent one. What it points to never changes.
 	report   *Report
 	presence presence
-	// unsaved says that those two have changed, and promptlySaved counts their saves since the last sweep.
+	// unsaved says that report or presence has changed since it was saved. promptlySaved counts the saves by savePromptly
+	// since the last sweep.
 	unsaved       bool
 	promptlySaved int
 
 	// ready counts the connections whose hello has been acted on.
 	ready int
-	// calls are under way. callsChanged, unless it is nil, is closed when one ends or a connection becomes ready.
+	// calls are the calls under way. callsChanged, unless it is nil, is closed when a call ends or a connection becomes
+	// ready.
 	calls        []*pendingCall
 	callsChanged chan struct{}
 
@@ -47,7 +50,7 @@ type site struct {
 	// instances are the starts of the site that have said hello, the latest first.
 	instances []instance
 	clash     clash
-	// wasFull says that it was last told that there is no room.
+	// wasFull says that the last Credit told the site that there is no room.
 	wasFull bool
 }
 
@@ -69,7 +72,8 @@ func (c clash) left() time.Duration {
 	return max(0, clashMemory-time.Since(c.at))
 }
 
-// join adds a connection to its site, and ends the link's older ones. It returns those, and a link whose records must go.
+// join adds a connection to its site, and ends the older connections of the same link, which it returns. If the site already
+// had maxLinks other links, evicted names the one whose records must be deleted.
 func (o *Office) join(c *connection) (older []*connection, evicted string, err error) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
@@ -109,13 +113,15 @@ func (s *site) longestAway() string {
 	return ""
 }
 
-// save does not wait. The queue reports a failure itself, and tries again.
+// save submits a site's record, with any other changes, and does not wait. The queue reports a failure itself, and tries
+// again.
 func (o *Office) save(s *site, with ...queue.Change) {
 	o.Queue.Submit(queue.Write{Records: append(with, s.change())}, nil)
 }
 
-// greet acts on a site's hello, and saves its account with what that changes. It reports whether the site's session
-// must give up its filters, which are this link's or no link's.
+// greet acts on a site's Hello, and saves the link's account together with the site's record. It reports whether the site's
+// session must drop its subscriptions. That is so if the Hello has no filters, and the subscriptions belong to no other
+// link.
 func (o *Office) greet(c *connection, hello *link.Hello, account queue.Change) (unsubscribes bool) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
@@ -135,8 +141,8 @@ func (o *Office) greet(c *connection, hello *link.Hello, account queue.Change) (
 	return unsubscribes
 }
 
-// noteInstance tells a restart from a second site. Either ends the connections of other instances, but only a second site
-// lets an earlier instance come back.
+// noteInstance ends the connections of the site's other instances, and detects a name clash. A new instance may be a restart
+// or a second site with the same name. If an earlier instance then comes back, there must be two sites.
 func (s *site) noteInstance(c *connection) {
 	id := c.hello.Instance
 	for _, other := range s.connections {

@@ -111,14 +111,15 @@ func checkNotAUser(cfg *config.Config, name string) error {
 	return nil
 }
 
-// listener is one that a site can use.
+// listener is a configured listener with its URL parsed.
 type listener struct {
 	config.Listener
 	endpoint listen.Endpoint
 }
 
-// chooseListener finds the listener that an address leads to. It goes by the port. If no listener has the address's, a router
-// must be forwarding it, and it takes the likeliest: one that other machines can reach, and one with TLS.
+// chooseListener finds the listener that an address leads to, going by the port. If no listener has the address's port, a
+// router must be forwarding that port. The likeliest listener is then chosen: one that other machines can reach, and one
+// with TLS.
 func chooseListener(configured []config.Listener, address listen.Endpoint, listenerPort int) (listener, error) {
 	var all []listener
 	for _, l := range configured {

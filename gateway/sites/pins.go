@@ -20,7 +20,7 @@ func (d *Directory) PinProblems(listeners []api.Listener) []problem.Problem {
 	if len(names) == 0 {
 		return nil
 	}
-	// A site that is connected has been given the new pin, or an authority, by hand.
+	// A site that is connected despite its invitation's pin must have been given the new pin, or a ca_file, by hand.
 	sessions, _ := d.Gateway.Sessions(context.Background()) // a running gateway answers from memory
 	for _, session := range sessions {
 		if session.Connected {

@@ -53,7 +53,7 @@ func (d *Directory) List(ctx context.Context, only string) ([]api.Site, error) {
 		byName.site(invitation.Name).Invitation = StateOf(invitation)
 	}
 	err := d.addLinks(ctx, byName, only)
-	if err == nil && len(byName) > 0 { // a gateway that is no office is spared the reading of its sessions at each scrape
+	if err == nil && len(byName) > 0 { // a gateway with no sites skips reading its sessions at each metrics scrape
 		err = d.addSessions(ctx, byName)
 	}
 	if err != nil {
@@ -152,7 +152,7 @@ func (d *Directory) addSessions(ctx context.Context, byName index) error {
 		byLane[session.Lane] = site
 		site.Commands += uint64(session.Buffered)
 		if session.ClientID == broker.SiteSession(name) {
-			continue // it is the link's
+			continue // the link's own session, whose presence addLinks has covered
 		}
 		site.Connected = site.Connected || session.Connected
 		if session.Connected || session.Away > 0 {
@@ -173,10 +173,10 @@ func seenAt(site *api.Site, at time.Time) {
 	}
 }
 
-// Remove ends a site's secrets before it disconnects it, so that it cannot come back in between.
+// Remove revokes a site's secrets and then disconnects the site. In that order, the site cannot reconnect in between.
 func (d *Directory) Remove(ctx context.Context, site api.Site) error {
 	err := d.Register.Remove(ctx, site.Name)
-	d.Gateway.Recheck() // even if the save has failed, since the register goes by its memory
+	d.Gateway.Recheck() // even if the save has failed, since the removal is already in force in memory
 	if err != nil {
 		return err
 	}

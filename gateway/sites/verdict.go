@@ -15,7 +15,8 @@ import (
 // levels are in the order of link.Severity.
 var levels = [...]api.Level{link.OK: api.OK, link.Notice: api.Notice, link.Warning: api.Warning, link.Critical: api.Critical}
 
-// judge sets a site's Verdict, and its State unless that is between calls. A site that has gone keeps any trouble that it last reported.
+// judge sets a site's Verdict and State. On entry, State is either empty or SiteBetweenCalls. If a disconnected site last
+// reported trouble, its verdict still includes that trouble.
 func judge(site *api.Site, now time.Time) {
 	say := func(state api.SiteState, level api.Level, format string, args ...any) {
 		site.State, site.Verdict = state, api.Verdict{Level: level, Text: fmt.Sprintf(format, args...)}
@@ -47,7 +48,7 @@ func judge(site *api.Site, now time.Time) {
 	}
 }
 
-// reportOf escapes the site's words, so that no reader of the API has to.
+// reportOf converts a site's report for the API. It escapes the site's untrusted texts, so that no reader of the API has to.
 func reportOf(report *office.Report) *api.SiteReport {
 	if report == nil {
 		return nil

@@ -27,11 +27,11 @@ import (
 const (
 	// Kept is how many finished commands of a site can be listed.
 	Kept = 100
-	// saveEvery is the least time between two saves, and so what a crash can take from the log.
+	// saveEvery is the least time between two saves, and so also how much of the log a crash can lose.
 	saveEvery = time.Second
 )
 
-// The records are totals under totalsPrefix+SITE, and entries under entryPrefix+SITE/SLOT, where the slots are used in turn.
+// A site's totals are stored under totalsPrefix+SITE. Its entries are under entryPrefix+SITE/SLOT, in a ring of Kept slots.
 // A command that the site holds has its entry under heldPrefix+SITE/SEQ instead, until it ends.
 const (
 	totalsPrefix = "g/office/c/"
@@ -64,7 +64,8 @@ type site struct {
 	unsavedHeld map[uint64]bool
 }
 
-// Log is safe for concurrent use. It can be told of outcomes before Open, since commands expire as soon as their queue opens.
+// Log records the outcomes of every site's commands. It is safe for concurrent use. It can be told of outcomes before Open,
+// since commands expire as soon as their queue opens.
 type Log struct {
 	queue   *queue.Queue
 	changed chan struct{}
@@ -160,7 +161,7 @@ func (l *Log) Arrived(name string, seq uint64, id, topic string, reach link.Reac
 	})
 }
 
-// Ended notes how commands that a site held have ended. One that is told again counts once.
+// Ended records the outcomes of commands that a site held. An outcome that is reported twice counts once.
 func (l *Log) Ended(name string, ended []link.CommandReach) {
 	l.change(name, func(s *site) {
 		for _, end := range ended {
@@ -272,7 +273,8 @@ func (l *Log) Outcomes(name string) map[api.CommandState]uint64 {
 
 // Latest gives the commands that a site holds and then its finished ones, each newest first.
 func (l *Log) Latest(ctx context.Context, name string) ([]api.Command, error) {
-	// Those in memory are read first. Any that are saved meanwhile have numbers from written on, and are passed over.
+	// The entries in memory are read first. If some are saved before the store is read, they get numbers of at least
+	// written, and the read skips them so that none is listed twice.
 	var unsaved, stored, held []entry
 	var written uint64
 	l.change(name, func(s *site) {
@@ -296,7 +298,7 @@ func (l *Log) Latest(ctx context.Context, name string) ([]api.Command, error) {
 	return latest, err
 }
 
-// Forget deletes all of a site's, and returns once that is on disk.
+// Forget deletes all of a site's records, and returns once that is on disk.
 func (l *Log) Forget(ctx context.Context, name string) error {
 	changes := []queue.Change{{Key: []byte(totalsPrefix + name), Delete: true}}
 	l.change(name, func(s *site) {

@@ -50,9 +50,9 @@ type Register struct {
 type record struct {
 	// Hashes are those of the secrets that work, oldest first. A removed site has none.
 	Hashes []string `json:"hashes,omitempty"`
-	// Used says that the first has been used. None of the others has.
+	// Used says that the site has logged in with the first secret in Hashes. The later secrets are always unused.
 	Used bool `json:"used,omitzero"`
-	// Pin is that of the newest invitation's URL, if it has one.
+	// Pin is the pin in the newest invitation's URL, if that has one.
 	Pin string `json:"pin,omitempty"`
 }
 
@@ -153,8 +153,8 @@ func (r *Register) Holds(name, fingerprint string) bool {
 	return slices.Contains(r.sites[name].Hashes, fingerprint)
 }
 
-// Verify implements broker.Invitations. A secret's first use ends the older ones. That is saved ahead of anything that the
-// site goes on to send.
+// Verify implements broker.Invitations. The first use of a secret revokes the site's older secrets. That change is saved
+// ahead of anything that the site goes on to send.
 func (r *Register) Verify(name string, secret []byte) (fingerprint string, replaced bool, err error) {
 	fingerprint = hash(secret)
 	r.mutex.Lock()
@@ -188,7 +188,7 @@ func (r *Register) List() []Invitation {
 	return all
 }
 
-// PinnedToOther lists, in order, the sites whose newest invitation has a pin that is not present.
+// PinnedToOther lists, in order, the sites whose newest invitation has a pin for which present returns false.
 func (r *Register) PinnedToOther(present func(pin string) bool) (names []string) {
 	r.mutex.RLock()
 	defer r.mutex.RUnlock()
