@@ -14,10 +14,10 @@ import (
 	"layover/queue"
 )
 
-// prefix and a command's id in this queue make the key of its record.
+// prefix starts the key of each command's record. The command's id in this queue follows it.
 const prefix = "u/link-held/"
 
-// Command is one that sessions hold.
+// Command is a command from an office that is queued for one or more sessions that are away.
 type Command struct {
 	// Office is the id of the office that sent it, and Seq its number there.
 	Office uint64 `json:"office"`
@@ -33,7 +33,8 @@ type command struct {
 	Number uint64 `json:"number"`
 }
 
-// Tracker is safe for concurrent use. It can be told of drops before Open, since messages expire as soon as their queue opens.
+// Tracker follows the held commands. It is safe for concurrent use. Dropped may be called before Open, since messages expire
+// as soon as their queue opens.
 type Tracker struct {
 	mutex    sync.Mutex
 	queue    *queue.Queue
@@ -46,14 +47,14 @@ type Tracker struct {
 // New returns a tracker that follows nothing yet.
 func New() *Tracker { return &Tracker{commands: map[string]*command{}, changed: make(chan struct{})} }
 
-// Open carries on from a queue's records. Call it before the sessions' lanes are read. A copy that has gone without a word,
-// as by a crash or a repair, ends as ReachUnknown.
+// Open loads the commands from a queue's records. Call it before the sessions' lanes are read. If a command's last copy has
+// vanished with no drop reported, as after a crash or a repair, the command ends as ReachUnknown.
 func (t *Tracker) Open(ctx context.Context, q *queue.Queue) error {
 	stored := map[string]*command{}
 	err := q.Records(ctx, []byte(prefix), func(record queue.Record) error {
 		c := new(command)
 		if json.Unmarshal(record.Value, c) != nil {
-			c = new(command) // a damaged one belongs to no office, and is the first to give way
+			c = new(command) // a damaged record belongs to no office, and is the first to be evicted
 		}
 		stored[string(record.Key[len(prefix):])] = c
 		return nil
@@ -111,7 +112,7 @@ func (t *Tracker) Follow(id string, c Command) {
 	}
 }
 
-// Delivered is a queue's OnLocalDelivery. One subscriber is enough.
+// Delivered is a queue's OnLocalDelivery. A command counts as delivered as soon as one subscriber has it.
 func (t *Tracker) Delivered(id string) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
@@ -124,7 +125,7 @@ func (t *Tracker) Delivered(id string) {
 func (t *Tracker) Dropped(drop queue.LocalDrop) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	const maxEarly = 10 * link.MaxHeld // Open finds the rest missing
+	const maxEarly = 10 * link.MaxHeld // Open notices any further drops as missing copies
 	if t.queue != nil {
 		t.dropped(drop)
 	} else if len(t.early) < maxEarly {
@@ -147,7 +148,7 @@ func (t *Tracker) dropped(drop queue.LocalDrop) {
 	}
 }
 
-// removeCopy ends a command with its last copy.
+// removeCopy removes one lane's copy of a command. If that was the last copy, the command ends with reach.
 func (t *Tracker) removeCopy(gone laneCopy, reach link.Reach) {
 	c := t.commands[gone.id]
 	if c == nil || !slices.Contains(c.Lanes, gone.lane) {
@@ -166,7 +167,8 @@ func (t *Tracker) end(id string, reach link.Reach) {
 	t.changed = make(chan struct{})
 }
 
-// save need not wait: the queue retries a failed save, and finishes all before it closes.
+// save submits a command's record. It need not wait, because the queue retries a failed save and finishes all saves before
+// it closes.
 func (t *Tracker) save(id string) {
 	value, _ := json.Marshal(t.commands[id]) // only numbers and strings
 	t.queue.Submit(queue.Write{Records: []queue.Change{{Key: []byte(prefix + id), Value: value}}}, nil)
@@ -177,7 +179,8 @@ func (t *Tracker) forget(id string) {
 	t.queue.Submit(queue.Write{Records: []queue.Change{{Key: []byte(prefix + id), Delete: true}}, Patient: true}, nil)
 }
 
-// Ended gives the ends that an office has yet to note, in the order of Seq. changed is closed when there may be more.
+// Ended gives the outcomes that an office has not yet answered with Noted, in the order of Seq. changed is closed when there
+// may be more.
 func (t *Tracker) Ended(office uint64) (ended []link.CommandReach, changed <-chan struct{}) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
@@ -190,7 +193,7 @@ func (t *Tracker) Ended(office uint64) (ended []link.CommandReach, changed <-cha
 	return ended, t.changed
 }
 
-// Noted forgets ends that Ended gave, once the office has stored them.
+// Noted forgets the commands that Ended gave, once the office has stored their outcomes.
 func (t *Tracker) Noted(office uint64, ended []link.CommandReach) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()

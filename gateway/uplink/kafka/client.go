@@ -21,15 +21,17 @@ import (
 type client struct {
 	cluster
 	clock dial.Clock
-	// sent is set once records have been sent. A ping after that is the driver asking whose fault a silence was.
+	// sent is set once records have been sent. After that, the batch driver pings only to learn whether a message or the
+	// cluster was to blame for a silence.
 	sent atomic.Bool
 
 	mutex sync.Mutex
 	idle  []*producer // the most recently used is last
 }
 
-// Ping is content with one broker at first. But a message may be blamed for a hang-up or a silence only if all of them
-// answer, since the one that leads its partition may be the one that is down.
+// Ping checks that the cluster answers. Until records have been sent, one broker is enough. After that every broker must
+// answer, because a successful ping lets a message be blamed for a hang-up or a silence, and the broker that is down may be
+// the leader of that message's partition.
 func (c *client) Ping(ctx context.Context) error {
 	p, err := c.borrow(ctx)
 	if err != nil {
@@ -54,7 +56,8 @@ func (c *client) Send(ctx context.Context, messages []queue.Delivery) error {
 	}
 	c.sent.Store(true)
 	if len(messages) == 1 && messages[0].Repeat {
-		// The driver may be trying a suspect. Retries would keep one of its slots, for a message that is a repeat already.
+		// The driver may be trying a suspect message on its own, so give up as soon as the connection breaks. Retries by
+		// franz-go would tie up one of the driver's request slots, to avoid repeating a message that is already a repeat.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
@@ -64,7 +67,8 @@ func (c *client) Send(ctx context.Context, messages []queue.Delivery) error {
 	p.setOnBreak(nil)
 
 	err = c.outcome(records, results, p.takeTrouble())
-	// After anything but a plain answer the producer's view of the cluster, or of its sequence numbers, may be wrong.
+	// Reuse the producer only after success, or a refusal with no problem code. After anything else its view of the cluster,
+	// or of its sequence numbers, may be wrong.
 	refusal, refused := errors.AsType[*batch.Refusal](err)
 	c.giveBack(p, ctx.Err() == nil && (err == nil || refused && refusal.Code == ""))
 	if err == nil {
@@ -95,8 +99,9 @@ func (c *client) records(messages []queue.Delivery) ([]*kgo.Record, error) {
 	return records, nil
 }
 
-// timestamp is the present, since with its receive time an old backlog would meet the topic's retention on arrival. So would
-// a record from a clock that is behind. That gets Kafka's value for no timestamp, and retention then goes by the broker's clock.
+// timestamp gives the time to put on records. That is the present and not the receive time, because the topic's retention
+// could delete an old backlog as soon as it arrived. A clock that is behind would have the same effect. So if the clock
+// looks behind, records get Kafka's value for no timestamp, and retention then goes by the broker's clock.
 func (c *client) timestamp() time.Time {
 	const none = -1
 	now, trusted := c.clock()
@@ -109,7 +114,8 @@ func (c *client) timestamp() time.Time {
 	return now
 }
 
-// borrow prefers the producer that was used last, so that live traffic keeps to one and the others expire.
+// borrow gives an idle producer, or a new one. It prefers the one that was used last, so that live traffic keeps to one
+// producer and the others expire.
 func (c *client) borrow(ctx context.Context) (p *producer, err error) {
 	c.mutex.Lock()
 	if last := len(c.idle) - 1; last >= 0 {
@@ -124,7 +130,7 @@ func (c *client) borrow(ctx context.Context) (p *producer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	p.takeTrouble() // what it met while idle says nothing of this request
+	p.takeTrouble() // errors from while it was idle say nothing about this request
 	batch.Watch(ctx, p.conns)
 	return p, nil
 }

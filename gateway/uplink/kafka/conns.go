@@ -23,8 +23,8 @@ type cluster struct {
 	dialer  *dial.Dialer
 }
 
-// conns are one producer's connections, to however many brokers. They are one batch.Conn to the driver's watchdog.
-// They also keep the errors that franz-go retries, and does not report when it gives up.
+// conns are one producer's connections, to any number of brokers. The driver's watchdog sees them as one batch.Conn. They
+// also record the connection errors that franz-go retries, because franz-go does not report those when it gives up.
 type conns struct {
 	cluster
 
@@ -34,16 +34,17 @@ type conns struct {
 	dialling int
 	aborted  bool
 	trouble  trouble
-	onBreak  func() // if set, is called when a connection ends under records
+	onBreak  func() // if set, is called when a connection breaks during a produce request
 }
 
 // trouble is what has gone wrong with connections during one request.
 type trouble struct {
-	opening error // the last that kept one from being dialled, or from logging in
-	broken  error // the last that ended one while a request was out on it
+	opening error // the last error in dialling or logging in
+	broken  error // the last error that ended a connection during a request
 }
 
-// conn knows whether it waits for an answer, and leaves its set when it is closed.
+// conn is a connection to one broker. It tracks whether it is waiting for an answer, and removes itself from its set when it
+// is closed.
 type conn struct {
 	*dial.Conn
 	set    *conns
@@ -147,8 +148,9 @@ func (c *conns) takeTrouble() trouble {
 	return taken
 }
 
-// Progress implements batch.Conn. While some connections wait for an answer, only their movement counts, or each refresh
-// of metadata would hide a silent one. A dial has a time limit of its own, so it counts as movement until one has failed.
+// Progress implements batch.Conn. While some connections wait for an answer, only their traffic counts as progress.
+// Otherwise each refresh of metadata on another connection would hide a silent one. A dial in progress has its own time
+// limit, so it counts as progress, unless an earlier dial or login has failed.
 func (c *conns) Progress() dial.Progress {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()

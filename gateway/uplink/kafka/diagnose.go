@@ -158,7 +158,8 @@ func (t *trial) checkPartitions(ctx context.Context, name string, partitions []k
 	return true
 }
 
-// checkRights takes a bit for each operation that is allowed. It is negative from a broker that does not say.
+// checkRights checks that the user may write to the topic. allowed has a bit for each permitted operation, and is negative
+// if the broker does not say.
 func (t *trial) checkRights(name string, allowed int32) (goOn bool) {
 	switch {
 	case allowed <= 0:

@@ -29,7 +29,8 @@ type Settings struct {
 	BatchDelay time.Duration
 }
 
-// Traits implements uplink.Settings. No tag can have the name of one of layover's headers, since those have a dash.
+// Traits implements uplink.Settings. It reserves no tag names: layover's own headers all have a dash, which a tag's name
+// cannot have.
 func (s *Settings) Traits() uplink.Traits {
 	return uplink.Traits{Tags: true, BatchDelay: s.BatchDelay, Files: []string{s.TokenFile}}
 }

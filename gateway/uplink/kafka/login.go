@@ -72,8 +72,9 @@ func (o *Options) mechanisms(secure bool) []sasl.Mechanism {
 	return []sasl.Mechanism{scram.Sha512(asScram), scram.Sha256(asScram)}
 }
 
-// missingLogin gives a fault if a ping failed for want of a login, and otherwise nil. A broker that wants one hangs up
-// without a word, as a bad link does, but it names its mechanisms when asked for one that it lacks.
+// missingLogin gives a fault if a ping failed because the broker requires a login, and otherwise nil. Such a broker just
+// hangs up, which looks like a bad link. To tell the two apart, missingLogin asks for a SASL mechanism that does not exist,
+// and the broker answers with the mechanisms that it has.
 func (p *producer) missingLogin(ctx context.Context, pingErr error) error {
 	if p.options.hasLogin() || !errors.As(pingErr, new(*kgo.ErrFirstReadEOF)) {
 		return nil

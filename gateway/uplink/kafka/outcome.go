@@ -14,12 +14,13 @@ import (
 	"layover/internal/problem"
 )
 
-// tinyRecord is a size of value that any topic takes, unless it refuses everything.
+// tinyRecord is a value size that every usable topic accepts. If a record this small is refused as too large, the topic may
+// be at fault rather than the message.
 const tinyRecord = 1 << 10
 
-// outcome is the one error that stands for the results of a batch. Partitions fail separately, and so for different
-// reasons. A refusal is reported only if nothing else went wrong, so that it is never taken for the fault of a message
-// whose broker was down.
+// outcome reduces the results of a batch to one error. Partitions fail separately, so the records may have failed for
+// different reasons. A refusal is reported only if nothing else went wrong, so that a message whose broker was down is never
+// blamed for it.
 func (c *client) outcome(records []*kgo.Record, results []error, seen trouble) error {
 	var refusal error
 	for i, result := range results {

@@ -16,19 +16,20 @@ import (
 const (
 	noCompression = "none"
 
-	// The driver sends at most 2,500 messages or 512 KiB at a time, or else one message, so these bounds seldom bind. A
-	// record up to maxBytes is left for the broker to judge, since the topic's limit may have been raised.
+	// The driver sends at most 2,500 messages or 512 KiB at a time, or else one message, so these limits are seldom reached.
+	// A record of up to maxBytes is sent for the broker to accept or refuse, since the topic's limit may have been raised.
 	maxRecords     = 2500
 	maxBytes       = 64 << 20
 	maxAnswerBytes = 16 << 20
 
-	// retries is how often franz-go sends records again by itself, which the broker can tell from new ones. By default
-	// that takes about eight seconds. After it the driver waits, and sends them with a new producer.
+	// retries is how many times franz-go resends records by itself. The broker recognises those as repeats. With the default
+	// backoff the retries take about eight seconds. After that the driver waits, and sends the records with a new producer.
 	retries = 5
-	// replicationTimeout is how long the leader may wait for its replicas. It is under the driver's limit on silence,
-	// so that a slow replica is reported as one.
+	// replicationTimeout is how long the leader may wait for its replicas. It is below the driver's silence timeout, so that
+	// a slow replica is reported as such and not as a silent link.
 	replicationTimeout = 5 * time.Second
-	// requestTimeout is as long as franz-go allows. The driver's watchdog ends a request, by its progress.
+	// requestTimeout is the longest that franz-go allows. It is the driver's watchdog that ends a request, when the request
+	// stops making progress.
 	requestTimeout = 15 * time.Minute
 	// idleLimit must stay below the five minutes at which franz-go would spend bytes on fresh metadata.
 	idleLimit = batch.IdleLimit
@@ -131,7 +132,8 @@ func (p *producer) pingAll(ctx context.Context) error {
 	}
 	asking.Wait()
 	if err := cmp.Or(failures...); err != nil {
-		// The cause is left out of the chain: the driver blames a message for a server that refuses connections after it.
+		// Return only the error's text. If the driver could unwrap it to a refused connection, it would blame the last
+		// message for bringing the server down.
 		seen := p.takeTrouble()
 		return errors.New(cmp.Or(seen.opening, seen.broken, err).Error())
 	}

@@ -55,7 +55,7 @@ func headersOf(m *queue.Delivery) []kgo.RecordHeader {
 
 	given, _ := wire.DecodeMessageProperties(m.Properties) // the broker checked them on the way in
 	if routed.Stamp != "" && len(m.Payload) > 0 {
-		add(contentType, "application/json") // a stamp makes an object of anything
+		add(contentType, "application/json") // stamping turns any payload into a JSON object
 	} else if given.ContentType != "" {
 		add(contentType, given.ContentType)
 	}

@@ -43,7 +43,8 @@ func (t Topic) fixed() (name string, ok bool) {
 	return t.name, t.template == nil
 }
 
-// of gives the name for an MQTT topic. A slash in it becomes a dot, and what else Kafka forbids an underscore.
+// of gives the Kafka topic for an MQTT topic. A slash becomes a dot, and any other character that Kafka forbids becomes an
+// underscore.
 func (t Topic) of(mqttTopic string) (string, error) {
 	if name, ok := t.fixed(); ok {
 		return name, nil

@@ -9,7 +9,7 @@ import (
 	"layover/internal/wakeup"
 )
 
-// maxUnsentAnswers is far more than an office that waits for its answers can cause.
+// maxUnsentAnswers bounds the answers in the outbox. An office that waits for each answer stays far below it.
 const maxUnsentAnswers = 256
 
 // startCall passes on a call from the office's operator, and does not wait for its answer.
@@ -35,7 +35,8 @@ func (s *session) fetch(fetch *link.Fetch) error {
 	return s.checkUnsentAnswers()
 }
 
-// answerSender cuts a piece to the window, so that on a slow link it is soon out of the way of pings and alarms.
+// answerSender gives a function that queues a piece of an answer. It cuts the piece to the size of the send window, so that
+// on a slow link the piece does not delay pings and alarms for long.
 func (s *session) answerSender() call.Send {
 	most := s.sender.Window()
 	return func(piece *link.Answer) {

@@ -22,21 +22,22 @@ import (
 )
 
 const (
-	// maxInboxBytes bounds the frames that wait to be stored, at frameOverhead each besides their blocks. It is several
-	// times an office's largest window.
+	// maxInboxBytes bounds the frames that wait to be stored. Each counts as its block plus frameOverhead. The bound is
+	// several times an office's largest window.
 	maxInboxBytes = 8 << 20
 	frameOverhead = 64
 )
 
-// commands passes on what comes down from the office. It outlives connections, so that a command which a slow
-// subscriber holds up is known as seen before it is offered again.
+// commands passes the office's commands to the local broker. It outlives connections, so that a command which a slow
+// subscriber holds up is recorded as seen before the next connection offers it again.
 type commands struct {
 	options *Options
 	prefix  string // of the records of half-received commands
 	drops   *uplink.Drops
 	wake    chan struct{}
 
-	// unpacking keeps an old connection from changing those records once a new one has read them.
+	// unpacking keeps an old connection from changing the records of half-received commands once a new connection has read
+	// them.
 	unpacking sync.Mutex
 
 	mutex   sync.Mutex
@@ -47,10 +48,10 @@ type commands struct {
 type inbox struct {
 	session  *session
 	intake   link.Intake
-	receiver *link.Receiver // belongs to run
-	// reached goes with the next Ack, and belongs to run too.
+	receiver *link.Receiver // used only by commands.run
+	// reached is sent ahead of the next Ack. Only commands.run uses it.
 	reached []link.CommandReach
-	// told is in an Ended frame that the office has yet to note, and belongs to run too.
+	// told holds the outcomes in the last Ended frame, until the office answers with Noted. Only commands.run uses it.
 	told  []link.CommandReach
 	clock atomic.Pointer[officeClock]
 
@@ -220,8 +221,9 @@ func (c *commands) take(ctx context.Context, in *inbox, frame link.Frame) error 
 	return nil
 }
 
-// turn is a hold on Downlink.Turn. A command that the broker holds up has no marker yet, and outlives an uplink that is
-// stopped. So the turn ends only when each has been answered, or the next uplink would pass it on again.
+// turn is a reference-counted hold on the lock Downlink.Turn. A command that the broker holds up has no marker yet (see
+// seen), and stays with the broker even if the uplink is stopped. So the lock is released only when the broker has answered
+// for every command. Otherwise the next uplink would pass the command on again.
 type turn struct {
 	lock    chan struct{}
 	holders atomic.Int32
@@ -265,7 +267,7 @@ func (c *commands) unpack(ctx context.Context, in *inbox, frame link.Frame) (*li
 		return nil, err
 	}
 	for i := range batch.Messages {
-		batch.Refused(i) // which defers it if it is behind a deferred one
+		batch.Refused(i) // called for its effect: it defers a message that is behind a deferred one
 	}
 	batch.Seal()
 	if len(batch.Changes) > 0 {
@@ -274,12 +276,13 @@ func (c *commands) unpack(ctx context.Context, in *inbox, frame link.Frame) (*li
 	return batch, nil
 }
 
-// pass offers commands all at once, so that they share syncs. It gives those that must be offered again, and why.
+// pass offers commands to the broker all at once, so that they share disk syncs. It gives the commands that must be offered
+// again, and the error that stopped them.
 func (c *commands) pass(ctx context.Context, in *inbox, turn *turn, messages []*link.Message) (again []*link.Message, failure error) {
 	results, answers := make([]error, len(messages)), make(chan struct{}, len(messages))
 	reaches := make([]link.Reach, len(messages))
 	for i, m := range messages {
-		if ctx.Err() != nil { // the one before may have been turned away for this, and must not be overtaken
+		if ctx.Err() != nil { // the cancellation may have failed the previous command, which this one must not overtake
 			return messages, ctx.Err()
 		}
 		turn.hold()
@@ -324,7 +327,8 @@ func (c *commands) pass(ctx context.Context, in *inbox, turn *turn, messages []*
 	return again, failure
 }
 
-// incoming gives a command with what is left of its expiry and its route's ttl, or an error that has an uplink.Drop.
+// incoming converts a command for the broker. Its expiry is the lesser of what is left of its own expiry and of its route's
+// ttl. If the command must be dropped, the error is or wraps an uplink.Drop.
 func (c *commands) incoming(m *link.Message, age time.Duration) (uplink.Incoming, error) {
 	downlink := &c.options.Downlink
 	// At QoS 2, each subscriber gets the QoS that it asked for.

@@ -6,8 +6,9 @@ import (
 	"layover/internal/link"
 )
 
-// tellEnds tells the office how held commands have ended, unless it has yet to note the last that it was told. It gives a
-// channel that is closed when there may be more. Call it only when no Ack is owed, since an end must follow its command's Ack.
+// tellEnds sends the office an Ended frame with the outcomes of held commands, unless the previous one still awaits its
+// Noted. It gives a channel that is closed when there may be more outcomes. Call it only when no Ack is owed, since a
+// command's outcome must come after its Ack.
 func (c *commands) tellEnds(in *inbox) <-chan struct{} {
 	if c.options.Downlink.Held == nil || in.told != nil {
 		return nil

@@ -58,7 +58,8 @@ func (s *session) take() {
 	}
 }
 
-// stopTaking ends any Take, so that the sender has all that has left the queue.
+// stopTaking ends any Take that is under way and adds its result to the sender, which then has every message taken from the
+// queue.
 func (s *session) stopTaking() error {
 	if s.feed.cancel == nil {
 		return nil
@@ -84,12 +85,12 @@ func (s *session) add(result taken) error {
 		s.sender.Add(uplink.LinkMessage(d), d, now, due.Sub(now))
 	}
 	if s.Pacer.Exhausted() {
-		s.sender.Flush() // nothing more can join them until they are acknowledged
+		s.sender.Flush() // no more messages can join the block until these are acknowledged
 	}
 	return nil
 }
 
-// delayOf is what is left of a message's batch delay. That is at most half of its lifetime.
+// delayOf is what is left of a message's batch delay. The delay is at most half of the message's ttl or expiry.
 func (s *session) delayOf(d *queue.Delivery) time.Duration {
 	delay := s.options.BatchDelay
 	for _, life := range [...]time.Duration{d.TTL, d.Expiry} {
@@ -103,7 +104,7 @@ func (s *session) delayOf(d *queue.Delivery) time.Duration {
 	return delay - d.Age.Elapsed
 }
 
-// replace drops the waiting message that d supersedes, and gives when d is due: no later than that one was.
+// replace drops the waiting message that d supersedes. It gives d's due time, which is no later than the dropped message's.
 func (s *session) replace(d *queue.Delivery, due time.Time) time.Time {
 	key := latestKey{d.Topic, d.Retain}
 	older, found := s.feed.latest[key]

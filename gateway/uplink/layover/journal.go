@@ -15,8 +15,9 @@ import (
 // maxOffices bounds the offices whose totals are remembered.
 const maxOffices = 16
 
-// journal is the site's record of one stream: which message has which number. A block is entered before it is sent,
-// and removed no earlier than its messages' outcomes are saved. An office's receipt therefore needs only numbers.
+// journal is the site's record of one stream, which is the messages of one connection. It says which message has which
+// number in the stream. A block is entered before it is sent, and removed no earlier than its messages' outcomes are saved.
+// An office's receipt therefore needs only numbers.
 //
 // A stream is never continued, so what a journal says stays true in a restored store or a clone.
 type journal struct {
@@ -34,7 +35,8 @@ type journalHead struct {
 	Offices []officeTotal `json:"offices"`
 }
 
-// officeTotal is the least that an office's total for this site can be, unless it has lost something.
+// officeTotal is how many messages an office is known to have accepted from this site. If the office reports a lower total,
+// it has lost messages.
 type officeTotal struct {
 	Office  uint64 `json:"office"`
 	Address string `json:"address"`
@@ -42,16 +44,17 @@ type officeTotal struct {
 	Total   uint64 `json:"total"`
 }
 
-// resumption is what the start of a stream has shown.
+// resumption is what the site learns when it starts a new stream.
 type resumption struct {
 	replaces uint64
-	// missing is how many acknowledged messages the office lacks. wiped says that its address had another office before,
-	// or knew the site by another name.
+	// missing is how many acknowledged messages the office lacks. wiped says that a different office used to answer at this
+	// address, or that the site used another name there.
 	missing uint64
 	wiped   bool
 }
 
-// startJournal settles what the office has of the last stream, and begins a new one. All that is on disk when it returns.
+// startJournal settles the previous stream's messages that the office's receipt covers, and begins a new stream. Both are on
+// disk when it returns.
 func (u *Uplink) startJournal(ctx context.Context, address, site string, welcome *link.Welcome) (*journal, resumption, error) {
 	j := &journal{options: &u.options.Options, headKey: []byte(u.key("stream")), blockPrefix: []byte(u.key("block/"))}
 	q := u.options.Queue
@@ -88,7 +91,8 @@ func (u *Uplink) startJournal(ctx context.Context, address, site string, welcome
 	return j, found, err
 }
 
-// meet puts an office first in the list, and compares it with what was known of it.
+// meet moves an office to the front of the list of known offices, and compares its Welcome with what the site remembers of
+// it.
 func (j *journal) meet(address, site string, welcome *link.Welcome) (found resumption) {
 	met, isKnown := officeTotal{Office: welcome.Office, Address: address, Site: site, Total: welcome.Account.Total}, false
 	others := slices.DeleteFunc(j.head.Offices, func(o officeTotal) bool {
@@ -160,7 +164,8 @@ func encodeBlock(block link.Block[*queue.Delivery]) []byte {
 	return out
 }
 
-// appendReceived adds a block's messages that the receipt gives a final outcome. It stops at damage.
+// appendReceived decodes a journal block, and appends those of its messages that the receipt shows as accepted or rejected.
+// It stops where the block is damaged.
 func appendReceived(received []queue.Received, block []byte, receipt link.Receipt) []queue.Received {
 	intact := true
 	read := func() uint64 {

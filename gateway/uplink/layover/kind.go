@@ -14,7 +14,7 @@ import (
 
 const (
 	defaultBatchDelay = time.Second
-	// defaultKeepalive keeps an idle link under 1 MB a month, and is within the usual time for which a NAT remembers.
+	// defaultKeepalive keeps an idle link under 1 MB a month, and is shorter than a NAT's usual idle timeout.
 	defaultKeepalive = 3 * time.Minute
 )
 

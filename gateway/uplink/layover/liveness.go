@@ -13,13 +13,13 @@ import (
 const (
 	// clockEvery is the longest time between pings on a busy link, since the two ends' clocks drift apart.
 	clockEvery = time.Hour
-	// driftShare allows for two clocks that differ by one part in so many.
+	// driftShare allows for the two clocks drifting apart by one part in driftShare.
 	driftShare = 5000
 	// slowestRate is the least speed that is allowed for, in bytes a second.
 	slowestRate = 200
 	// backlogEvery is the least time between two reports of a backlog that has not drained.
 	backlogEvery = time.Minute
-	// firstLook is how soon the backlog is reported after the office has refused something.
+	// firstLook is how soon after a refusal by the office the site checks its backlog, and reports it if it has changed.
 	firstLook = 250 * time.Millisecond
 )
 
@@ -35,8 +35,9 @@ type liveness struct {
 
 	backlog   link.Backlog // as last reported
 	backlogAt time.Time
-	// While the office keeps messages back, few frames leave for a report to ride on. The backlog is then looked at again at
-	// lookAt, unless that is zero, after waits that double.
+	// lookAt is when to check the backlog again, or zero for never. lookWait is the wait between checks, which doubles each
+	// time. The checks are needed while the office refuses messages, because few frames then leave that a Backlog frame
+	// could share a packet with.
 	lookAt   time.Time
 	lookWait time.Duration
 }
@@ -61,7 +62,8 @@ func newLiveness(g *greeting) liveness {
 	return liveness{lastWrite: now, lastPing: now, backlogAt: now, clock: officeClock{at: g.askedAt, roundTrip: g.roundTrip}}
 }
 
-// answered takes a Pong. Its reading replaces the last, unless it was so slow that the last is still the better.
+// answered handles a Pong, and gives the best reading of the office's clock. The new reading replaces the old one, unless
+// its round trip was so long that the old one is still more exact, even allowing for drift.
 func (p *liveness) answered(pong *link.Pong, now time.Time) officeClock {
 	roundTrip := now.Sub(p.lastPing)
 	if p.pingOut && roundTrip <= p.clock.roundTrip+now.Sub(p.clock.at)/driftShare {
@@ -114,20 +116,21 @@ func (s *session) pingDue(heard time.Time) time.Time {
 	return wakeup.Earlier(due, slices.MaxFunc([]time.Time{since, heard}, time.Time.Compare).Add(patience))
 }
 
-// watchBacklog is for when the office has refused messages, or has a problem.
+// watchBacklog schedules an early check of the backlog. Call it when the office has refused messages or reports a problem.
 func (p *liveness) watchBacklog(now time.Time) {
 	p.lookAt, p.lookWait = wakeup.Earlier(now.Add(firstLook), p.lookAt), firstLook
 }
 
-// reportBacklog adds a Backlog if the office's count is wrong. It costs a packet of its own only to say that all has
-// drained, and after watchBacklog. Only the latter is free of the reporter's allowance.
+// reportBacklog adds a Backlog frame if the office's count is out of date. Usually the frame waits for others to share a
+// packet with. It is sent alone in two cases: the backlog has drained, or a check that watchBacklog scheduled is due. Only
+// such a check is not charged to the reporter's byte allowance.
 func (s *session) reportBacklog(frames []link.Frame, now time.Time) []link.Frame {
 	p, backlog := &s.liveness, s.backlog()
 	drained := p.backlog.Pending > 0 && s.Ledger().InLanes() == 0
 	looks := !p.lookAt.IsZero() && !now.Before(p.lookAt)
 	if looks {
 		p.lookAt, p.lookWait = time.Time{}, 2*p.lookWait
-		if p.lookWait < s.options.Keepalive { // from then on the pings carry it
+		if p.lookWait < s.options.Keepalive { // with longer waits, the frame can leave with a ping
 			p.lookAt = now.Add(p.lookWait)
 		}
 	}

@@ -26,7 +26,7 @@ const maxConnack = 16 << 10
 
 // Login is how a site names itself.
 type Login struct {
-	// Username is the site's name. With none, HostName is, and with neither the machine's host name.
+	// Username is the site's name. If it is empty, HostName is used, and if that is empty too, the machine's host name.
 	Username, HostName string
 	Password           uplink.Secret
 	// PasswordFile replaces Password, and is read for each connection.
@@ -63,7 +63,7 @@ func (l Login) connect(upstream string, keepalive time.Duration) (*wire.Connect,
 type greeting struct {
 	conn    *link.Conn
 	welcome *link.Welcome
-	site    string // the name that was given
+	site    string // the name that the site logged in with
 	// askedAt is when the CONNECT left, which is before the office's clock for this connection began.
 	askedAt   time.Time
 	roundTrip time.Duration
@@ -129,7 +129,7 @@ func readConnack(reader *bufio.Reader) (*wire.Connack, error) {
 	}
 	packet, err := wire.Decode(header, body, wire.V5)
 	connack, ok := packet.(*wire.Connack)
-	if err != nil || !ok || len(body) == 2 { // which is how MQTT 3 answers
+	if err != nil || !ok || len(body) == 2 { // an MQTT 3 broker's CONNACK has a body of two bytes
 		return nil, errOtherBroker
 	}
 	return connack, nil

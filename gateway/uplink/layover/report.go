@@ -9,21 +9,25 @@ import (
 )
 
 const (
-	// lookEvery is how often a session reads the gateway's status. A state is reported once two looks agree on it.
+	// lookEvery is how often a session reads the gateway's status. A new state is reported once two readings in a row agree
+	// on it.
 	lookEvery = 2 * time.Second
-	// lastLookTimeout bounds the look as a session ends.
+	// lastLookTimeout bounds the last reading of the status, which is taken as a session ends.
 	lastLookTimeout = 250 * time.Millisecond
 	// figuresEvery is the least time between reports that have only new figures.
 	figuresEvery = 5 * time.Minute
 
-	// Reports of figures, and Backlog frames, share an allowance of bytes. So their cost does not depend on how much changes.
+	// Reports that have only new figures share an allowance of bytes with Backlog frames, so that their monthly cost does
+	// not depend on how often the figures change.
 	monthlyAllowance, month = 200_000, 31 * 24 * time.Hour
-	// mostSaved is how much of it can be saved up, and how far a large change in the backlog may overdraw it.
+	// mostSaved is how many bytes of the allowance can be saved up. It is also how far a large change in the backlog may
+	// overdraw the allowance.
 	mostSaved = 600
 	// packetCost is what a frame costs in TLS, TCP and IP, both ways, if it has no other frames to leave with.
 	packetCost = 130
 
-	// A change of state is sent at once. A site that flaps gets a burst of them, and then one in each stateEvery.
+	// A change of state is reported at once. A site whose state flaps may send stateBurst such reports, and then one in each
+	// stateEvery.
 	stateBurst, stateEvery = 10, 10 * time.Minute
 )
 
@@ -43,22 +47,22 @@ func (a *allowance) spend(amount int, now time.Time) {
 	a.fullAt = now.Add(max(a.fullAt.Sub(now), 0) + time.Duration(amount)*a.each)
 }
 
-// reporter decides when to tell the office of the gateway's status. It does no I/O, and outlives connections, so that a
-// site which calls often sends only changes too.
+// reporter decides when to tell the office of the gateway's status. It does no I/O. It outlives connections, so that a site
+// which reconnects often still sends only what has changed.
 type reporter struct {
 	// sent is what the office has, or nil if that is not known.
 	sent          *link.Status
 	sentAt        time.Time
 	bytes, states allowance
 
-	// seen is from the latest look on this connection. settled says that the look before had the same state.
+	// seen is the latest status read on this connection. settled says that the reading before it had the same state.
 	seen    *link.Status
 	settled bool
-	// asked says that seen must go, since the office's operator has changed something.
+	// asked forces the next report to be sent, because the office's operator has changed something.
 	asked bool
 }
 
-// look is one reading of the status. An asked one follows a change by the office's operator.
+// look is one reading of the gateway's status. asked says that it was taken because the office's operator changed something.
 type look struct {
 	status link.Status
 	asked  bool
@@ -68,7 +72,8 @@ func newReporter() reporter {
 	return reporter{bytes: allowance{most: mostSaved, each: month / monthlyAllowance}, states: allowance{most: stateBurst, each: stateEvery}}
 }
 
-// connected takes the digest from a Welcome.
+// connected resets the reporter for a new connection. digest is Welcome.Reported. If it does not match the status last sent,
+// the next report is sent in full.
 func (r *reporter) connected(digest uint32) {
 	r.seen, r.settled = nil, false
 	if r.sent != nil && r.sent.Digest() != digest {
@@ -118,7 +123,8 @@ func (r *reporter) pay(frame link.Frame, now time.Time, shared bool) {
 	}
 }
 
-// muchChanged reports whether a backlog has doubled or halved, and by more than a healthy site's comes and goes.
+// muchChanged reports whether a backlog has at least doubled or halved. It ignores changes as small as a healthy site's
+// usual ups and downs.
 func muchChanged(a, b uint64) bool {
 	low, high := min(a, b), max(a, b)
 	return high-low >= max(low, 20)
@@ -171,7 +177,8 @@ func (s *session) addReport(frames []link.Frame, now time.Time) []link.Frame {
 	return frames
 }
 
-// goodbye gives the last frames of a session that ends in good order. The report shows a pause, or how a call has ended.
+// goodbye gives the last frames of a session that ends in good order. They may include a last report, so that the office
+// sees a pause, or the state in which a dial_every call ended.
 func (s *session) goodbye() []link.Frame {
 	ctx, cancel := context.WithTimeout(context.Background(), lastLookTimeout)
 	defer cancel()

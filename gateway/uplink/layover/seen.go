@@ -14,13 +14,14 @@ import (
 const (
 	// seenPrefix is shared by all upstreams, since two may lead to one office.
 	seenPrefix = "u/link-seen/"
-	// maxSeenNonces is for how many starts of offices the commands are remembered.
+	// maxSeenNonces bounds the nonces whose commands are remembered. An office has a new nonce at each start.
 	maxSeenNonces = 256
 )
 
-// seen is the commands that the site has passed on. Each is saved together with an empty record under its name, its
-// marker. An office sends them in the order of Seq, so once a batch is done, one record for each nonce replaces the
-// markers: it stands for all up to its Seq, and holds the running time at which it was written.
+// seen records which commands the site has passed on, so that it can recognise a repeat. Each command is saved together with
+// a marker: an empty record whose key is the command's nonce and Seq. An office sends commands in the order of Seq, so once
+// a batch is done, one record for each nonce replaces the markers. That record stands for all commands up to its Seq, and
+// its value is the queue's running time when it was written.
 type seen struct {
 	queue   *queue.Queue
 	records map[commandID][]byte
@@ -73,7 +74,8 @@ func (s *seen) note(m *link.Message) (before bool) {
 	return before
 }
 
-// changes replace the markers, once every command of the batch has been passed on or dropped.
+// changes gives the writes that replace the batch's markers with one record for each nonce, and delete the oldest records
+// beyond maxSeenNonces. Call it once every command of the batch has been passed on or dropped.
 func (s *seen) changes() (changes []queue.Change) {
 	now := binary.BigEndian.AppendUint64(nil, s.queue.Now().Run)
 	var others []commandID

@@ -21,11 +21,12 @@ import (
 const (
 	// stopGrace bounds the wait for acknowledgements when the uplink stops.
 	stopGrace = 2 * time.Second
-	// lasting is the age at which an idle connection has proved itself.
+	// lasting is how long a connection must stay up to count as useful when it has delivered nothing.
 	lasting = 30 * time.Second
-	// clashBackoff is the least backoff, in failures, of a site that another has displaced.
+	// clashBackoff is the least backoff after another site with the same name has displaced this one. It is given as a
+	// number of failures.
 	clashBackoff = 4
-	// restoredFor is how long a restored office stays a problem at the site.
+	// restoredFor is how long the site shows the problem that its office was restored from a backup.
 	restoredFor = 24 * time.Hour
 )
 
@@ -35,7 +36,7 @@ type session struct {
 	*greeting
 	target *url.URL
 	socket *dial.Conn
-	// login is its number among the uplink's logins. streamsBefore is the uplink's streams as of then.
+	// login is this session's number in Uplink.logins. streamsBefore is the value of Uplink.streams at that login.
 	login, streamsBefore int64
 
 	// alive ends with the connection, and its cause says why.
@@ -51,10 +52,10 @@ type session struct {
 	sender   *link.Sender[*queue.Delivery]
 	feed     feed
 	liveness liveness
-	// looks come from watchStatus, which changed tells to look at once.
+	// looks carries the status readings from watchStatus. A signal on changed makes watchStatus take one at once.
 	looks   chan look
 	changed chan struct{}
-	// deferring says that lanes may be backing off at the office's word.
+	// deferring says that some lanes may be backing off because the office deferred their messages.
 	deferring bool
 	lastAck   time.Time
 	// spent is how many of the connection's bytes have been counted against the rate limits.
@@ -65,7 +66,7 @@ type session struct {
 func (s *session) Serve(ctx context.Context) uplink.Ending {
 	s.alive, s.fail = context.WithCancelCause(context.Background())
 	defer s.fail(nil)
-	// If a stream has run since the Welcome was made, that does not have its receipt.
+	// If another session has started a stream since this one logged in, this Welcome lacks the receipt for that stream.
 	if ctx.Err() != nil || s.streams.Load() != s.streamsBefore {
 		s.socket.Abort()
 		return uplink.Ending{}
@@ -281,7 +282,8 @@ func (s *session) show(problems []link.Problem) {
 	s.shown = codes
 }
 
-// collectAcks waits a moment for what is out. The next stream would settle it too, but until then it counts as pending.
+// collectAcks waits briefly for the acknowledgements of the frames in flight. The next stream would settle their messages
+// too, but until then they would count as pending.
 func (s *session) collectAcks(ctx context.Context) {
 	deadline := time.After(stopGrace)
 	out, _ := s.sender.Out()
@@ -300,7 +302,7 @@ func (s *session) collectAcks(ctx context.Context) {
 	}
 }
 
-// finish says goodbye if there is someone to hear it, and ends the helpers.
+// finish sends a Close frame if the connection still works, and ends the helper goroutines.
 func (s *session) finish(err error) {
 	switch {
 	case err == nil:
@@ -342,7 +344,7 @@ func (s *session) ending(err error) uplink.Ending {
 	switch {
 	case uplink.CodeOf(err) != problem.SiteNameClash:
 		return uplink.Ending{Err: err, Useful: useful, NextAddress: !useful || errors.Is(err, errSilent)}
-	case s.logins.Load() != s.login: // it was this site itself, by another of the office's addresses
+	case s.logins.Load() != s.login: // this site displaced itself, by logging in at another of the office's addresses
 		return uplink.Ending{Useful: true}
 	}
 	return uplink.Ending{Err: err, Useful: time.Since(s.askedAt) > 2*lasting, MinBackoff: clashBackoff}
@@ -370,7 +372,8 @@ func (s *session) read() {
 	}
 }
 
-// abandon ends the session from another goroutine. The reader still gets what has arrived, which may say more.
+// abandon ends the session from another goroutine. The reader gets a moment to read what has already arrived, which may
+// explain the failure.
 func (s *session) abandon(err error) {
 	s.fail(err)
 	_ = s.socket.SetReadDeadline(time.Now().Add(stopGrace / 20)) // if this fails, so does the read

@@ -37,7 +37,8 @@ type Options struct {
 	Operator uplink.Operator
 	// OnStateLost, if set, is called when the office has been restored or wiped, and so may lack retained values.
 	OnStateLost func()
-	// SilenceTimeout is how long an answer may be overdue, besides the time that its bytes need: 15 seconds.
+	// SilenceTimeout is how long an answer may be overdue, on top of the time that the bytes in flight need. The default is
+	// 15 seconds.
 	SilenceTimeout time.Duration
 }
 
@@ -85,7 +86,7 @@ func New(options Options) (*Uplink, error) {
 	if options.Downlink.Turn == nil {
 		options.Downlink.Turn = make(chan struct{}, 1)
 	}
-	// The limits in bytes count the wire, so the Pacer gets only those in messages.
+	// Byte limits count the bytes on the wire, which the Pacer does not see. It gets only the limits on messages.
 	var inBytes, inMessages []dial.RateLimit
 	for _, limit := range options.RateLimits {
 		if limit.Bytes {
@@ -140,5 +141,5 @@ func (u *Uplink) Flush() {
 	wakeup.Signal(u.flushed)
 }
 
-// key gives the start of the keys of this upstream's records of one sort.
+// key gives the key prefix for one sort of this upstream's records.
 func (u *Uplink) key(sort string) string { return "u/link/" + u.options.Name + "/" + sort }

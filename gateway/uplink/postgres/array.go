@@ -27,7 +27,7 @@ var (
 // that too, but would bring all its codecs into a binary that has to fit in a router.
 type array []byte
 
-// newArray writes into the spare capacity of a buffer, for as long as that lasts.
+// newArray starts an array in buffer's spare capacity. If the array outgrows that, append moves it as usual.
 func newArray(buffer []byte, of elementType, length int) array {
 	const dimensions, mayHaveNulls, firstIndex = 1, 1, 1
 	a := array(buffer[len(buffer):])

@@ -12,7 +12,8 @@ import (
 	"layover/queue"
 )
 
-// staleAfter is how long a connection must have been idle for its loss to say nothing about the next request.
+// staleAfter is how long a connection must have been idle for its failure to be put down to the idleness, and not to the
+// request. The request is then tried again on a new connection.
 const staleAfter = 10 * time.Second
 
 const fsyncOff = "the server runs with fsync = off, so a power cut there can lose rows that it has confirmed"
@@ -23,7 +24,7 @@ type client struct {
 	target  *url.URL
 	dial    batch.Dial
 	health  *uplink.Health
-	table   atomic.Pointer[table] // as last found fit; nil if it must be looked at again
+	table   atomic.Pointer[table] // the table as last checked; nil if it must be checked again
 
 	mutex sync.Mutex
 	idle  []*connection
@@ -35,7 +36,7 @@ func (c *client) Ping(ctx context.Context) error {
 		if _, err := c.readyTable(ctx, conn, nil); err != nil {
 			return err
 		}
-		batch.Watch(ctx, conn.socket) // the driver takes the time from here for one round trip
+		batch.Watch(ctx, conn.socket) // the driver times the ping from here, as one round trip
 		return conn.Ping(ctx)
 	}))
 }

@@ -8,7 +8,7 @@ import (
 // ownColumn is a column that layover fills in for every message.
 type ownColumn struct {
 	name string
-	// types are those that it may have, as the server names them. layover gives it the first.
+	// types are the types that the column may have, as the server names them. layover creates it with the first.
 	types    []string
 	nullable bool
 	// optional says that a table of the user's may lack it.
@@ -37,8 +37,8 @@ var ownColumns = []ownColumn{
 	{name: "hash", types: []string{"uuid"}, element: uuidType, add: func(a *array, r *row, _ *table) { a.addBytes(r.hash[:]) }},
 }
 
-// addJSONStart sends only where the JSON starts, counted from one. The server takes it from the payload, which thus crosses
-// the link once.
+// addJSONStart adds the position at which the payload's JSON starts, counted from one, or null if the payload cannot be
+// stored as JSON. The server cuts the value column out of the payload, so the bytes cross the link only once.
 func addJSONStart(a *array, r *row, t *table) {
 	if offset, ok := jsonStart(r.payload, t.Encoding); ok {
 		a.addSmallint(uint16(offset + 1))

@@ -44,8 +44,9 @@ func (o *Options) logIn(ctx context.Context, socket *dial.Conn, target *url.URL)
 		socket.Abort()
 		return nil, err
 	}
-	// pgconn dials again to cancel a statement that was given up. A commit that is cancelled while it waits for a standby
-	// becomes visible without it, and its repeat would then pass for done. So there is only the one connection.
+	// pgconn opens a second connection to cancel a statement that was given up, and that must not happen. A commit that is
+	// cancelled while it waits for a standby becomes visible although the standby lacks it. The retry would then find the
+	// rows there, and count them as safely stored. So only the first dial succeeds.
 	var dialled atomic.Bool
 	config.DialFunc = func(context.Context, string, string) (net.Conn, error) {
 		if dialled.Swap(true) {
@@ -63,7 +64,7 @@ func (o *Options) logIn(ctx context.Context, socket *dial.Conn, target *url.URL)
 
 var errUnproved = errors.New("the server has not proved that it knows the password, which channel_binding=require calls for; that needs TLS and scram-sha-256")
 
-// loginError removes the layers in which pgconn names the stand-in address of sessionConfig.
+// loginError unwraps an error until it no longer mentions the placeholder address that sessionConfig gives pgconn.
 func loginError(err error) error {
 	if strings.Contains(err.Error(), "channel binding required") { // pgconn has no type for this
 		return &uplink.Fault{Code: problem.UpstreamLoginRefused, Err: errUnproved}
@@ -76,7 +77,7 @@ func loginError(err error) error {
 	return err
 }
 
-// sessionConfig names all that matters, so that neither the PG variables of the environment nor ~/.pgpass has a say.
+// sessionConfig sets every setting that matters, so that neither the PG environment variables nor ~/.pgpass has any effect.
 func (o *Options) sessionConfig(target *url.URL) (*pgconn.Config, error) {
 	config, err := pgconn.ParseConfig("host=upstream port=5432 user=- password=- sslmode=disable sslnegotiation=postgres " +
 		"sslcertmode=allow target_session_attrs=any connect_timeout=0 require_auth=''")
@@ -103,7 +104,8 @@ func (o *Options) sessionConfig(target *url.URL) (*pgconn.Config, error) {
 // settings begins each transaction that writes. They are local to it, so they hold behind a pooler too.
 //
 //   - The commit waits for the disk, and for any standby that the server is set to wait for.
-//   - A wait for a lock ends before the driver would take it for silence, and leave a session behind at each try.
+//   - A wait for a lock times out before the driver would take it for a silent link. Otherwise each try would leave a
+//     waiting session behind on the server.
 //   - The cast fails if the index named by $1 has gone. Without it a repeat could become a second row.
 const settings = `SELECT
 	set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),

@@ -29,7 +29,8 @@ func (u *unfit) Unwrap() error {
 	return &uplink.Fault{Code: problem.UpstreamTable, Err: errors.New(u.Error())}
 }
 
-// checkFit finds the table's key, or says what keeps it from holding each message once and for good.
+// checkFit checks that the table can store each message exactly once and durably, and sets t.key. Otherwise it returns an
+// *unfit that says what is wrong.
 func (t *table) checkFit(tags []string) error {
 	if !t.IsTable {
 		return &unfit{fault: t.Name + " is not a table"}
@@ -98,14 +99,16 @@ func isKeyColumn(name string) bool {
 	return name == "hash" || name == "time" || name == "topic" || name == "id"
 }
 
-// isKey reports whether an index takes every repeat for a conflict, and no other message.
+// isKey reports whether an index can serve as the key: every repeat of a message conflicts under it, and no two different
+// messages do.
 func (t *table) isKey(i index, tags []string) bool {
 	return i.Plain && slices.Contains(i.Columns, "hash") && !slices.ContainsFunc(i.Columns, func(name string) bool {
 		return !isKeyColumn(name) && (!slices.Contains(tags, name) || !t.Columns[name].NotNull)
 	})
 }
 
-// keyStatements make a key. PostgreSQL wants the columns that a table is partitioned by in it.
+// keyStatements gives the statements that create a key. PostgreSQL requires a unique index to include the columns that the
+// table is partitioned by.
 func (t *table) keyStatements() (statements []string) {
 	columns := []string{"time", "hash"}
 	for _, name := range t.PartitionedBy {
@@ -133,8 +136,9 @@ func (t *table) checkRights(tags []string) error {
 	return nil
 }
 
-// namesKey reports whether the insert names the key's columns, so that a conflict with any other index is an error and not
-// a silent loss. That needs the right to read them, and under row security a policy for reading too.
+// namesKey reports whether the insert's ON CONFLICT clause names the key's columns. If it does, a conflict with any other
+// index is an error and not a silent loss. Naming the columns needs the right to read them, and under row security a policy
+// for reading too.
 func (t *table) namesKey() bool {
 	unreadable := slices.ContainsFunc(t.key.Columns, func(name string) bool { return !t.Columns[name].MaySelect })
 	return !unreadable && (!t.RowSecurity || t.rivalIndex() != "")

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// insert gives the one statement that stores the rows, with an array for each column. Unlike COPY it can pass over repeats,
-// and unlike VALUES it has no limit on rows. The table must take the tags.
+// insert gives the one statement that stores the rows, with an array for each column. Unlike COPY it can skip repeats, and
+// unlike VALUES it has no limit on rows. The table must have a column for each tag (see takes).
 func (t *table) insert(rows []row, tags []string) (statement string, parameters [][]byte) {
 	var names, values, arrays []string
 	buffer := make([]byte, 0, encodedSize(rows))

@@ -23,7 +23,7 @@ func Kind() uplink.Kind {
 
 // Settings are the keys of a postgres upstream.
 type Settings struct {
-	// Table is NAME or SCHEMA.NAME, taken to the letter.
+	// Table is NAME or SCHEMA.NAME. Each part is quoted in SQL, so its case matters.
 	Table string
 	// BatchDelay is how long a message may wait for others.
 	BatchDelay time.Duration

@@ -51,7 +51,8 @@ func reason(answer *pgconn.PgError) string {
 	return uplink.Excerpt(fmt.Sprintf("SQLSTATE %s: %s", answer.Code, answer.Message))
 }
 
-// problemOf names the problem that one of the server's errors shows, whatever was sent. It is empty for any other.
+// problemOf gives the problem code for a server error that does not depend on what was sent. It is empty for any other
+// error.
 func problemOf(err error) problem.Code {
 	switch {
 	case readOnly.has(err):
@@ -77,16 +78,18 @@ func outcome(err error) error {
 	case busy.has(err):
 		return &batch.Busy{Reason: reason(answer)}
 	case badRow.has(err):
-		// Not Rejected, since a missing partition or a column that must not be null refuses every row so.
+		// This is not Rejected, because the row may not be at fault: a missing partition or a NOT NULL column gives the same
+		// error for every row.
 		return &batch.Refusal{Cause: judge.Refused, Reason: reason(answer)}
 	case noRights.has(err):
-		// A row security policy says this of single rows.
+		// A row security policy can give this error for some rows and not for others.
 		return &batch.Refusal{Cause: judge.Failed, Reason: reason(answer), Code: problem.UpstreamTable}
 	}
 	return &batch.Refusal{Cause: judge.Failed, Reason: reason(answer)}
 }
 
-// loginOutcome lets the connections that are open go on, if the server only has no room for another.
+// loginOutcome classifies a failed login. If the server merely has no room for another connection, the result is batch.Busy,
+// so that the open connections carry on.
 func loginOutcome(err error) error {
 	if busy.has(err) {
 		return outcome(err)
@@ -94,7 +97,8 @@ func loginOutcome(err error) error {
 	return upstreamFault(err)
 }
 
-// upstreamFault makes a Fault of any answer, for a request that no message can have spoilt.
+// upstreamFault turns any error answer from the server into an uplink.Fault. It is for failures that no message can have
+// caused.
 func upstreamFault(err error) error {
 	if crowded, ok := errors.AsType[*batch.Busy](err); ok {
 		return &uplink.Fault{Code: problem.UpstreamRefusing, Err: errors.New(crowded.Reason)}

@@ -61,7 +61,7 @@ func (t *table) has(name string) bool {
 // writes reports whether a column is there to be filled in.
 func (t *table) writes(name string) bool { return t.has(name) && !t.Columns[name].Generated }
 
-// takes reports whether each tag has a column that is in order.
+// takes reports whether each tag has a column that the role may insert into, or that the server generates.
 func (t *table) takes(tags []string) bool {
 	return !slices.ContainsFunc(tags, func(name string) bool { return !t.Columns[name].MayInsert && !t.Columns[name].Generated })
 }

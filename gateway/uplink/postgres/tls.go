@@ -27,7 +27,8 @@ const (
 	VerifyFull SSLMode = "verify-full"
 )
 
-// readSSLMode gives the mode for one of an upstream's URLs. An authority, key or name that the user has given is never left unchecked.
+// readSSLMode gives the mode for one of an upstream's URLs. If the user has given a ca_file, a pin or a server_name, the
+// mode is one that checks it.
 func readSSLMode(t uplink.Keys, u uplink.Config, target *url.URL) SSLMode {
 	mode, options := SSLMode(target.Query().Get("sslmode")), u.Dial
 	switch {
@@ -54,7 +55,7 @@ func readSSLMode(t uplink.Keys, u uplink.Config, target *url.URL) SSLMode {
 	return mode
 }
 
-// isRemote looks no name up.
+// isRemote reports whether a URL's host is anything but localhost or a loopback address. It makes no DNS lookup.
 func isRemote(target *url.URL) bool {
 	host := target.Hostname()
 	return !strings.EqualFold(host, "localhost") && !net.ParseIP(host).IsLoopback()
@@ -77,7 +78,8 @@ var (
 	errNotPostgres = errors.New("the answer is not PostgreSQL's")
 )
 
-// ask reads exactly one byte, so that nothing which came in the clear can pass for part of the session.
+// ask sends an SSLRequest, and reports whether the server agrees to TLS. It reads exactly one byte, so that nothing which
+// came in the clear can pass for part of the TLS session.
 func (m SSLMode) ask(conn net.Conn) (agreed bool, err error) {
 	request, _ := new(pgproto3.SSLRequest).Encode(nil) // which cannot fail
 	if _, err := conn.Write(request); err != nil {

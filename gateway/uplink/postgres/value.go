@@ -26,7 +26,7 @@ func jsonStart(payload []byte, encoding string) (offset int, ok bool) {
 	return len(payload) - len(text), ok
 }
 
-// fitsJSONB takes valid JSON.
+// fitsJSONB reports whether jsonb can hold text, which must be valid JSON.
 func fitsJSONB(text []byte, encoding string) bool {
 	depth := 0
 	for len(text) > 0 {
@@ -50,8 +50,9 @@ func fitsJSONB(text []byte, encoding string) bool {
 	return true
 }
 
-// scanString refuses \u0000, half a surrogate pair, and what the encoding may not have. SQL_ASCII takes any bytes, but
-// cannot turn an escape into them.
+// scanString gives the length of the JSON string at the start of text. fits is false if the string has \u0000, half a
+// surrogate pair, or a character that the database's encoding may lack. SQL_ASCII takes any raw bytes, but no escape for a
+// character beyond ASCII.
 func scanString(text []byte, encoding string) (length int, fits bool) {
 	for i := 1; ; i++ {
 		switch c := text[i]; {
