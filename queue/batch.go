@@ -8,7 +8,7 @@ type Batch struct {
 	// Records, if set, is called on the writer's goroutine, and must not block or wait for the queue. Its changes go
 	// in the same save as the accepted writes. It is not called if Gate was already shut.
 	Records func(accepted int) []Change
-	// Gate, if set, shuts when a write is refused, and then refuses all of the later batches that have it.
+	// Gate, if set, shuts when a write is refused. Every later batch that has the same Gate is then refused whole.
 	Gate *Gate
 }
 

@@ -2,7 +2,9 @@ package queue
 
 import "layover/queue/internal/format"
 
-// relateToOthers notes in a copy's entry what must be known later of its write's other copies. seq is the number in their id.
+// relateToOthers sets the two fields of a copy's entry, e, that depend on the write's other copies. GuessNumber makes copies
+// that may reach one receiver agree on a guessed time. AwaitsOwnTopic keeps a standby's copy until the main upstream has
+// delivered the copy with the same topic. seq is the sequence number in the id that the copies share.
 func (t *target) relateToOthers(e *format.Entry, all []target, seq uint64) {
 	dest := t.Lane.Dest
 	if !dest.MayShareReceiver() {

@@ -100,7 +100,7 @@ func (c *core) turn(commands []command, setStatus func(Status)) time.Duration {
 			c.env.ResetReadBudget()
 			job()
 		}
-		if c.saveError == nil { // or what it releases would pile up in memory
+		if c.saveError == nil { // while saves fail, the messages that the sweep releases would pile up in memory
 			c.env.ResetReadBudget()
 			c.thinner.Sweep()
 		}
@@ -141,7 +141,7 @@ func (c *core) save() {
 		for _, change := range changes {
 			c.env.View.Apply(change)
 		}
-		c.env.SaveBuffer.Abandon() // messages that are read from the view keep its bytes
+		c.env.SaveBuffer.Abandon() // messages read from the view point into the buffer, so it must not be reused
 		c.saveError = fmt.Errorf("%w: %w", ErrNotConfirmed, err)
 		c.options.OnError(c.saveError)
 	} else {

@@ -16,8 +16,8 @@ import (
 const (
 	// runBytes is how much one lane sends before the next lane is chosen.
 	runBytes = 8 << 10
-	// idleBudgetBytes bounds the first batch of a streaming link that has had to wait. Its budget was set by the memory
-	// that was free when it asked, and one publish may wake thousands of such links.
+	// idleBudgetBytes bounds the first batch of a link with StreamPayloads that has had to wait for a message. The link chose
+	// its budget by the memory that was free when it asked, and one publish may wake thousands of such links.
 	idleBudgetBytes = 4 << 10
 )
 
@@ -103,8 +103,8 @@ func (link *Link) caughtUp() bool {
 	return link.dest.Idle(link.queue.Now().Run)
 }
 
-// serve chooses a batch for each link that waits. If the last save succeeded, a batch whose messages and mark are
-// already on disk leaves at once, and is sent while this turn's save syncs.
+// serve chooses a batch for each link that waits. If the last save succeeded, and a batch's messages and in-flight mark
+// (format.Lane.Mark) are already on disk, the link gets the batch at once and sends it while this turn's save syncs.
 func (d *dispatcher) serve(lastSaveSucceeded bool) {
 	d.env.ResetReadBudget()
 	for _, dest := range d.table.Destinations() {
@@ -223,7 +223,7 @@ func (d *dispatcher) takeRun(link *Link, l *lanes.Lane) (bytes int, state runSta
 		var size int
 		size, state, err = d.takeOne(link, l, k.NextUnsent())
 		bytes += size
-		if k.NextUnsent() == nil && err == nil && state == runGoesOn && bytes < runBytes && d.runsOn(l) {
+		if k.NextUnsent() == nil && err == nil && state == runGoesOn && bytes < runBytes && d.runContinues(l) {
 			k, err = l.NextChunk()
 		}
 	}
@@ -237,9 +237,10 @@ func (d *dispatcher) takeRun(link *Link, l *lanes.Lane) (bytes int, state runSta
 	return bytes, state
 }
 
-// runsOn reports whether a run goes on into the lane's next chunk. Lanes take turns by the chunk, which keeps to the order of
-// arrival, unless each turn means reading the lane again. Skipped messages add nothing to a run, so its size is no bound on reads.
-func (d *dispatcher) runsOn(l *lanes.Lane) bool {
+// runContinues reports whether a run continues into the lane's next chunk. Normally the next lane is chosen after each chunk, which
+// keeps to the order of arrival. But if the lanes do not all fit in memory, each switch means reading a lane again, so the run
+// continues. It checks the read budget too, because skipped messages cost reads without adding to the run's size.
+func (d *dispatcher) runContinues(l *lanes.Lane) bool {
 	return l.Dest.HasManyLanes() && l.Sendable() && !l.WaitsForMemory() && d.env.HasReadBudget()
 }
 
@@ -313,7 +314,8 @@ func (d *dispatcher) takeOne(link *Link, l *lanes.Lane, e *backlog.Entry) (size 
 	return size - blob.Size + Overhead, state, nil
 }
 
-// check gives the verdict that drops an entry, or zero if it may be sent. overtaken is as for compareWithNewest.
+// check returns the verdict with which an entry must be dropped, or zero if it may be sent. See compareWithNewest for
+// overtaken.
 func (d *dispatcher) check(l *lanes.Lane, e *backlog.Entry) (drop Verdict, overtaken bool, err error) {
 	life, err := d.expiry.Check(l.Dest, &e.Entry)
 	if err != nil {
@@ -331,9 +333,9 @@ func (d *dispatcher) check(l *lanes.Lane, e *backlog.Entry) (drop Verdict, overt
 	return drop, overtaken, err
 }
 
-// compareWithNewest looks for a newer message on an entry's topic, and sets the entry's Send.Outdated. superseded means
-// that the newer one replaces it. overtaken means that both are retained, and the newer may land first, since it is in
-// another lane or goes by a standby too.
+// compareWithNewest looks for a newer message on an entry's topic, and sets the entry's Send.Outdated. superseded means that
+// the newer message replaces the entry. overtaken means that both are retained and the newer one may reach the receiver first,
+// because it is in another lane, or because a standby and its main upstream both send to that receiver.
 func compareWithNewest(l *lanes.Lane, e *backlog.Entry) (superseded, overtaken bool, err error) {
 	if l.Dest.Local {
 		return false, false, nil

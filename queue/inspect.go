@@ -19,10 +19,10 @@ type LaneInfo struct {
 	// Age is that of its oldest message.
 	Age      Age
 	InFlight int
-	// Failures counts those in a row of its first message, and Attempts those that count toward MaxAttempts.
+	// Failures is how often its first message has failed in a row. Attempts is how many failures count toward MaxAttempts.
 	Failures, Attempts uint64
 	LastError          string
-	// Waiting is set while it backs off, which it does for RetryIn more.
+	// Waiting is set while the lane backs off, and RetryIn is how much of the backoff is left.
 	Waiting bool
 	RetryIn time.Duration
 }
@@ -109,7 +109,7 @@ func (q *Queue) Lane(ctx context.Context, upstream, name string) (LaneInfo, erro
 	})
 }
 
-// describeLane takes the lane's stored record if the caller has it, and leaves the cache alone.
+// describeLane does not bring the lane into the cache. stored is the lane's record, or nil if the caller has not read it.
 func describeLane(clock *boottime.Keeper, dest *lanes.Destination, name string, stored []byte) (LaneInfo, error) {
 	r, inFlight, err := dest.Peek(name, stored)
 	info := LaneInfo{

@@ -29,7 +29,7 @@ type target struct {
 	// ordinal counts the write's earlier copies for the same upstream.
 	ordinal   uint64
 	duplicate bool
-	// taken says that its destination has it, or had it before, or needs no more than it has.
+	// taken says that the copy is accounted for: it was queued or held back, or left out as a duplicate or an unchanged value.
 	taken bool
 }
 
@@ -67,7 +67,8 @@ func CutProducer(name string) string {
 
 func (w *Write) gated() bool { return w.Gate != nil && !w.PassGate }
 
-// serial gives a new message the serial of its entry, even if its publisher's id looks like one of the queue's.
+// serial returns the serial for a write's messages. An imported or relayed message keeps the one that it came with. A new
+// message's is made from nonce and seq, even if its publisher's own id looks like one that the queue made.
 func (w *Write) serial(nonce, seq uint64) uint32 {
 	if w.Received.IsZero() {
 		return SerialOf(0, "", nonce, seq)
@@ -126,7 +127,7 @@ func (c *core) accept(w *Write, received format.Arrival) (Receipt, error) {
 	defer clear(targets)
 
 	receipt := Receipt{ID: w.ID, Duplicate: duplicate, Outdated: outdated}
-	seq := c.env.Meta.NextSeq // the copies' id has it
+	seq := c.env.Meta.NextSeq // the sequence number in the id that the copies share
 	var queuedIDs, missedIDs [][]byte
 	var full []*target // the upstreams' copies that there is no room for
 	for i := range targets {
@@ -222,8 +223,9 @@ func (c *core) place(t *target, e *backlog.Entry, imported bool) {
 	}
 }
 
-// storedElsewhere reports whether an upstream that had room for all its copies has one that makes up for those that are
-// missing. A live copy never does, and a thinned one does only for others that are thinned.
+// storedElsewhere reports whether the write may be accepted without the missing copies, because another upstream has taken a
+// copy and had room for all of its own. A live copy does not count. A thinned copy counts only if all the missing copies are
+// thinned too.
 func storedElsewhere(targets []target, missing []*target) bool {
 	return slices.ContainsFunc(targets, func(t target) bool {
 		return t.taken && !t.Lane.Dest.Local && !t.message.Live && !slices.ContainsFunc(missing, func(other *target) bool {
@@ -242,8 +244,9 @@ func (c *core) enqueue(choice placement.Choice, m *Message, e *backlog.Entry, im
 	c.placer.Pin(choice, e.Seq)
 }
 
-// countMissingCopies deals with the upstreams that had no room for a write. If another has stored it, it is
-// accepted without their copies: holding its producer back would starve that other upstream too.
+// countMissingCopies counts the copies that their upstreams had no room for. If another upstream has stored the message, they
+// count as dropped and the write succeeds, because holding the producer back would starve that upstream too. Otherwise they
+// count as refused, and the write fails with ErrFull.
 func countMissingCopies(w *Write, full []*target, stored bool) error {
 	for _, t := range full {
 		dest := t.Lane.Dest
@@ -307,7 +310,8 @@ func (c *core) resolve(w *Write) (targets []target, duplicate bool, err error) {
 		targets = append(targets, t)
 	}
 	c.targets = targets
-	// A caller that gives a fingerprint has asked FindRepeats, and has already acted on the answer.
+	// A write whose copies are all repeats is a duplicate as a whole, unless it has a Fingerprint. That caller has asked
+	// FindRepeats, and has already acted on the answer.
 	return targets, duplicate || w.Fingerprint == nil && indexed > 0 && repeated == indexed, nil
 }
 

@@ -27,13 +27,14 @@ type Budget struct {
 	Bytes int
 	// RaisedOnly takes only from lanes whose priority is above zero.
 	RaisedOnly bool
-	// Busy does the same for a consumer that has enough of the others for now. That is no outage for live messages.
+	// Busy also takes only from those lanes, for a consumer that has enough ordinary messages for now. Unlike RaisedOnly, it
+	// does not count as an outage, so it drops no live messages.
 	Busy bool
 	// Except names lanes to leave alone. A link to Local ignores it.
 	Except []string
-	// AcceptedFirst puts lanes whose last message was accepted ahead of the others of their priority, the
-	// latest first. It keeps them flowing while many lanes hold bad messages. Every other time, the newest
-	// lane follows them.
+	// AcceptedFirst puts lanes whose last message was accepted ahead of the others of their priority, the most recently
+	// accepted first. It keeps them flowing while many lanes hold bad messages. In every second batch they are followed by the
+	// lane whose next message is the newest, so that a device that has just begun to publish gets a chance too.
 	AcceptedFirst bool
 	// Into is memory for the batch, such as an earlier batch that the consumer has finished with.
 	Into []Delivery

@@ -21,8 +21,8 @@ func (q *Queue) LocalRoom() (used, limit int64) {
 	return q.localUsed.Load(), q.localLimit.Load()
 }
 
-// Trim drops the oldest messages of Local lanes, as DroppedOverflow, until each holds no more bytes than keep has
-// for it. A message counts for its Size plus Overhead. What is in flight stays. It returns how many each lane lost,
+// Trim drops the oldest messages of the Local lanes that keep names, as DroppedOverflow, until each holds at most keep[lane]
+// bytes. A message counts for its Size plus Overhead. What is in flight stays. Trim returns how many messages each lane lost,
 // even after an error.
 func (q *Queue) Trim(ctx context.Context, keep map[string]int64) (map[string]uint64, error) {
 	lost := map[string]uint64{}

@@ -62,14 +62,14 @@ type Message struct {
 	LatestOnly bool
 	// Live drops the message unless the upstream is connected from now until it has acknowledged it.
 	Live bool
-	// ExtraCopy says that its receiver gets the same message, with the same id, under another Topic too. Of such copies, all but
-	// one have it. The queue only stores it.
+	// ExtraCopy says that the receiver also gets this message, with the same id, under another Topic. It is set on all but one
+	// of such copies. The queue only stores it.
 	ExtraCopy bool
 	// Thinning, if set, may leave the message out or hold it back. It goes by Source.Topic and Topic, and is not for Local.
 	Thinning *Thinning
 }
 
-// unsavedError is a failed save, as told to a write that was taken whole.
+// unsavedError is the error of a write that was accepted in full, but whose save failed. See AwaitsSave.
 type unsavedError struct{ error }
 
 func (e unsavedError) Unwrap() error { return e.error }
@@ -81,10 +81,10 @@ func AwaitsSave(err error) bool { return errors.As(err, new(unsavedError)) }
 // Write is everything that one publish causes. It lands in one atomic save, unless its copies come to
 // more than 8 MiB: then Records go with the first of several saves, and Once with the last.
 type Write struct {
-	// Messages are the copies of one message: at most one for a Local lane, and for each Topic at an upstream. They share
-	// an id and a time. A copy that there is no room for is counted as DroppedOverflow if another upstream has stored the
-	// message. A live copy does not count for that, nor a thinned one in place of one that is not. If none has,
-	// the write fails with ErrFull, but its Local copies and Records are kept.
+	// Messages are the copies of one message: at most one for each Local lane, and one for each Topic at each upstream. They
+	// share an id and a time. If an upstream has no room for a copy, but another upstream has stored the message, the copy is
+	// counted as DroppedOverflow. A live copy does not count as stored, and a thinned one counts only if the missing copies are
+	// thinned too. If no upstream has stored it, the write fails with ErrFull, but its Local copies and Records are kept.
 	Messages []Message
 
 	// ID, if set, is the caller's own id, used in place of a new one. The same id, topic and payload
@@ -99,7 +99,8 @@ type Write struct {
 	ReceivedUncertain bool
 	// Serial, if set with ID and Received, is the Delivery.Serial that the message has had so far.
 	Serial uint32
-	// ImportBegan is the Status.Generation from before the import, which tells its messages from an earlier one's.
+	// ImportBegan is Status.Generation as it was before the import began. It tells this import's messages from an earlier
+	// one's.
 	ImportBegan uint64
 
 	// Relayed marks a message that another queue has passed on, with its ID and Received. The caller has seen to it
@@ -117,8 +118,8 @@ type Write struct {
 	// the record exists, a write with the same Once is a duplicate. Delete it through Records.
 	Once []byte
 
-	// Gate, if set, shuts when this write is refused, and then refuses the later writes that have it, unless
-	// they have PassGate.
+	// Gate, if set, shuts when this write is refused. Later writes with the same Gate are then refused too, unless they have
+	// PassGate set.
 	Gate     *Gate
 	PassGate bool
 
@@ -143,7 +144,7 @@ type Receipt struct {
 	Duplicate bool
 	// Outdated means that an imported message lost its retain flag.
 	Outdated bool
-	// Full names the upstreams that had no room for their copies, also beside ErrFull.
+	// Full names the upstreams that had no room for their copies. It is also set when the write fails with ErrFull.
 	Full []string
 }
 
@@ -155,16 +156,16 @@ type Delivery struct {
 	// Nonce and Seq name this entry of the queue. Seq rises along a lane. A message that is queued again gets a new
 	// Seq, and keeps its ID.
 	Nonce, Seq uint64
-	// OwnID is ID, unless that is made of Nonce and Seq.
+	// OwnID is the same as ID, or empty if ID is just JoinID(Nonce, Seq).
 	OwnID string
-	// FixedSerial is Serial, unless that follows from OwnID, Nonce and Seq.
+	// FixedSerial is the result of Serial, or zero if that can be worked out from OwnID, Nonce and Seq.
 	FixedSerial uint32
 	// Age is as of the moment when the message was taken.
 	Age Age
 	// Time is when the message was received. It does not change after the first send.
 	Time          time.Time
 	TimeUncertain bool
-	// Queued is when this queue took it. Age tells how long ago that was.
+	// Queued is when this queue accepted the message. Queue.Age tells how long ago that was.
 	Queued Moment
 	// ExpiresIn is what remains of Expiry; zero when the message has none.
 	ExpiresIn time.Duration
@@ -181,7 +182,7 @@ type Delivery struct {
 	Attempts, MaxAttempts int
 	// ParkedFor is set on a message that was retried from parking: its last error, up to the first ": ".
 	ParkedFor string
-	// Producer is CutProducer of its write's. It is not kept for Local.
+	// Producer is Write.Producer, shortened by CutProducer. It is not kept for Local.
 	Producer string
 
 	lane       *lanes.Lane
@@ -196,7 +197,7 @@ func (d *Delivery) Serial() uint32 { return SerialOf(d.FixedSerial, d.OwnID, d.N
 // Serials is how many serials there are. They run from one.
 const Serials = format.Serials
 
-// SerialOf is Delivery.Serial, from the fields that it goes by.
+// SerialOf computes Delivery.Serial from a delivery's FixedSerial, OwnID, Nonce and Seq.
 func SerialOf(fixedSerial uint32, ownID string, nonce, seq uint64) uint32 {
 	return format.SerialOf(fixedSerial, ownID, nonce, seq)
 }

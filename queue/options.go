@@ -50,11 +50,12 @@ type Policy struct {
 	DropOldest bool
 	// NoRoom refuses every write, whatever the share: the disk itself is full.
 	NoRoom bool
-	// StandbyFor names the upstream that this one stands in for. When that delivers a message, or its own main upstream does,
-	// this one's copies of it are dropped, if they were queued under such a policy.
+	// StandbyFor makes this upstream a standby, and names its main upstream. When the main upstream delivers a message, the
+	// standby's copies are dropped, provided that it was a standby when they were queued. If the main upstream is itself a
+	// standby, a delivery further up the chain counts too.
 	StandbyFor string
-	// ToOffice says that its receiver is an office. A message's copies for such upstreams, and for standbys and their main
-	// upstreams, may meet in one table. So if one of them is sent with a guessed time, they all are.
+	// ToOffice says that the upstream is an office. A message's copies for offices, and for standbys and their main upstreams,
+	// may end up in one table. So if one of those copies is sent with a guessed receive time, they all are.
 	ToOffice bool
 }
 
@@ -64,7 +65,7 @@ type Limits struct {
 	CachedLanes int
 	// UnsavedBytes is how much failed saves may leave in memory before writes are refused: 8 MiB.
 	UnsavedBytes int
-	// RememberedIDs is for how many further ids a caller's own id is recognised: 100,000.
+	// RememberedIDs is how many newer ids may arrive before a caller's own id is forgotten: 100,000.
 	RememberedIDs int
 	// SaveDelay is how long patient writes and plain acknowledgements may wait to share a save: not at all.
 	SaveDelay time.Duration

@@ -15,7 +15,8 @@ type Outlook struct {
 	Oldest, Next uint64
 }
 
-// Outlook looks at the front of an upstream's lanes. It takes a turn of the writer, which UpstreamStatus.MayHaveRaised can spare.
+// Outlook looks at the front of an upstream's lanes. That costs a turn of the writer, so a caller that only needs Raised can
+// check UpstreamStatus.MayHaveRaised first.
 func (q *Queue) Outlook(ctx context.Context, upstream string) (Outlook, error) {
 	return runOnWriter(ctx, q, func(c *core) (Outlook, error) {
 		dest := c.table.Destination(upstream)

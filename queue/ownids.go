@@ -12,13 +12,13 @@ import (
 // Fingerprint stands for a caller's own id together with its message's topic and payload.
 type Fingerprint = format.Fingerprint
 
-// FingerprintOf hashes the three.
+// FingerprintOf hashes an id, a topic and a payload.
 func FingerprintOf(id, topic string, payload []byte) Fingerprint {
 	return format.FingerprintOf(id, topic, payload)
 }
 
-// FindRepeats reports for each write, which must have an ID and a Fingerprint, whether the queue has had it before.
-// It sees every write submitted before it. A caller needs it only if it acts on a write ahead of the queue.
+// FindRepeats reports for each write, which must have an ID and a Fingerprint, whether the queue has had it before. It sees
+// every write submitted before it. Only a caller that acts on a write before the queue has accepted it needs this.
 func (q *Queue) FindRepeats(ctx context.Context, writes []*Write) ([]bool, error) {
 	return runOnWriter(ctx, q, func(c *core) (repeats []bool, err error) {
 		repeats = make([]bool, len(writes))

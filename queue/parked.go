@@ -37,7 +37,7 @@ type Parked struct {
 	LastError string
 	// Outdated is set on a retained message when a newer one has been queued on its topic.
 	Outdated bool
-	// Mark is below the result of a call to ParkedMark only if the message was parked before that call.
+	// Mark tells when the message was parked: it is below a result of ParkedMark only if that call came after the parking.
 	Mark uint64
 }
 
@@ -74,8 +74,8 @@ func (q *Queue) Parked(ctx context.Context, upstream string, visit func(Parked) 
 	})
 }
 
-// ParkedMark tells the messages that are parked now from those that will be: see Parked.Mark. Sequence numbers cannot,
-// since an old message may be parked after a newer one.
+// ParkedMark returns a number to compare with Parked.Mark, which tells messages that are parked now from those parked later.
+// Sequence numbers cannot do that, since an old message may be parked after a newer one.
 func (q *Queue) ParkedMark(ctx context.Context) (uint64, error) {
 	return runOnWriter(ctx, q, func(c *core) (uint64, error) { return c.table.ParkedMark(), nil })
 }
@@ -117,7 +117,7 @@ func (q *Queue) Amend(ctx context.Context, ref ParkedRef, amendment Amendment) (
 	return runAndSave(ctx, q, func(c *core) (string, error) { return c.requeue(ref, &amendment) })
 }
 
-// RetryAll is Retry for many at once, in one save. It passes over those that are no longer parked.
+// RetryAll is Retry for many messages, in as few saves as the read budget allows. It skips those that are no longer parked.
 func (q *Queue) RetryAll(ctx context.Context, refs []ParkedRef) (retried int, err error) {
 	return q.eachParked(ctx, refs, func(c *core, ref ParkedRef) error {
 		_, err := c.requeue(ref, nil)
@@ -125,7 +125,7 @@ func (q *Queue) RetryAll(ctx context.Context, refs []ParkedRef) (retried int, er
 	})
 }
 
-// DiscardAll is Discard for many at once, in one save. It passes over those that are no longer parked.
+// DiscardAll is Discard for many messages, in as few saves as the read budget allows. It skips those that are no longer parked.
 func (q *Queue) DiscardAll(ctx context.Context, refs []ParkedRef) (discarded int, err error) {
 	return q.eachParked(ctx, refs, (*core).discard)
 }

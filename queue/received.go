@@ -7,25 +7,25 @@ import (
 	"layover/queue/internal/lanes"
 )
 
-// Received is the other side's word on a message that it was sent before, with the Lane, Nonce and Seq of its Delivery.
-// The Outcome must be one with which a message leaves its lane.
+// Received is the other side's report on a message that was sent to it earlier. Lane, Nonce and Seq are those of the message's
+// Delivery. The Outcome must be a final one, with which a message leaves its lane.
 type Received struct {
 	Lane       string
 	Nonce, Seq uint64
 	Outcome    Outcome
 }
 
-// receivedLane is the Received of one lane, by Seq.
+// receivedLane holds the reports for one lane, by Seq. last is the highest Seq among them.
 type receivedLane struct {
 	name     string
 	last     uint64
 	messages map[uint64]*Received
 }
 
-// SettleReceived gives messages their outcomes without sending them again, and returns when those and all earlier
-// outcomes are on disk. It goes from each lane's head, and stops at the first message that has still to be sent, so
-// that all behind that is sent again too. It leaves alone a lane that has anything in flight. settled, if it is not nil, is
-// shown the Message and Producer of each, on the writer's goroutine.
+// SettleReceived gives messages their outcomes without sending them again, and returns when those and all earlier outcomes are
+// on disk. It works from each lane's head, and stops at the first message that still has to be sent, so the messages behind
+// that one are sent again too. It skips a lane that has anything in flight. settled, if not nil, is called on the writer's
+// goroutine for each reported message that is settled, with only Message and Producer set.
 func (q *Queue) SettleReceived(ctx context.Context, upstream string, received []Received, settled func(*Delivery)) error {
 	left := groupByLane(received)
 	for more := true; more; {
@@ -80,7 +80,7 @@ func (d *dispatcher) settleReceived(l *lanes.Lane, received *receivedLane, settl
 		if e == nil || e.Seq > received.last {
 			return true, nil
 		}
-		// One that was not received may have been dropped unsent, with that not yet saved. So the rules apply again.
+		// A message with no report may have been dropped unsent, and the drop not saved. So check again whether to drop it.
 		var outcome Outcome
 		outcome.Verdict, _, err = d.check(l, e)
 		r := received.messages[e.Seq]

@@ -35,9 +35,9 @@ func Rebuild(store Store, exact bool) (damaged uint64, err error) {
 	return rebuild.Run(store, exact)
 }
 
-// PrepareRestored makes a store that was copied from another safe to go on from, although the original may have gone
-// further. Sequence numbers leap past any that the original can have used. Opaque records that are empty, such as those
-// of Write.Once, are deleted, so that no new write passes for a duplicate. No queue may have the store open.
+// PrepareRestored makes a copy of a store safe to use, even if the original was used after the copy was made. Sequence numbers
+// jump past any that the original can have used. Opaque records that are empty, such as those of Write.Once, are deleted, so
+// that no new write is mistaken for a duplicate. No queue may have the store open.
 func PrepareRestored(store Store) error { return rebuild.Restored(store) }
 
 // RecordKind is a func(key []byte) (kind string, byValue bool). It sorts the caller's opaque records into the few
@@ -45,8 +45,8 @@ func PrepareRestored(store Store) error { return rebuild.Restored(store) }
 // an earlier value counts as lost too.
 type RecordKind = census.KindFunc
 
-// CountLostRecords follows Rebuild. It returns, by kind, the least number of the caller's records that this and all
-// earlier damage has destroyed or set back. To run it again counts nothing twice. The map is nil if no queue with
+// CountLostRecords is called after Rebuild. It returns, by kind, a lower bound on how many of the caller's records this and all
+// earlier damage has destroyed or set back. Running it again counts nothing twice. The map is nil if no queue with
 // Options.RecordKind has saved to the store.
 func CountLostRecords(store Store, kindOf RecordKind) (map[string]uint64, error) {
 	return census.CountLost(store, kindOf)

@@ -23,10 +23,10 @@ func (q *Queue) NoteStateLost(upstream string) {
 	})
 }
 
-// ResendRetained queues again, under their first id and time, the retained messages that an upstream has lost.
-// current gives the present retained value of a Source.Topic as the message that the upstream knows by a name, or false if
-// there is none to send. It runs on the caller's goroutine. A value is queued only if it is the very one that was last
-// delivered, and is dropped if a newer one comes before it has gone.
+// ResendRetained queues again, under their first id and time, the retained messages that an upstream has lost. current is
+// called on the caller's goroutine with a publisher's topic and the upstream's name for that topic. It returns the topic's
+// present retained value as a message for the upstream, or false if there is none to send. A value is queued only if it is the
+// one that was last delivered, and is dropped if a newer one comes before it has been sent.
 //
 // Resends take only the first half of the upstream's share. When that is used, the call returns with ResendDue
 // still set, and the next one carries on. Only one call for an upstream may run at a time.

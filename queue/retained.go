@@ -70,11 +70,11 @@ func checkImport(table *lanes.Table, w *Write, received format.Arrival) (outdate
 	return outdated, nil
 }
 
-// PruneRetained bounds the records of an upstream's topics that were cleared, or are retained no more. While
-// there are more than Limits.RememberedIDs of them, it deletes those older than the last that many messages.
-// retained reports whether a Source.Topic still has a value, and runs on the caller's goroutine.
+// PruneRetained bounds the records that an upstream keeps of topics that were cleared or are no longer retained. If there are
+// more than Limits.RememberedIDs such records, it deletes those that are more than that many messages old. retained reports
+// whether a Source.Topic still has a value, and runs on the caller's goroutine.
 //
-// Records of imported messages stay, since no other copy of their values is at hand to ask about.
+// Records of imported messages stay, because the caller has no copy of their values, so retained cannot answer for them.
 func (q *Queue) PruneRetained(ctx context.Context, upstream string, retained func(topic string) bool) error {
 	unused, limit := 0, 0
 	err := q.eachUnusedRecord(ctx, upstream, retained, func(c *core, _ *lanes.Destination, _ newest.Topic) error {

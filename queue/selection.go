@@ -53,7 +53,7 @@ type pickedEntry struct {
 type walk struct {
 	Selection
 	next, end uint64 // chunk numbers
-	// These are how far stepHeld has come: an index of the destinations, and a key of that one.
+	// stepHeld resumes here: heldDest is an index into the table's destinations, and heldFrom is the next key within that one.
 	heldDest int
 	heldFrom []byte
 }
@@ -90,7 +90,7 @@ func (w *walk) step(c *core, each func(*lanes.Lane, *backlog.Chunk, []pickedEntr
 	return true, nil
 }
 
-// nextChunks reads on, and moves next past the end when there is nothing more.
+// nextChunks returns the selection's next chunks. When none are left, it moves w.next past w.end.
 func (w *walk) nextChunks(c *core) (chunks []laneChunk, err error) {
 	var only *lanes.Destination
 	if w.Upstream != "" || w.Lane != nil {

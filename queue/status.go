@@ -44,13 +44,14 @@ type UpstreamStatus struct {
 	Ledger
 	InFlight int
 	Pause    Pause
-	// Used is what it counts for against its share, and MaxBytes is that share. Local's includes what it may borrow.
+	// Used is how many bytes count against the destination's share, and MaxBytes is that share. For Local, MaxBytes includes
+	// what it may borrow from the upstreams.
 	Used, MaxBytes int64
 	// Intake is all that has been added to Used since Open.
 	Intake int64
 	// Full is true from a refusal for lack of room until there is room again.
 	Full bool
-	// NoRoom is its Policy's.
+	// NoRoom repeats Policy.NoRoom.
 	NoRoom bool
 	// LastRetry is why a lane last had to back off.
 	LastRetry string

@@ -8,9 +8,10 @@ import (
 	"layover/queue/internal/thinning"
 )
 
-// Thinning says which of a topic's messages an upstream need not get. A message that is not like the last one sent joins
-// its lane as soon as Sample allows. One that is, but for its very bytes, does so only once the topic has been silent for
-// ThinningSilence, or for Sample if that is shorter. Until then it is held back on disk, and a newer one replaces it.
+// Thinning says which of a topic's messages an upstream need not get. A message that differs from the last one sent joins its
+// lane as soon as Sample allows. A message that is similar to the last one sent, but not identical, also waits until the topic
+// has been silent for ThinningSilence, or for Sample if that is shorter. A message that waits is held back on disk, and a newer
+// one replaces it.
 //
 // The Text of a message's Source.Rules must change when its topic starts or stops being thinned.
 type Thinning = thinning.Rule
@@ -26,9 +27,9 @@ const (
 	MaxCompared = thinning.MaxCompared
 )
 
-// ReviewThinning applies new rules to what is held back, so that nothing waits for a rule that is gone. ruleOf gives the rule
-// for the copy of a Source.Topic that an upstream gets under a name, or nil. It runs on the writer, so it must not block or
-// call the queue. The call does not wait.
+// ReviewThinning applies new rules to what is held back, so that nothing waits for a rule that is gone. ruleOf returns the rule
+// for an upstream's copy of a topic, or nil. Its topic is the Source.Topic, and its name is the topic that the copy is sent
+// under. It runs on the writer, so it must not block or call the queue. ReviewThinning does not wait.
 func (q *Queue) ReviewThinning(ruleOf func(upstream, topic, name string) *Thinning) {
 	q.post(func(c *core) { c.thinner.Review(ruleOf) })
 }
@@ -39,7 +40,8 @@ type thinned struct {
 	verdict thinning.Verdict
 }
 
-// judgeThinning comes before a message's lane is chosen, since it may put an older one in a lane first.
+// judgeThinning decides whether a message is sent, held back or left out. Call it before choosing the message's lane, because
+// it may first release an older message of the topic into a lane.
 func (c *core) judgeThinning(dest *lanes.Destination, m *Message) (t thinned, err error) {
 	t.topic, err = c.thinner.Prepare(dest, thinning.Message{Rule: m.Thinning, Source: &m.Source, Name: m.Topic, Retain: m.Retain})
 	if t.topic != nil && err == nil {
@@ -48,7 +50,7 @@ func (c *core) judgeThinning(dest *lanes.Destination, m *Message) (t thinned, er
 	return t, err
 }
 
-// replacesHeld reports whether a copy takes no more room than what it replaces.
+// replacesHeld reports whether a copy is no bigger than the held-back messages that it replaces, and so needs no more room.
 func (t *target) replacesHeld() bool {
 	return t.topic != nil && t.message.Size() <= t.topic.Frees(t.message.Retain)
 }

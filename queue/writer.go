@@ -6,7 +6,7 @@ const (
 	// maxInboxBytes is how much may wait for the writer before Admit holds publishers back. It keeps a save
 	// well under half of a store's usual 4 MiB write buffer.
 	maxInboxBytes = 1 << 20
-	// A save this big, or of this many commands, gains little from waiting for more.
+	// Once the inbox has this many bytes or commands, the writer stops waiting for more, since a bigger save would gain little.
 	patientBytes    = 64 << 10
 	patientCommands = 512
 )
