@@ -17,7 +17,7 @@ import (
 const (
 	// maxReasonBytes bounds the text that an upstream can make the queue store.
 	maxReasonBytes = 400
-	// A narrowed lane that has grown to fullWidth is no longer limited.
+	// A failure narrows a lane to one message in flight. Once its Width has grown back to fullWidth, the limit is lifted.
 	fullWidth = 256
 )
 
@@ -89,8 +89,8 @@ type Attempt struct {
 	Width int
 	// Halted says that an outcome calls for a resend.
 	Halted bool
-	// AcceptedAt is the upstream's count of acknowledgements at the lane's last one. It is zero if one of the lane's
-	// messages has failed since.
+	// AcceptedAt orders lanes by how recently they had a message accepted. It is the upstream's total of acknowledgements just
+	// after this lane's latest one, or zero if one of the lane's messages has failed since.
 	AcceptedAt uint64
 }
 
@@ -114,8 +114,8 @@ func (a *Attempt) Sent(seq uint64) {
 	a.InFlight++
 }
 
-// Settle counts the outcome of a message in flight. lookingAhead says that the head of the lane is Suspect. acks is
-// the upstream's count of acknowledgements, with this outcome.
+// Settle counts the outcome of a message in flight. lookingAhead says that the head of the lane is Suspect. acks is the
+// upstream's total of acknowledgements, including this outcome if it is one.
 func (a *Attempt) Settle(outcome Outcome, lookingAhead bool, acks uint64) {
 	a.InFlight--
 	switch outcome.Verdict {
@@ -127,7 +127,7 @@ func (a *Attempt) Settle(outcome Outcome, lookingAhead bool, acks uint64) {
 	case Suspect:
 		a.AcceptedAt, a.Width = 0, 1
 		if outcome.Schedule != nil {
-			a.Width = 0 // such a consumer passes over many messages without sending them
+			a.Width = 0 // a consumer with its own Schedule passes over many messages without sending them
 		}
 	case Retry, Later:
 		a.AcceptedAt, a.Halted = 0, true

@@ -24,7 +24,7 @@ func (b Backoff) Delay(failures int, chance float64) time.Duration {
 // ClearFailures resets a lane's retry state, because the message that failed has gone.
 func ClearFailures(r *format.Retry) { *r = format.Retry{AcksSeen: r.AcksSeen} }
 
-// track makes the retry state that of a message, starting afresh if it was another's.
+// track points the retry state at the message seq. If the state was about another message, it is cleared first.
 func track(r *format.Retry, seq uint64) {
 	if r.Seq != seq {
 		ClearFailures(r)
@@ -41,8 +41,9 @@ func NoteFailure(r *format.Retry, seq uint64, outcome Outcome) {
 	}
 }
 
-// Spend counts a message's retry, and reports whether that was its last. acks is the upstream's count of
-// acknowledgements. After the first, a retry counts only if that has risen since the one before.
+// Spend counts a retry of a message, and reports whether the message has now used up its attempts. acks is the upstream's total
+// of acknowledgements. The first retry always counts. A later one counts only if acks has risen since the previous retry, which
+// shows that other messages are getting through.
 func Spend(r *format.Retry, seq, acks uint64, maxAttempts int) (last bool) {
 	track(r, seq)
 	othersGotThrough := acks > r.AcksSeen

@@ -62,8 +62,8 @@ func (k *Chunk) NextUnsent() *Entry {
 	return nil
 }
 
-// SetExpiryDue lists the chunk in the expiry index at a running time, or not at all if that is zero. The caller
-// deletes its earlier entry.
+// SetExpiryDue sets the running time at which the expiry index lists the chunk. Zero leaves it out of the index. The caller
+// must delete the chunk's previous entry in that index.
 func (k *Chunk) SetExpiryDue(due uint64) {
 	k.expiryDue = due
 	k.list.group.store.dirty[k.ref.Number] = k
@@ -89,8 +89,9 @@ func (k *Chunk) snapshot(buffer *kv.Buffer) kv.Change {
 	return kv.Change{Key: format.ChunkKey(k.ref.Number), Value: buffer.Keep(writer.Bytes())}
 }
 
-// load reads the chunk's entries from its lane's floor on. A chunk that is gone, malformed or another lane's has
-// none. The lane then runs out early, and its owner counts the difference.
+// load reads the chunk's entries, leaving out those below the lane's Floor, which have left. A chunk that is missing, malformed
+// or another lane's loads as empty. The lane then has fewer messages than its record says, and the list's owner counts the
+// missing ones as damaged.
 func (k *Chunk) load() error {
 	value, found, err := k.list.group.read(k.ref.Number)
 	if found {
@@ -125,7 +126,8 @@ func (k *Chunk) decode(value []byte) error {
 	return nil
 }
 
-// countMemory adds a loaded chunk that its list is keeping to the group's loadedBytes, or brings that up to date.
+// countMemory adds the chunk's memory to its group's loadedBytes, replacing what it added before. It is only for a loaded chunk
+// that its list keeps.
 func (k *Chunk) countMemory() {
 	k.uncountMemory()
 	k.memory = k.size + entryMemory*len(k.entries)

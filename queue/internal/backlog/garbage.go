@@ -8,11 +8,11 @@ import (
 // garbageSegments is how much of an abandoned lane's index is read at once.
 const garbageSegments = 32
 
-// Abandon removes all of a list's messages at once, and returns what they came to. It leaves a garbage record, and
+// Abandon removes all of a list's messages at once, and returns their count and size. It leaves a garbage record, and
 // CollectGarbage deletes the chunks later.
 func (l *List) Abandon() (count, bytes uint64) {
 	l.Rewind(0)
-	// The chunks in memory are written out as they stand, so that one way of deleting serves for all.
+	// Unsaved chunks are written out first, so that CollectGarbage finds every chunk on disk and needs no second way to delete.
 	store := l.group.store
 	for number, k := range store.dirty {
 		if k.list == l {

@@ -31,7 +31,7 @@ type List struct {
 	tail     *Chunk // the last chunk, if no save has had it
 }
 
-// Owner has a list's record.
+// Owner holds the lane record that a List updates, and saves it.
 type Owner interface {
 	// Touch makes the record go with the next save. A list calls it when its chunks change in the course of another job.
 	Touch()
@@ -69,7 +69,8 @@ func (l *List) NextSeq() uint64 {
 	return max(next, k.ref.First)
 }
 
-// LastKnownSeq bounds the sequence numbers in the chunks that are known without reading. One must have been listed ahead.
+// LastKnownSeq returns an upper bound on the sequence numbers in the chunks that are known without a read. The list must have
+// at least one chunk ahead: see ListAhead.
 func (l *List) LastKnownSeq() uint64 {
 	last := l.ahead[len(l.ahead)-1].ref.Last
 	if front := l.index().Front(); len(front) > 0 {
@@ -219,8 +220,8 @@ func (l *List) updateOldest(first *Chunk) {
 	}
 }
 
-// WriteOffUnsent takes every message beyond the window out of the record's counts, and returns what they came to.
-// It is for messages that the store no longer has, or that have been abandoned.
+// WriteOffUnsent subtracts every message beyond the window from the record's counts, and returns their count and size. It is
+// for messages that the store no longer has, or that have been abandoned.
 func (l *List) WriteOffUnsent() (count, bytes uint64) {
 	r := l.record
 	count, bytes = r.Count-uint64(len(l.window)), r.Bytes
@@ -240,8 +241,8 @@ func (l *List) Reset() {
 	l.window, l.ahead = nil, nil
 }
 
-// Snapshot follows a Store.Snapshot. It brings the record up to date for the same save, and appends the changes that
-// go with that.
+// Snapshot must be called after Store.Snapshot, for the same save. It brings the lane's record up to date, and appends the
+// changes to the lane index that go with that.
 func (l *List) Snapshot(changes []kv.Change) []kv.Change {
 	l.tail = nil
 	if l.record.Count == 0 {
@@ -251,8 +252,8 @@ func (l *List) Snapshot(changes []kv.Change) []kv.Change {
 	return l.index().Spill(changes)
 }
 
-// updateHead raises the record's Floor, HeadChunk and Oldest to the first message, as far as that is known. The floor
-// orders the lanes on disk.
+// updateHead moves the record's Floor, HeadChunk and Oldest up to the lane's first message, as far as that is known without a
+// read. Floor matters beyond this list, because the schedule on disk orders lanes by it.
 func (l *List) updateHead() {
 	r := l.record
 	switch {

@@ -81,7 +81,7 @@ func (g *Group) read(number uint64) (value []byte, found bool, err error) {
 func (g *Group) scanFrom(number uint64) (value []byte) {
 	view := g.store.env.View
 	cost := view.ReadCost
-	// A failure may be that of a later chunk. If it is not, the lookup meets it too.
+	// The error is ignored, because it may concern a later chunk. If it concerns this one, the caller's own lookup fails too.
 	page, _ := view.ScanSpan(kv.Span{
 		From: format.ChunkKey(number), To: format.ChunkKey(number + uint64(g.scan.chunks)), MaxRecords: g.scan.chunks, MaxBytes: scanBytes,
 	})
@@ -95,10 +95,10 @@ func (g *Group) scanFrom(number uint64) (value []byte) {
 		}
 	}
 	if !page.More {
-		bytes = max(bytes, g.scan.chunks*len(value)) // the store has had to pass over those that are deleted
+		bytes = max(bytes, g.scan.chunks*len(value)) // count the deleted chunks that the store had to skip
 	}
 	g.scan.readBytes += bytes
-	// Another lane's big message, with which a scan may end, must not use up the budget of this one's link.
+	// A scan may end with a big message of another lane. Cap the cost, so that this lane's link keeps its read budget.
 	view.ReadCost = min(view.ReadCost, cost+len(value)+2*scanBytes)
 	return value
 }

@@ -70,7 +70,7 @@ func (s *Store) TakeSoonestExpiry() uint64 {
 // Snapshot appends the chunks that differ from the store, with their entries in the expiry index. Each list that has
 // changed needs a Snapshot of its own after it.
 func (s *Store) Snapshot(changes []kv.Change) []kv.Change {
-	// Chunks go together and in order, which a sorted store takes in without searching for each.
+	// The chunks are appended side by side and in key order, so that a sorted store can insert them without a search for each.
 	numbers := slices.AppendSeq(make([]uint64, 0, len(s.dirty)), maps.Keys(s.dirty))
 	slices.Sort(numbers)
 	var expiring []kv.Change

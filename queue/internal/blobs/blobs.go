@@ -37,7 +37,8 @@ func pieceSize(blob format.Blob, index int) int {
 // Store is the writer's state for blobs.
 type Store struct {
 	env *turn.Env
-	// recent knows a payload by its address, which is enough because nobody may change a message's bytes.
+	// recent lists the payloads stored lately. A payload is recognised by its address in memory, which is enough because nobody
+	// may change a message's bytes.
 	recent []recentBlob
 	// changes are the references gained or lost since the counts were last written.
 	changes map[format.Blob]int
@@ -56,8 +57,8 @@ func Open(env *turn.Env) (*Store, error) {
 	return &Store{env: env, changes: format.DecodeBlobChanges(value), changesStored: found}, err
 }
 
-// Refer adds a reference to a payload's blob. It stores the payload unless it did so a short while ago, and then
-// shared is true.
+// Refer adds a reference to a payload's blob, and stores the payload if it is new. shared is true if the payload was stored a
+// short while ago, and that blob is used again.
 func (s *Store) Refer(payload []byte) (blob format.Blob, shared bool) {
 	start := weak.Make(&payload[0])
 	for _, known := range slices.Backward(s.recent) {

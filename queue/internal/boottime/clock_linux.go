@@ -35,9 +35,9 @@ func kernelSynchronised() bool {
 // unsynchronisedError is the kernel's estimate of the error at boot and after a step, and the most that it grows to.
 const unsynchronisedError = 16 * time.Second
 
-// synchronised also goes by the estimated error, as systemd does. The state alone would not do: chrony without rtcsync
-// leaves it at TIME_ERROR, to keep the kernel from writing the hardware clock. An error of zero proves nothing,
-// because chrony sets that for a moment as it starts, to probe the kernel.
+// synchronised decides from adjtimex's state and estimated error whether the clock is synchronised. Like systemd, it accepts a
+// small error whatever the state, because chrony without rtcsync leaves the state at TIME_ERROR to keep the kernel from writing
+// the hardware clock. An error of zero proves nothing: chrony sets that for a moment as it starts, to probe the kernel.
 func synchronised(state int, maxError time.Duration) bool {
 	return state != unix.TIME_ERROR || 0 < maxError && maxError < unsynchronisedError
 }

@@ -21,9 +21,9 @@ import (
 const (
 	// EarliestPlausible is the start of 2000, in Unix milliseconds. An earlier time is wrong even on a trusted clock.
 	EarliestPlausible = 946_684_800_000
-	// epochSlack is how far a trusted clock may drift from running time before that is worth a save.
+	// epochSlack is how many milliseconds a trusted clock may drift from running time before the boot's epochs are saved again.
 	epochSlack = 2000
-	// floorSlack is how stale the saved time floor may get on an idle queue.
+	// floorSlack is how many milliseconds out of date the saved Floor may get on an idle queue.
 	floorSlack = int64(6 * time.Hour / time.Millisecond)
 	// cachedBoots bounds how many earlier boots' mappings are in memory.
 	cachedBoots = 1024
@@ -49,13 +49,13 @@ type Age struct {
 	Known   bool
 }
 
-// mapping is a boot's epochs, if it has any.
+// mapping converts a boot's running time to wall time. mapped is false if the clock was never trusted in that boot.
 type mapping struct {
 	format.Epochs
 	mapped bool
 }
 
-// Keeper is the writer's sense of time. It stands still between calls of Tick.
+// Keeper tells the writer the time. Its time changes only when Tick is called.
 type Keeper struct {
 	// These do not change after Open.
 	clock  Clock
@@ -65,13 +65,13 @@ type Keeper struct {
 
 	now      format.Moment
 	wall     int64 // Unix milliseconds; a guess unless this boot is mapped
-	epoch    int64 // the latest trusted in this boot
+	epoch    int64 // wall time minus running time, at this boot's latest trusted reading
 	current  mapping
 	earlier  map[uint64]mapping // a cache of the boots that the backlog spans
 	floor    int64              // the latest trusted wall time
 	floorDue int64              // when the floor is next worth a save of its own
-	// leastEpoch is the least that this boot's epoch can be, which it is if the machine was never off.
-	// It is zero if nothing is known.
+	// leastEpoch is a lower bound on this boot's epoch, and is exact if the machine has spent no time powered off. It is zero
+	// if nothing is known.
 	leastEpoch int64
 }
 
@@ -111,7 +111,7 @@ func (k *Keeper) Trusted() bool { return k.current.mapped }
 // Floor is the latest wall time that was trusted, in Unix milliseconds, or zero if none ever was.
 func (k *Keeper) Floor() int64 { return k.floor }
 
-// LeastEpoch is what format.Meta keeps under that name.
+// LeastEpoch returns the value to store as format.Meta.LeastEpoch.
 func (k *Keeper) LeastEpoch() int64 { return k.leastEpoch }
 
 // NotBefore keeps guesses from falling before a time that is known to have passed. A trusted clock overrules it.

@@ -14,7 +14,8 @@ import (
 
 const (
 	blockBytes = 64 << 10
-	// A record is the lengths of its key and value in two bytes each, a byte that is 1 while it is held, and then those two.
+	// A record is the key's length (2 bytes), the value's length (2), a flag that is 1 until the record is removed (1), the key
+	// and the value.
 	heldOffset     = 4
 	headerBytes    = 5
 	maxRecordBytes = blockBytes / 16
@@ -27,7 +28,7 @@ type Cache struct {
 	limit int
 	seed  maphash.Seed
 	index map[uint64]position // by the hash of the key
-	// Records are appended to the last block. The first is freed by moving those that are still held.
+	// Records are appended to the last block. To free the first block, the records that it still holds are appended again.
 	blocks     [][]byte
 	firstBlock uint16 // the number of blocks[0]
 	spare      []byte
@@ -42,7 +43,7 @@ func New(limit int) *Cache { return &Cache{limit: limit, seed: maphash.MakeSeed(
 // Bytes is the size of its blocks.
 func (c *Cache) Bytes() int { return len(c.blocks) * blockBytes }
 
-// record is the bytes of a block from the start of one.
+// record is a block's bytes from the start of a record to the end of the block.
 type record []byte
 
 func (c *Cache) record(at position) record { return c.blocks[at.block-c.firstBlock][at.offset:] }
@@ -86,7 +87,8 @@ func (c *Cache) removeAny() {
 	}
 }
 
-// Put copies in a record whose key the cache does not hold. It reports whether the cache has kept it, and all the others.
+// Put copies a record into the cache, which must not hold its key already. keptAll is false if the record was not stored, or if
+// others were dropped to make room for it.
 func (c *Cache) Put(key, value []byte) (keptAll bool) {
 	hash, size := maphash.Bytes(c.seed, key), recordBytes(key, value)
 	if _, collides := c.index[hash]; collides || size > min(maxRecordBytes, c.limit) {

@@ -19,7 +19,7 @@ import (
 // record of no kind. With byValue, a record that has gone back to an earlier value counts as lost too.
 type KindFunc func(key []byte) (kind string, byValue bool)
 
-// placeholderKind has an empty summary. It marks a store that is counted, but has had no record to count.
+// placeholderKind names an empty summary that is stored when there are no records to count. It shows that counting is on.
 const placeholderKind = "-"
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -141,7 +141,7 @@ func CountLost(store kv.Store, kindOf KindFunc) (map[string]uint64, error) {
 	return lost, store.Save(changes)
 }
 
-// missing is the least number of records that must be gone or wrong, to get from one summary to the other.
+// missing returns the least number of records that must be gone or altered to explain how found differs from was.
 func missing(was, found *format.Summary) uint64 {
 	var differing uint64
 	for i, sum := range found.Sums {

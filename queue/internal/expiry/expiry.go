@@ -73,7 +73,7 @@ func (x *Expiry) Check(dest *lanes.Destination, e *format.Entry) (life Lifetime,
 	return life, nil
 }
 
-// shorter is the lower of two limits, for which zero or less means none.
+// shorter returns the lower of two limits. A limit of zero or less means no limit.
 func shorter(a, b time.Duration) time.Duration {
 	return time.Duration(boottime.Soonest(uint64(max(a, 0)), uint64(max(b, 0))))
 }
@@ -98,7 +98,8 @@ func (x *Expiry) due(e *format.Entry, life Lifetime) (due uint64) {
 	return due
 }
 
-// wholeSecondAfter rounds up, so that a chunk is not rewritten for each of its messages.
+// wholeSecondAfter returns the running time after a delay, rounded up to a whole second. Messages that expire close together
+// are then swept together, and their chunk is not rewritten for each one.
 func (x *Expiry) wholeSecondAfter(delay time.Duration) uint64 {
 	return (x.env.Time.After(delay)/1000 + 1) * 1000
 }

@@ -33,9 +33,11 @@ type Entry struct {
 	ParkedFor string
 	// Producer is queue.Delivery.Producer.
 	Producer string
-	// GuessNumber is set if the receive time is a guess, and another copy must be sent with the same. The copies share it.
+	// GuessNumber is set if the receive time is a guess and the message has another copy that may reach the same receiver.
+	// Those copies have the same number. It names their bit in a GuessBlock, which makes them all go out with the same time.
 	GuessNumber uint64
-	// AwaitsOwnTopic is set on a standby's copy if its main upstream has several, and one of them has its Topic.
+	// AwaitsOwnTopic is set on a standby's copy if the main upstream gets the message under several topics, and this copy's
+	// Topic is one of them. The copy is then dropped only when the main upstream delivers the message under that Topic.
 	AwaitsOwnTopic bool
 }
 
@@ -74,7 +76,8 @@ func SplitID(id string) (nonce, seq uint64, ok bool) {
 // Serials is how many serials there are. They run from one.
 const Serials = 1_000_000
 
-// SerialOf gives a message's serial: the fixed one, or else that of an id that JoinID has made, or else that of its entry.
+// SerialOf returns a message's serial. That is fixedSerial if it is set. Otherwise it is computed from a nonce and a sequence
+// number: those in fixedID if JoinID made that id, or else nonce and seq.
 func SerialOf(fixedSerial uint32, fixedID string, nonce, seq uint64) uint32 {
 	if fixedSerial != 0 {
 		return fixedSerial
@@ -90,7 +93,8 @@ func SerialOf(fixedSerial uint32, fixedID string, nonce, seq uint64) uint32 {
 // Serial is queue.Delivery.Serial.
 func (e *Entry) Serial() uint32 { return SerialOf(e.FixedSerial, e.FixedID, e.Received.Nonce, e.Seq) }
 
-// SetSerial follows any change to the id or Seq. It stores nothing if the serial is zero, or follows from those.
+// SetSerial gives the entry a serial, and must be called after any change to its id or Seq. It leaves FixedSerial zero if
+// serial is zero, or is what Serial would compute anyway.
 func (e *Entry) SetSerial(serial uint32) {
 	e.FixedSerial = 0
 	if e.FixedID != "" && serial != e.Serial() {
@@ -243,7 +247,8 @@ type Parked struct {
 	Priority  int
 	Reason    ParkReason
 	LastError string
-	// Mark orders the message's parking against the marks that the table of lanes hands out. It is zero in format 1.
+	// Mark tells when the message was parked, for comparison with the results of lanes.Table.ParkedMark. It is zero in format
+	// 1.
 	Mark uint64
 }
 

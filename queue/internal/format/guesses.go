@@ -6,7 +6,8 @@ const (
 	guessBlocks     = 1 << 15
 )
 
-// GuessBlock has a bit for each of a run of Entry.GuessNumbers, which is set once a copy has been sent with its guess.
+// GuessBlock is a bitmap for a range of Entry.GuessNumber values. A message's bit is set once one of its copies has been sent
+// with the guessed receive time.
 type GuessBlock struct {
 	index uint64
 	bits  [guessesPerBlock / 8]byte

@@ -41,7 +41,8 @@ func SpaceStart(space byte) []byte { return []byte{space} }
 // SpaceEnd is the first key after a space.
 func SpaceEnd(space byte) []byte { return []byte{space + 1} }
 
-// Boundaries set apart the messages, the lane index, the lanes' records and the schedule.
+// Boundaries returns the keys that divide the store into four ranges: one that ends with the messages, one with the lane index,
+// one with the lanes' records, and the rest, which has the schedule.
 func Boundaries() [][]byte {
 	return [][]byte{SpaceEnd(SpaceChunk), SpaceEnd(SpaceLaneIndex), SpaceEnd(SpaceLane)}
 }
@@ -78,7 +79,7 @@ func BootKey(boot uint64) []byte { return numberKey(SpaceBoot, boot) }
 // ChunkKey is the key of a chunk of messages.
 func ChunkKey(chunk uint64) []byte { return numberKey(SpaceChunk, chunk) }
 
-// LaneIndexKey is the key of a segment of the lane index, by the last chunk that it had when it was made.
+// LaneIndexKey is the key of a segment of the lane index. chunk is the number of the segment's last chunk when it was made.
 func LaneIndexKey(laneID, chunk uint64) []byte { return numberKey(SpaceLaneIndex, laneID, chunk) }
 
 // LaneIndexEnd is the first key after all of a lane's LaneIndexKeys.
@@ -96,10 +97,12 @@ func PieceKey(blob uint64, index int) []byte { return numberKey(SpaceBlob, blob,
 // BlobCountKey is the key of the number of messages that refer to a blob.
 func BlobCountKey(blob uint64) []byte { return numberKey(SpaceBlobCount, blob) }
 
-// BlobChangesKey is the key of the changes that have yet to reach their counts. No blob has the id zero.
+// BlobChangesKey is the key of the references gained or lost that have not been added to the blobs' counts yet. It cannot clash
+// with a count, because no blob has the id zero.
 var BlobChangesKey = BlobCountKey(0)
 
-// OwnIDOrderKey starts the keys of the lists of a write's OwnIDKeys that are to be removed once they are old.
+// OwnIDOrderKey is the prefix of the records that list one write's OwnIDKeys, so that those can be removed once they are old.
+// ordinal is the write's OwnID.Ordinal.
 func OwnIDOrderKey(ordinal uint64) []byte { return numberKey(SpaceOwnIDOrder, ordinal) }
 
 // OpaqueKey is where a record of the queue's caller is stored.
@@ -160,8 +163,8 @@ func (d DestID) NewestKey(topic string, retained bool) []byte {
 
 const hashBytes = 16
 
-// PinKey is the key of a Pin. The names are the publisher's and the upstream's for a topic, and then a client if the
-// topic has an order for each client.
+// PinKey is the key of a Pin. names are the publisher's topic, the upstream's name for that topic, and then the client if the
+// topic is kept in order for each client separately.
 func (d DestID) PinKey(names ...string) []byte {
 	hash := sha256.Sum256(joinForHash(names...))
 	return append(d.key(SpacePin, hashBytes), hash[:hashBytes]...)
@@ -170,7 +173,7 @@ func (d DestID) PinKey(names ...string) []byte {
 // Fingerprint stands for a caller's own id together with its message's topic and payload.
 type Fingerprint [hashBytes]byte
 
-// FingerprintOf hashes the three.
+// FingerprintOf hashes an id, a topic and a payload.
 func FingerprintOf(id, topic string, payload []byte) Fingerprint {
 	hash := sha256.New()
 	hash.Write(joinForHash(id, topic))

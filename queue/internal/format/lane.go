@@ -16,16 +16,18 @@ type Lane struct {
 	Priority int
 	// Every message below the sequence number Floor has left, and so has every chunk below HeadChunk.
 	Floor, HeadChunk uint64
-	// Chunks lists its chunks in order, but for those from IndexFrom up to IndexTo, which the lane index lists.
+	// Chunks lists the lane's chunks in order, except those numbered from IndexFrom up to IndexTo. The lane index lists those.
 	Chunks             []ChunkRef
 	IndexFrom, IndexTo uint64
-	// Oldest is when its first message came, or one just before.
+	// Oldest is when the lane's first message came. It may be a little early: the time of a message that was just ahead of that
+	// one.
 	Oldest       Moment
 	Count, Bytes uint64
 	// Producer is a hash of who last wrote to it. It is set only where the oldest messages are dropped for room.
 	Producer uint64
 
-	// Started is when the attempt in flight began, or zero if there is none. No message above Mark has been sent.
+	// Started is when the attempt in flight began, or zero if there is none. Mark is the in-flight mark: no message with a
+	// higher sequence number has been sent. So after a restart, only the messages up to Mark may be repeats.
 	Started Moment
 	Mark    uint64
 
@@ -46,7 +48,7 @@ type SentGuess struct {
 type Retry struct {
 	// Seq is the message that failed, or zero if none has.
 	Seq uint64
-	// Failures counts those in a row, of any kind, and sets the delay. Attempts counts those that lead to parking.
+	// Failures counts the failures in a row, of any kind, and sets the delay. Attempts counts only those that lead to parking.
 	Failures, Attempts uint64
 	// AcksSeen is the Destination.Acks at the last attempt.
 	AcksSeen  uint64

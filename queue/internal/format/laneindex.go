@@ -9,8 +9,8 @@ type ChunkRef struct {
 	Began Moment
 }
 
-// refs appends a list of chunks, each as its difference from the one before. In a lane whose chunks hold one message
-// each, sequence and chunk numbers rise alike, so only the gap between the two is stored.
+// refs appends a list of chunks, each as its difference from the one before. If every chunk holds one message, sequence numbers
+// rise in step with chunk numbers. So First is stored as its rise minus the rise of Number, which is then small.
 func (e *encoder) refs(before ChunkRef, refs []ChunkRef) {
 	e.uint(uint64(len(refs)))
 	for _, ref := range refs {
@@ -52,8 +52,8 @@ func EncodeSegment(refs []ChunkRef) []byte {
 	return value
 }
 
-// DecodeSegment undoes EncodeSegment. In format 1 a record has one chunk, whose number is only in its key. A fault is
-// not reported: the lane then runs out early, and counts the difference.
+// DecodeSegment undoes EncodeSegment. In format 1 a record has one chunk, whose number is only in its key. A malformed value is
+// not reported: the lane then has fewer messages than its record says, and counts the missing ones as damaged.
 func DecodeSegment(key, value []byte) []ChunkRef {
 	d, first := newDecoder(value), ChunkRef{Number: LastNumber(key)}
 	d.uints(&first.First, &first.Last, &first.Began.Boot, &first.Began.Run)

@@ -4,7 +4,7 @@ import "slices"
 
 // OwnID is a record in the index of callers' own ids.
 type OwnID struct {
-	// Ordinal is the Meta.OwnIDs of its write.
+	// Ordinal is the value of Meta.OwnIDs when the write was indexed. It tells how many ids have come since.
 	Ordinal uint64
 	// Queued says that its message is still in the queue.
 	Queued bool

@@ -36,13 +36,14 @@ func TopicHashOf(key []byte) TopicHash { return TopicHash(key[len(key)-hashBytes
 // TimerOf reads the timer from a TimerKey.
 func TimerOf(key []byte) uint64 { return LastNumber(key[:len(key)-hashBytes]) }
 
-// IdleTimers is the lowest Timer of a topic that waits for nothing. From here on, timers are the order in which
-// topics are forgotten.
+// IdleTimers splits the values of Thinned.Timer in two. A lower value is a running time. A value from IdleTimers on marks an
+// idle topic, which waits for nothing, and gives the order in which idle topics are forgotten.
 const IdleTimers = 1 << 63
 
 // Thinning is what an upstream stores about its thinned topics as a whole.
 type Thinning struct {
-	// Rules is the HashRules of the lane rules of its latest message, and Since is the first sequence number that had them.
+	// Rules is the hash, from HashRules, of the lane rules that the upstream's latest message came with. Since is the first
+	// sequence number under those rules.
 	Rules string
 	Since uint64
 	// HeldBefore counts the messages from before Since that are held back.
@@ -72,7 +73,7 @@ func DecodeThinning(value []byte) (Thinning, error) {
 	return t, d.err
 }
 
-// Recall is how much must be known of the message that a topic last sent.
+// Recall says what a thinned topic must remember of the last message that it sent: the time, a digest, or the whole payload.
 type Recall uint8
 
 // Each includes those before it.
@@ -86,7 +87,8 @@ const (
 type Thinned struct {
 	// Topic is the publisher's name for it, and Name is the upstream's.
 	Topic, Name string
-	// Timer is a running time at or before which it needs a look, unless it is from IdleTimers on.
+	// Timer is the running time at which the sweep next looks at the topic, which may be earlier than needed. For an idle topic
+	// it is not a time: see IdleTimers.
 	Timer uint64
 	// Sample and Recall are from its latest rule.
 	Sample time.Duration
@@ -94,7 +96,8 @@ type Thinned struct {
 	Sent   Sent
 	// Held has the messages that are held back, oldest first: one, or a retained one and then one that is not.
 	Held []Held
-	// Changed says that the first of them need not wait for silence.
+	// Changed says that the first held message differs from the last one sent, so it need not wait for the topic to fall
+	// silent.
 	Changed bool
 }
 
@@ -104,7 +107,8 @@ type Sent struct {
 	Seq    uint64
 	Lane   string
 	Retain bool
-	// Losses is how many of the upstream's messages had by then been lost in ways that could befall this one.
+	// Losses is the upstream's count, at the time of sending, of the kinds of loss that could also hit this message. If the
+	// count has risen since, the upstream may not have the message.
 	Losses uint64
 	// Digest and Payload are empty unless the Recall asked for them.
 	Digest, Payload []byte
@@ -113,12 +117,12 @@ type Sent struct {
 // Held is a message that is held back, with what is needed to put it in a lane.
 type Held struct {
 	Entry
-	// Lane is the one that its rules gave it. EarlierLane, if set, is where its topic's earlier messages waited instead.
+	// Lane is the lane that the message's rules chose. EarlierLane is set if the topic's earlier messages waited in another.
 	Lane, EarlierLane string
 	Priority          int
-	// Client is set if its topic has an order for each client.
+	// Client is set if the topic is kept in order for each client separately.
 	Client string
-	// Generation is a chunk number that it was given for its place in the order of arrival.
+	// Generation places the message in the order of arrival. It is a chunk number, taken when the message was held back.
 	Generation uint64
 }
 

@@ -30,8 +30,9 @@ const (
 	TimeUncertain
 )
 
-// Epochs map a boot to wall time: wall = epoch + running time, in milliseconds. Receive times use the first epoch,
-// so that they never change. Ages use the extremes, so that a step of the clock can only shorten them.
+// Epochs map a boot to wall time: wall = epoch + running time, in milliseconds. The epoch changes when a trusted clock steps or
+// drifts, so its first, lowest and highest values are kept. Receive times use First, so that they never change. Ages use Lowest
+// and Highest, so that a step of the clock can only shorten them.
 type Epochs struct {
 	First, Lowest, Highest int64
 }

@@ -40,8 +40,8 @@ type Retained struct {
 	Imported bool
 	// Source is the publisher's name for the topic, if the upstream has another.
 	Source string
-	// SentIn is zero unless the message was delivered and is not live. Then it is one more than the
-	// RetainedState.Losses at its delivery, or at its last resend.
+	// SentIn tells whether the upstream has lost the message. It is RetainedState.Losses plus one, as of the delivery or the
+	// last resend, so the message is lost once Losses has reached it. It is zero if the message is undelivered or live.
 	SentIn uint64
 	// Digest is a checksum of its content. It is set at delivery.
 	Digest uint64
@@ -72,7 +72,8 @@ func DecodeRetained(value []byte) (r Retained, err error) {
 
 // RetainedState is what an upstream stores about its retained topics as a whole.
 type RetainedState struct {
-	// Losses counts the times that it has lost its state, and Resent those for which all has been queued again.
+	// Losses counts the times that the upstream has lost its retained messages. Resent is what Losses was when the last resend
+	// finished.
 	Losses, Resent uint64
 	// The newest sequence number and certain time among the Retained records that have been pruned.
 	PrunedSeq  uint64
@@ -94,7 +95,8 @@ func DecodeRetainedState(value []byte) (RetainedState, error) {
 	return state, d.err
 }
 
-// RulePeriod is a set of rules that placed messages until the queue's Status.Generation was Until.
+// RulePeriod is a set of rules, as their Text, and the period in which they chose lanes. The period ended when the queue's
+// Status.Generation reached Until.
 type RulePeriod struct {
 	Text string
 	// Until is zero while no other rules have followed.

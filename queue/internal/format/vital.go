@@ -115,7 +115,8 @@ func DecodeDestination(value []byte) (dest Destination, err error) {
 	return dest, d.err
 }
 
-// SummaryBuckets is how many wrong records of one kind can be told apart when none is missing.
+// SummaryBuckets is how many sums a Summary has. An altered record changes one sum, so this is also the most altered records of
+// one kind that can be counted when none is missing.
 const SummaryBuckets = 32
 
 // Summary describes all of the caller's records of one kind.

@@ -31,5 +31,5 @@ func (b *Buffer) Keep(value []byte) []byte {
 // Reset lets the bytes be overwritten.
 func (b *Buffer) Reset() { b.data = b.data[:0] }
 
-// Abandon leaves the bytes to whoever has them. No later Reset lets them be overwritten.
+// Abandon gives up the buffer's memory, so that the slices from Keep stay valid even after a Reset.
 func (b *Buffer) Abandon() { b.data = nil }

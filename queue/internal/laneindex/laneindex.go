@@ -55,7 +55,7 @@ func (x Index) Add(ref format.ChunkRef) {
 // Extend notes a new message in the chunk that was added last. That chunk must not have been saved or removed.
 func (x Index) Extend(seq uint64) { x.Lane.Chunks[len(x.Lane.Chunks)-1].Last = seq }
 
-// IsLast reports whether no chunk is known to follow one. It may be false for the last.
+// IsLast reports whether a chunk is known, without a read, to be the lane's last. It may return false for one that is.
 func (x Index) IsLast(number uint64) bool {
 	chunks := x.Lane.Chunks
 	return len(chunks) > 0 && chunks[len(chunks)-1].Number == number && (!x.HasSegments() || number >= x.Lane.IndexTo)
@@ -95,8 +95,8 @@ func (x Index) From(number uint64) ([]format.ChunkRef, error) {
 	return rest[:min(len(rest), 1)], nil
 }
 
-// Reach moves the first segment into the record, if that brings a chunk closer and the record has room. It reports whether
-// the record has changed.
+// Reach moves the first segment into the lane's record, if finding the chunk with that number would need a read and the front
+// of the record has room. It reports whether the record has changed.
 func (x Index) Reach(number uint64) (changed bool, err error) {
 	lane, at := x.Lane, len(x.Front())
 	if at >= SegmentChunks || !x.needsRead(number) {

@@ -25,7 +25,7 @@ type cache struct {
 	weight int
 }
 
-// cacheState is how a lane in memory stands to its copy in the store.
+// cacheState says whether a lane in memory needs saving, and whether it may be evicted.
 type cacheState struct {
 	dirty     bool          // it goes with the next save
 	stored    bool          // the store has its record
@@ -107,7 +107,8 @@ func (d *Destination) HasManyLanes() bool {
 	return d.Book.Lanes() > uint64(d.table.options.CachedLanes)
 }
 
-// WaitsForMemory reports that the lane's next message is on disk, and its destination has all that it may in memory.
+// WaitsForMemory reports whether the lane's next message has to be read from disk while its destination is over
+// hardLoadedBytes.
 func (l *Lane) WaitsForMemory() bool {
 	return l.Dest.group.LoadedBytes() > hardLoadedBytes && !l.Messages.NextIsLoaded()
 }

@@ -27,7 +27,7 @@ type Destination struct {
 	Book     ledger.Book
 	// Newest is not used for Local.
 	Newest *newest.Index
-	// HoldsFromOtherRules says that thinning holds back a message whose lane rules were not those of the latest one.
+	// HoldsFromOtherRules says that thinning holds back a message that came before the latest change of the lane rules.
 	HoldsFromOtherRules bool
 
 	// These are stored, with the name and the ledger. See format.Destination.
@@ -44,7 +44,7 @@ type Destination struct {
 	links    links
 	standby  standby
 	activity Activity
-	// newestNext says whether the next Picker that prefers accepted lanes also takes the newest lane.
+	// newestNext alternates from batch to batch. It says whether Picker.listPreferred adds the lane with the newest head.
 	newestNext bool
 }
 
@@ -143,7 +143,7 @@ func (d *Destination) forget(e *format.Entry) {
 	}
 }
 
-// MayHold reports whether a lane's head has yet to pass a message that joined it.
+// MayHold is Lane.MayHold for the lane with that name.
 func (d *Destination) MayHold(lane string, seq uint64) (bool, error) {
 	l, err := d.Lane(lane)
 	return err == nil && l.MayHold(seq), err

@@ -7,20 +7,22 @@ import (
 )
 
 const (
-	// evictedBytesPerLane, times Options.CachedLanes, bounds the records in evicted.
+	// The evicted cache may hold evictedBytesPerLane bytes for each of Options.CachedLanes.
 	evictedBytesPerLane = 4 << 10
-	// preloadLanes is how many records come into evicted with each one that has had to be looked up.
+	// preloadLanes is how many records are read ahead into the evicted cache on each miss.
 	preloadLanes = 64
 )
 
-// evicted has the stored records of lanes that are not in memory, in a tenth of the space. Looking one up in the store
-// costs more than all else that a message needs, and each message of an office with many lanes would need that.
+// evicted caches the encoded records of lanes that are not in memory. A record takes a tenth of the space of a Lane. Looking a
+// record up in the store costs more than all the other work for a message, and without this cache an office with many lanes
+// would do that for every message.
 type evicted struct {
 	records *bytecache.Cache
-	// preloadFrom is the key at which the one pass over the store's lanes goes on. It is nil once that has ended.
+	// The cache is filled by a single pass over the store's lanes. preloadFrom is the next key of that pass, or nil after it.
 	preloadFrom []byte
-	// lacksSome says that a record has not been kept. Otherwise, after that pass, a lane that is not here or in memory is empty.
-	lacksSome bool
+	// incomplete says that some record could not be kept. While it is false and the pass has ended, a lane that is neither here
+	// nor in memory is known to be empty, without a read.
+	incomplete bool
 
 	key, value []byte // kept for their capacity
 }
@@ -31,7 +33,7 @@ func newEvicted(limit int) evicted {
 
 func (e *evicted) put(key, value []byte) {
 	if !e.records.Put(key, value) {
-		e.lacksSome, e.preloadFrom = true, nil
+		e.incomplete, e.preloadFrom = true, nil
 	}
 }
 
@@ -52,12 +54,12 @@ func (d *Destination) takeRecord(name string) (record format.Lane, found bool, e
 		d.table.preload()
 		value, found = e.records.Take(e.key)
 	}
-	if !found && (e.preloadFrom != nil || e.lacksSome) {
+	if !found && (e.preloadFrom != nil || e.incomplete) {
 		value, found, err = d.table.env.View.Get(e.key)
 	}
 	if found {
 		record, err = format.DecodeLane(value)
-		e.lacksSome = e.lacksSome || err != nil
+		e.incomplete = e.incomplete || err != nil
 	}
 	return record, found, err
 }
@@ -68,14 +70,14 @@ func (t *Table) preload() {
 	page, err := t.env.View.Scan(e.preloadFrom, format.SpaceEnd(format.SpaceLane), preloadLanes)
 	e.preloadFrom = nil
 	if err != nil {
-		e.lacksSome = true // lookups report the failure, if it concerns their lanes
+		e.incomplete = true // lookups report the failure, if it concerns their lanes
 	} else if page.More {
 		e.preloadFrom = kv.Successor(page.Records[len(page.Records)-1].Key)
 	}
 	for _, record := range page.Records {
 		dest := t.ByID(format.DestOf(record.Key))
 		if dest == nil {
-			e.lacksSome = true
+			e.incomplete = true
 		} else if dest.lanes[format.LaneNameOf(record.Key)] == nil {
 			e.records.Take(record.Key)
 			e.put(record.Key, record.Value)

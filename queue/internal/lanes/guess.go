@@ -8,9 +8,10 @@ import (
 	"layover/queue/internal/format"
 )
 
-// A receive time that was guessed is corrected once the clock is set, but not after it has been sent, because a repeat
-// must have the same bytes. So a lane stores how far it has sent each boot's guesses. Copies that may meet at one
-// receiver must agree too, and their lanes know nothing of each other, so a bit is stored for each such message.
+// A receive time that was guessed is corrected once the clock is set. But a message that has been sent with the guess keeps it,
+// because a repeat must have the same bytes. So a lane's record stores, for each boot, the last message sent with a guess
+// (SentGuesses). Copies that may reach the same receiver must agree on the time too. Their lanes know nothing of each other, so
+// each such message has a bit in a format.GuessBlock, which is set when the first copy is sent with the guess.
 
 func (l *Lane) sentGuessIndex(boot uint64) int {
 	return slices.IndexFunc(l.Record.SentGuesses, func(guess format.SentGuess) bool { return guess.Boot == boot })
@@ -43,7 +44,7 @@ func (t *Table) ReceiveTime(e *format.Entry) (format.Arrival, error) {
 	return received, err
 }
 
-// sentGuesses takes a malformed block for an empty one.
+// sentGuesses reads the block that has the bit for an Entry.GuessNumber. A malformed block reads as empty.
 func (t *Table) sentGuesses(number uint64) (format.GuessBlock, error) {
 	value, found, err := t.env.View.Get(format.GuessBlockKey(number))
 	if !found {
@@ -69,11 +70,12 @@ func (t *Table) noteSentGuess(e *format.Entry) error {
 	return err
 }
 
-// MayShareReceiver reports whether the destination's copy of a message may end up beside another's.
+// MayShareReceiver reports whether the destination's copy of a message may reach the same receiver as another destination's.
 func (d *Destination) MayShareReceiver() bool { return d.ToOffice || d.SharesReceiver() }
 
-// fixGuessedTime decides the time that a message is sent with, and reports whether that changed the lane's record.
-func (l *Lane) fixGuessedTime(e *backlog.Entry) (changed bool, err error) {
+// freezeGuessedTime decides the time that a message is sent with. If that is still a guess, it records that the guess must not
+// be corrected later. It reports whether that changed the lane's record.
+func (l *Lane) freezeGuessedTime(e *backlog.Entry) (changed bool, err error) {
 	e.Send.Received, err = l.ReceiveTime(&e.Entry)
 	if err != nil || e.Send.Received.Basis != format.TimeGuessed {
 		return false, err

@@ -35,7 +35,7 @@ type Lane struct {
 type OverflowSearch struct {
 	// No chunk below From has anything that may be dropped.
 	From uint64
-	// Finished says that the whole lane has nothing. Its next message clears that.
+	// Finished says that the lane has nothing left that may be dropped. Queueing a message in the lane clears it.
 	Finished bool
 }
 
@@ -45,7 +45,8 @@ func (l *Lane) Short() bool { return l.Record.Bytes <= shortLaneBytes }
 // DiskUse is what the lane's messages count for against a limit on disk space.
 func (l *Lane) DiskUse() int64 { return int64(l.Record.Bytes + format.Overhead*l.Record.Count) }
 
-// MayHold reports whether the lane's head has yet to pass a message that joined it.
+// MayHold reports whether a message that joined the lane may still be in it, because the lane's head has not passed seq. The
+// message may have been dropped from the middle all the same.
 func (l *Lane) MayHold(seq uint64) bool { return l.Record.Count > 0 && l.Record.Floor <= seq }
 
 // SetProducer stores a hash of who last wrote to the lane. It is saved with the lane's next change.
@@ -53,7 +54,7 @@ func (l *Lane) SetProducer(hash uint64) { l.Record.Producer = hash }
 
 // Placing is what a lane needs to know of a new message, besides what is stored of it.
 type Placing struct {
-	// Priority becomes the lane's.
+	// Priority becomes the priority of the whole lane.
 	Priority int
 	// ExpiryDue is when the expiry sweep should first look at the message, or zero for never.
 	ExpiryDue uint64

@@ -8,9 +8,10 @@ type links struct {
 	attached int
 	// raisedOnly is what the last request for a batch asked.
 	raisedOnly bool
-	// holdOrdinary is as for HoldOrdinary.
+	// holdOrdinary is set by Destination.HoldOrdinary.
 	holdOrdinary bool
-	// Messages below these sequence numbers came before the end of an outage: for raised priorities, and for the others.
+	// A message whose sequence number is below these has met an outage. raisedFrom is for raised priorities, and bulkFrom is
+	// for the others.
 	raisedFrom, bulkFrom uint64
 }
 
@@ -23,7 +24,8 @@ func (d *Destination) Detach() {
 	if d.links.attached > 0 {
 		return
 	}
-	// The lanes that woke during this connection are part of the backlog for the next one.
+	// Lanes that started from empty during this connection could go ahead of the backlog. For the next connection they are part
+	// of it.
 	for l := d.schedule.AnyWoken(); l != nil; l = d.schedule.AnyWoken() {
 		l.place.Woken = false
 		l.reschedule()
@@ -52,7 +54,8 @@ func (d *Destination) Carries(priority int) bool {
 	return d.links.attached > 0 && d.pause != format.Paused && (priority > 0 || d.pause != format.BulkPaused && !d.links.raisedOnly)
 }
 
-// noteOutage follows every change that may have begun an outage.
+// noteOutage must be called after every change that may have begun an outage. If there is one, it marks all the messages queued
+// so far as having met it.
 func (d *Destination) noteOutage() {
 	if d.links.attached == 0 {
 		d.links.raisedOnly = false
@@ -70,7 +73,7 @@ func (l *Lane) MetOutage(e *format.Entry) bool {
 	return e.Live && l.Dest.HadOutage(e.Seq, l.Record.Priority)
 }
 
-// HadOutage reports whether there has been an outage for a priority since a sequence number was given out.
+// HadOutage reports whether there has been an outage for a priority since the message seq was queued.
 func (d *Destination) HadOutage(seq uint64, priority int) bool {
 	if priority > 0 {
 		return seq < d.links.raisedFrom

@@ -15,5 +15,6 @@ func (d *Destination) OldestUnsent(leastPriority int) (uint64, error) {
 	return oldest, err
 }
 
-// HoldOrdinary makes batches leave out the priorities of zero and below, or ends that. It is no outage for live messages.
+// HoldOrdinary makes batches leave out the priorities of zero and below, or ends that. It does not count as an outage, so it
+// drops no live messages.
 func (d *Destination) HoldOrdinary(hold bool) { d.links.holdOrdinary = hold }

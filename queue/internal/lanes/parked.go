@@ -23,7 +23,8 @@ func (l *Lane) park(e *backlog.Entry) {
 // ParkedMark returns a number above the Mark of every message that is parked, and not above that of any parked later.
 func (t *Table) ParkedMark() uint64 { return t.advanceParkedMark(1) }
 
-// advanceParkedMark follows running time, so that marks go on rising after a restart without being saved.
+// advanceParkedMark raises the mark to the running time if it is behind, adds step, and returns it. Using running time keeps
+// marks rising after a restart without their being saved.
 func (t *Table) advanceParkedMark(step uint64) uint64 {
 	t.parkedMark = max(t.parkedMark, t.env.Time.Now().Run) + step
 	return t.parkedMark

@@ -69,9 +69,9 @@ func (p *Picker) firstPreferred() *Lane {
 	return p.preferred[0]
 }
 
-// listPreferred finds the lanes whose last message was accepted, which only lanes in memory remember. Every other time,
-// it adds the lane with the newest head among those that have not failed. Arrival order alone would leave a device that
-// has only now begun to publish behind any number of bad messages.
+// listPreferred lists the lanes whose last message was accepted. Only lanes in memory remember that. In every second batch it
+// adds one more: of the lanes that have not failed, the one whose next message is the newest. In order of arrival alone, a
+// device that has just begun to publish would wait behind any number of bad messages.
 func (p *Picker) listPreferred() {
 	var newest *Lane
 	for _, l := range p.dest.lanes {

@@ -56,7 +56,8 @@ func (l *Lane) handleFailure() (again bool) {
 	return true
 }
 
-// endsLookAhead reports whether a message was accepted, or must be sent again.
+// endsLookAhead reports whether a message's outcome stops the lane from looking further past its Suspect head. It does if the
+// message was accepted, or must be sent again.
 func endsLookAhead(e *backlog.Entry) bool {
 	switch e.Send.Outcome.Verdict {
 	case attempt.Done, attempt.Unheard, attempt.Retry, attempt.Later, attempt.Unsent:

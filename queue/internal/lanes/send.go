@@ -19,7 +19,7 @@ type Holder struct {
 type lease struct {
 	holder  *Holder
 	index   int  // in holder.lanes
-	blocked bool // the lane counts in Table.blocked
+	blocked bool // the lane has more to send but must wait for an outcome; Table.blocked counts these
 }
 
 // Busy reports whether the holder has anything in flight.
@@ -45,7 +45,7 @@ func (h *Holder) ReturnAll() {
 	}
 }
 
-// Sendable reports whether the lane's holder, or any if it has none, could take from it.
+// Sendable reports whether the lane has a message that may be sent now: by its holder, or by any holder if it is not leased.
 func (l *Lane) Sendable() bool {
 	if !l.Messages.HasUnsent() || l.Record.Due != 0 || l.Attempt.Halted {
 		return false
@@ -66,7 +66,7 @@ func (l *Lane) Send(h *Holder, e *backlog.Entry) (needsSave bool, err error) {
 	env, r := l.Dest.table.env, &l.Record
 	e.Send.Received = e.Received
 	if e.Received.Basis == format.TimeGuessed {
-		needsSave, err = l.fixGuessedTime(e)
+		needsSave, err = l.freezeGuessedTime(e)
 		if err != nil {
 			return false, err
 		}
@@ -81,8 +81,9 @@ func (l *Lane) Send(h *Holder, e *backlog.Entry) (needsSave bool, err error) {
 		}
 	}
 	if starting || e.Seq > r.Mark {
-		// A mark that is set ahead spares the next batches the wait for a save. A Local consumer tells its subscriber
-		// whether a message may be a repeat, so there the mark is exact.
+		// The in-flight mark must be saved before the message leaves. For an upstream it is set ahead, to the last message
+		// known, so that the next batches need not wait for a save. For Local it is exact, because a Local consumer tells its
+		// subscriber whether a message may be a repeat.
 		r.Mark = max(r.Mark, e.Seq)
 		if !l.Dest.Local {
 			r.Mark = max(r.Mark, l.Messages.LastKnownSeq())

@@ -9,14 +9,15 @@ import (
 	"layover/queue/internal/ledger"
 )
 
-// standby is a destination's part in keeping standbys free of what their main upstreams have delivered. A standby has
-// a record for each of its messages, which says where the copies are. The record is deleted with the last copy. A
+// standby is the state with which a standby's copies are dropped once its main upstream has delivered the message. A standby
+// stores a record for each of its messages, which says where the copies are. The record is deleted with the last copy. A
 // message that the main upstream thins, drops or parks stays with the standby.
 type standby struct {
 	// standbys are the destinations that stand in for this one. active says that this one stands in for another.
 	standbys []*Destination
 	active   bool
-	// hasRecords outlasts active, so that the records go with their messages after a reload.
+	// hasRecords says that the store may have such records for this destination. It stays set if a reload clears active, so
+	// that the records are still deleted when their messages leave.
 	hasRecords bool
 	// inFlight are copies that were being sent when the main upstream delivered theirs.
 	inFlight []format.StandbyCopy
@@ -104,7 +105,8 @@ func (d *Destination) addCopy(e *format.Entry, c format.StandbyCopy) {
 	d.editCopies(e, func(copies format.StandbyCopies) format.StandbyCopies { return append(copies, c) })
 }
 
-// ForgetCopy is for a message that has left its lane, or is no longer held back.
+// ForgetCopy removes a copy from a standby's record of its message. Call it when the copy leaves its lane or is no longer held
+// back.
 func (d *Destination) ForgetCopy(e *format.Entry) {
 	if d.standby.hasRecords {
 		d.editCopies(e, func(copies format.StandbyCopies) format.StandbyCopies {
@@ -113,7 +115,8 @@ func (d *Destination) ForgetCopy(e *format.Entry) {
 	}
 }
 
-// dropStandbyCopies follows the delivery of a message by this destination.
+// dropStandbyCopies drops the standbys' copies of a message that this destination has just delivered. A copy that cannot be
+// dropped yet is listed for DropReturnedCopies.
 func (d *Destination) dropStandbyCopies(delivered *format.Entry) {
 	for _, standby := range d.standby.standbys {
 		var found format.StandbyCopies
@@ -135,7 +138,7 @@ func (d *Destination) dropStandbyCopies(delivered *format.Entry) {
 	}
 }
 
-// dropCopy reports whether the copy is gone. One that is in flight, or cannot be read, is not.
+// dropCopy drops a standby's copy, and reports whether it is gone. A copy that is in flight, or cannot be read, stays.
 func (d *Destination) dropCopy(c format.StandbyCopy) (gone bool) {
 	if len(c.Held) == len(format.TopicHash{}) {
 		err := d.table.DropHeld(d, format.TopicHash([]byte(c.Held)), c.Seq)
@@ -167,7 +170,8 @@ func (d *Destination) dropCopy(c format.StandbyCopy) (gone bool) {
 // DropReturnedCopies drops what standbys have given back unsent, if their main upstreams delivered it meanwhile.
 func (t *Table) DropReturnedCopies() {
 	for _, d := range t.destinations {
-		// A drop may let outcomes behind it take effect, but those add only to the lists of this one's own standbys.
+		// A drop may let later messages of its lane count as delivered, which can append to an inFlight list. That is safe
+		// here, because only the lists of d's own standbys can grow, never d's.
 		d.standby.inFlight = slices.DeleteFunc(d.standby.inFlight, d.dropCopy)
 	}
 }

@@ -27,9 +27,9 @@ import (
 type Options struct {
 	// CachedLanes is how many idle lanes stay in memory.
 	CachedLanes int
-	// RememberedIDs is for how many further ids a caller's own id is recognised.
+	// RememberedIDs is how many newer ids may arrive before a caller's own id is forgotten.
 	RememberedIDs int
-	// MaxAttempts is each destination's until it is given its own.
+	// MaxAttempts is the initial value of Destination.MaxAttempts.
 	MaxAttempts int
 	Backoff     attempt.Backoff
 	Random      *rand.Rand

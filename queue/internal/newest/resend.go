@@ -12,8 +12,8 @@ func digest(e *format.Entry) uint64 {
 	return crc64.Update(crc64.Update(uint64(len(e.Payload)), digestTable, e.Payload), digestTable, e.Properties)
 }
 
-// NoteDelivered records that the upstream has a retained message, which was sent with a receive time. It does nothing
-// if the topic has a newer one.
+// NoteDelivered records that the upstream has acknowledged a retained message. sent is the receive time that the message went
+// out with. It does nothing if the topic has a newer message.
 func (x *Index) NoteDelivered(e *format.Entry, lane string, sent format.Arrival) {
 	r, err := x.Retained(e.Topic)
 	if err != nil {
@@ -62,7 +62,7 @@ func (x *Index) LostValue(e *format.Entry) (r format.Retained, lost bool, err er
 	return r, err == nil && x.lost(&r) && r.Digest == digest(e), err
 }
 
-// NoteResent points a record from LostValue to the message that sends its value again.
+// NoteResent stores r, a record from LostValue, so that it points to the newly queued message that resends its value.
 func (x *Index) NoteResent(topic string, r format.Retained, resend format.Newest) {
 	r.Newest, r.SentIn = resend, x.state.Losses+1
 	x.putRetained(topic, &r)

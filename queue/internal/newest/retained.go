@@ -43,7 +43,7 @@ func (x *Index) Adopt(topic, sourceTopic string, received format.Arrival) (adopt
 	if err != nil || r.ID != "" {
 		return false, err
 	}
-	// With the lowest number, it outdates no message that is queued or parked.
+	// A new record gets the lowest sequence number, so that it makes no queued or parked message look outdated.
 	r.Seq, r.Source, r.Received = max(r.Seq, 1), sourceTopic, received
 	x.putRetained(topic, &r)
 	return true, nil
@@ -53,9 +53,11 @@ func (x *Index) Adopt(topic, sourceTopic string, received format.Arrival) (adopt
 type Import struct {
 	ID       string
 	Received format.Arrival
-	// Began is the next chunk number from before the import, which tells its messages from an earlier import's.
+	// Began is the queue's next chunk number as it was before the import. It tells this import's messages from an earlier
+	// one's.
 	Began uint64
-	// Relayed is set if it comes from another queue as that sends it. Where nothing else decides, it is then the newer.
+	// Relayed is set if another queue is passing the message on, in the order in which that queue sends. Such a message counts
+	// as the newer one unless ids or trusted times say otherwise.
 	Relayed bool
 }
 
@@ -87,7 +89,7 @@ func (x *Index) ImportIsNewest(topic string, m Import) (bool, error) {
 	case m.Relayed:
 		return true, nil
 	case !r.Imported:
-		return false, nil // a new card's clock may be far behind, so an uncertain time does not replace the site's own value
+		return false, nil // a fresh install's clock may be far behind, so an uncertain time does not replace the site's own value
 	case r.Chunk >= m.Began:
 		return true, nil // both are from this import, and an export lists a topic's messages in order
 	case numbered && min(received.Wall, known.Wall) < boottime.EarliestPlausible:

@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	// filterBits take 2 MiB. With a million keys, one lookup in 200 still needs a read, and with ten million over half do.
+	// filterBits is the size of the filter, which comes to 2 MiB. With a million keys, one lookup in 200 still needs a read.
+	// With ten million, over half do.
 	filterBits = 1 << 24
-	// missesBeforeFilter spares that memory where ids are few.
+	// missesBeforeFilter is how many lookups must find nothing before the filter is built, so that a site with few ids does not
+	// spend the memory.
 	missesBeforeFilter = 10_000
 )
 
@@ -21,7 +23,7 @@ const (
 type filter struct {
 	misses int
 	bits   *[filterBits / 8]byte
-	// It has all the keys below this one.
+	// The filter has been given all the stored keys below filledTo, and can answer only for those.
 	filledTo []byte
 }
 
@@ -55,7 +57,8 @@ func (f *filter) lacks(key []byte) bool {
 	return false
 }
 
-// noteMiss follows a read that found nothing. Once there have been enough, each fills the filter further.
+// noteMiss is called after a lookup that found nothing. After missesBeforeFilter of those, each call adds one more page of the
+// stored keys to the filter.
 func (f *filter) noteMiss(view *overlay.View) error {
 	if f.misses < missesBeforeFilter {
 		f.misses++

@@ -55,7 +55,8 @@ func (x *Index) forgotten(record format.OwnID) bool {
 	return !record.Queued && x.env.Meta.OwnIDs-record.Ordinal > x.remembered
 }
 
-// Add enters the keys of one write. Each of the queued keys needs a MessageLeft when its message leaves.
+// Add indexes the keys of one write. queued are for copies that are in a lane, and the caller must call MessageLeft for each
+// when it leaves. unqueued are for the others, such as copies that were dropped or held back.
 func (x *Index) Add(queued, unqueued [][]byte) {
 	if len(queued)+len(unqueued) == 0 {
 		return
@@ -103,7 +104,8 @@ func (x *Index) remove(first, last uint64) {
 	}
 }
 
-// MessageLeft notes that a key's message has left the queue. It forgets the key only if that is past the limit already.
+// MessageLeft notes that a key's message has left the queue. If enough newer ids have come already, it deletes the key.
+// Otherwise it lists the key for removal later.
 func (x *Index) MessageLeft(key []byte) {
 	record, found := x.read(key)
 	record.Queued = false

@@ -8,7 +8,7 @@
 //     from its topic to its lane, unless the stored rules already lead there. Pins of messages that have left are
 //     swept away (TestPinsAreSweptOnceTheBacklogIsGone).
 //
-// Each name under which an upstream gets a topic has an order of its own.
+// If an upstream gets a topic under several names, each name is kept in order separately.
 //
 // The cost is the same after any number of changes. And since a message brings its rules along, it does not
 // matter when they changed, or whether a message of the old rules arrives after one of the new.
@@ -36,7 +36,8 @@ type LaneRules interface {
 	Parse(text string) LaneFunc
 }
 
-// LaneFunc gives the lane of the copy of a publish that an upstream gets under a name, or false if it gets none.
+// LaneFunc returns the lane for an upstream's copy of a publish, or false if the upstream gets no such copy. topic is the
+// publisher's topic, and name is the topic that the copy is sent under.
 type LaneFunc func(upstream, client, topic, name string) (lane string, ok bool)
 
 // Source is the publish that a message was made from, with the rules that chose its lane.
@@ -44,7 +45,7 @@ type Source struct {
 	// Rules may be nil. Then the message goes to the lane that it names.
 	Rules         LaneRules
 	Client, Topic string
-	// PerClient says that the lane depends on the client, so that the topic has an order for each.
+	// PerClient says that the lane depends on the client, so the topic is kept in order for each client separately.
 	PerClient bool
 }
 
@@ -57,7 +58,7 @@ type Placer struct {
 
 // history is how one upstream's backlog came to be in its lanes.
 type history struct {
-	// periods cover the messages that have no pin, oldest first. Only Adopt makes more than one.
+	// periods are the rules that chose the lanes of the messages with no pin, oldest first. Only Adopt makes more than one.
 	periods []format.RulePeriod
 	parsed  []LaneFunc // for the first periods; each is parsed when it is first needed
 
@@ -95,7 +96,8 @@ type Choice struct {
 	pinKey []byte // nil if the message needs no pin
 }
 
-// Choose finds the lane for a message whose own rules give it a lane, and a name at the upstream.
+// Choose returns the lane that a message joins. That is lane, which the message's own rules chose, unless earlier messages of
+// its topic may still wait in another. name is the topic that the message is sent under.
 func (p *Placer) Choose(dest *lanes.Destination, lane string, source *Source, name string) (choice Choice, err error) {
 	if source.Rules != nil && p.noteRules(dest, source.Rules.Text()) {
 		choice, err = p.findEarlierLane(dest, source, name)
@@ -106,8 +108,9 @@ func (p *Placer) Choose(dest *lanes.Destination, lane string, source *Source, na
 	return choice, err
 }
 
-// Rejoin is Choose for a message that has been held back, and whose Rules are no longer at hand. earlier is what Choose gave
-// when it came, if that was not its own lane. No later message of its topic may have joined a lane.
+// Rejoin is Choose for a message that has been held back, and whose Rules are no longer at hand. earlier is the lane that
+// Choose returned when the message came, or empty if that was lane itself. No later message of its topic may have joined a
+// lane.
 func (p *Placer) Rejoin(dest *lanes.Destination, lane, earlier string, source *Source, name string) (choice Choice, err error) {
 	periods := p.history(dest).periods
 	if len(periods) > 0 && periods[0].Until != 0 {
@@ -148,7 +151,8 @@ func (p *Placer) noteRules(dest *lanes.Destination, text string) (mixed bool) {
 	return false
 }
 
-// findEarlierLane chooses the message's pin, and the lane in which its topic's earlier messages may wait, if any.
+// findEarlierLane returns the lane in which earlier messages of the topic may still wait, or no lane if there is none. The
+// Choice also has the key to pin the new message under, unless the stored rules already lead to that lane.
 func (p *Placer) findEarlierLane(dest *lanes.Destination, source *Source, name string) (Choice, error) {
 	h := p.history(dest)
 	for i, period := range h.periods {
@@ -191,7 +195,8 @@ func pinnedLane(dest *lanes.Destination, value []byte) (*lanes.Lane, error) {
 	return l, nil
 }
 
-// Pin leads a topic's next message to the lane that the message with this sequence number has joined.
+// Pin records which lane the message seq has joined, so that the topic's next message can follow it there. It does nothing if
+// the choice needs no pin.
 func (p *Placer) Pin(choice Choice, seq uint64) {
 	if choice.pinKey == nil {
 		return

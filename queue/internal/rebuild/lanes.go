@@ -7,9 +7,10 @@ import (
 	"layover/queue/internal/ownids"
 )
 
-// A chunk whose deletion was lost must not be sent again: its lane may have delivered newer messages since. So a
-// chunk counts only if it has its lane's latest id, and only from that lane's floor on. If neither a lane's record
-// nor its entry in the schedule has survived, the ledger decides whether any lane is missing.
+// A chunk whose deletion was lost must not be sent again, because its lane may have delivered newer messages since. So a chunk
+// is kept only if it has its lane's latest id, and only its messages from the lane's Floor on count. If a lane's record and its
+// entry in the schedule are both gone, the lane may have been lost, or may have emptied. Its chunks are then kept unless the
+// ledger shows that no lane is missing.
 
 // unconfirmed marks a lane that is known from its chunks alone. The mark is the lane's stored LastError until the
 // last pass, so that it takes no memory.
@@ -32,7 +33,8 @@ func (r *rebuild) index(l *lane) laneindex.Index { return laneindex.Index{View: 
 
 func (r *rebuild) putLane(l *lane) { r.view.Put(l.dest.id.LaneKey(l.name), l.Encode()) }
 
-// resetLane keeps where a lane stood, and has its messages counted again.
+// resetLane keeps a lane's id and head, but clears its counts, backoff and list of chunks. placeChunk then counts its messages
+// again.
 func (r *rebuild) resetLane(record kv.Record) error {
 	l, err := r.decodeLane(record)
 	if err != nil {
@@ -92,7 +94,8 @@ func (r *rebuild) placeChunk(record kv.Record) error {
 	return r.addChunk(l, number, chunk.ExpiryDue, entries)
 }
 
-// latestLane returns a lane as it stands. If its record is missing or older than id, the lane starts again with that id.
+// latestLane reads a lane's record. If the record is missing, or its ID is below id, the lane starts again with that id, marked
+// as unconfirmed.
 func (r *rebuild) latestLane(dest *destination, name string, id uint64) (*lane, error) {
 	l := &lane{dest: dest, name: name}
 	value, found, err := r.view.Get(dest.id.LaneKey(name))
@@ -181,7 +184,8 @@ func (r *rebuild) countConfirmedLane(record kv.Record) error {
 	return err
 }
 
-// finishLane deletes a lane that is empty or that the ledger rules out. It indexes and counts any other.
+// finishLane deletes a lane that is empty, or that cannot exist according to a ledger that is up to date. It adds any other
+// lane to the schedule and counts it.
 func (r *rebuild) finishLane(record kv.Record) error {
 	l, err := r.decodeLane(record)
 	if err != nil {

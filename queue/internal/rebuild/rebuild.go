@@ -24,7 +24,7 @@ import (
 const (
 	// saveBytes is how many bytes of changes a rebuild gathers before it saves them.
 	saveBytes = 256 << 10
-	// numberLeap takes sequence numbers past any that lost saves can have used.
+	// numberLeap is added to the next sequence and chunk numbers, to skip any that lost saves can have used.
 	numberLeap = 1_000_000_000
 )
 
@@ -173,7 +173,8 @@ func (r *rebuild) readDestination(record kv.Record) error {
 	return nil
 }
 
-// destination makes up a name for one that has lost its own, so that its messages can be exported.
+// destination returns the destination with an id. If its record is lost, it makes up a name, so that the messages can be
+// exported.
 func (r *rebuild) destination(id format.DestID) *destination {
 	if r.destinations[id] == nil {
 		r.destinations[id] = &destination{Destination: format.Destination{Name: fmt.Sprintf("recovered-%d", id)}, id: id}
@@ -193,8 +194,8 @@ func (r *rebuild) discardQueuedID(record kv.Record) error {
 	return err
 }
 
-// discardIfEmpty forgets the caller's empty records, such as those of Write.Once. One that has outlived its deletion
-// or its message would make a new write pass for a duplicate, while one that is missing costs only a repeat.
+// discardIfEmpty deletes the caller's empty records, such as those of Write.Once. If such a record's deletion or its message
+// was lost, it would make a new write look like a duplicate. Deleting one that was still needed costs only a repeat.
 func (r *rebuild) discardIfEmpty(record kv.Record) error {
 	if len(record.Value) == 0 {
 		r.view.Delete(record.Key)
@@ -227,15 +228,17 @@ func (r *rebuild) countParked(record kv.Record) error {
 	return nil
 }
 
-// countHeldBack keeps a thinned topic only if it holds something back, and has the queue look at it at once. What it last sent
-// may be lost, so nothing is compared with that.
+// countHeldBack counts the messages that a thinned topic holds back, and sets its timer so that the queue looks at it at once.
+// It deletes a topic that holds nothing. The last message that the topic sent may be lost, so the digest and payload kept for
+// comparing with it are cleared.
 func (r *rebuild) countHeldBack(record kv.Record) error {
 	topic, err := format.DecodeThinned(record.Value)
 	if err != nil {
 		return err
 	}
 	dest := r.destination(format.DestOf(record.Key))
-	// One that the ledger rules out has come back, and newer messages of its topic may have been delivered since.
+	// If an up-to-date ledger says that nothing is held back, an older record is stale and has come back through the damage.
+	// Newer messages of its topic may have been delivered since, so it is deleted.
 	if len(topic.Held) == 0 || r.exact && dest.Ledger.HeldBack == 0 && topic.Held[0].Generation < r.knownChunks {
 		return r.discard(record)
 	}
@@ -253,7 +256,8 @@ func (r *rebuild) countHeldBack(record kv.Record) error {
 	return nil
 }
 
-// forgetThinningRules has each thinned topic send its next message, since the original may have sent other values meanwhile.
+// forgetThinningRules makes each thinned topic of a restored store send its next message, because the store that it was copied
+// from may have sent other values meanwhile.
 func (r *rebuild) forgetThinningRules(record kv.Record) error {
 	thinning, _ := format.DecodeThinning(record.Value) // the queue too goes on with what it can read
 	thinning.Rules = ""

@@ -41,7 +41,8 @@ func (r *Room) makeRoom(s *share, into *lanes.Lane, priority int, needed int64) 
 			break
 		}
 	}
-	// One big message may need more small ones dropped than a turn should read. It goes in as an overdraft.
+	// A big message may need more small ones dropped than one turn should read. It is then admitted over the limit. The excess
+	// is the overdraft, which the next messages make up by dropping more.
 	after := dest.DiskUse() + needed
 	overdrawn := reads == maxDropReads && dest.DiskUse() < before && before <= ceiling
 	fits := after <= max(ceiling, before) || overdrawn
@@ -59,9 +60,9 @@ func (s *share) tiny(l *lanes.Lane) bool {
 	return l.DiskUse() <= s.MaxBytes/10/int64(max(l.Dest.Book.Lanes(), 1))
 }
 
-// dropOrder returns the lanes to drop from, in order: the lowest priority, then the biggest, then the oldest, but tiny
-// lanes last. A producer's short lanes weigh as one, so that it gains nothing by a new topic for each message. If the
-// lanes do not all fit in memory, it considers those with the oldest messages.
+// dropOrder returns the lanes to drop from, in order: the lowest priority, then the biggest, then the oldest, but tiny lanes
+// last. A producer's short lanes are ranked by their combined size, so that it gains nothing by using a new topic for each
+// message. If the lanes do not all fit in memory, only those with the oldest messages are considered.
 func (s *share) dropOrder(dest *lanes.Destination) (order []*lanes.Lane) {
 	dest.FillCache()
 	byProducer := map[uint64]int64{}

@@ -18,7 +18,7 @@ import (
 	"layover/queue/internal/turn"
 )
 
-// maxProducers bounds the memory of sharing out the last tenth of an upstream's room.
+// maxProducers bounds how many producers share.reserveTaken keeps track of.
 const maxProducers = 4096
 
 // Policy has the fields of queue.Policy that concern room. Its zero value is no limit.
@@ -56,8 +56,9 @@ func (r *Room) share(dest *lanes.Destination) *share {
 	return r.shares[dest.Index]
 }
 
-// SetPolicies gives each destination a policy. The total shrinks no further than to a little over what is held,
-// unless maxTotal, which is zero for no limit, is lower than that.
+// SetPolicies gives each destination a policy, and sets the total that they may hold together. The total is at least the sum of
+// the shares. If the shares shrink, it stays a little above what is already held, but that allowance stops at maxTotal. A
+// maxTotal of zero is no limit.
 func (r *Room) SetPolicies(maxTotal int64, policyOf func(*lanes.Destination) Policy) {
 	for _, dest := range r.table.Destinations() {
 		r.share(dest).Policy = policyOf(dest)
@@ -122,8 +123,9 @@ func (r *Room) Admit(l *lanes.Lane, size, priority int, producer string) (fits b
 	return fits
 }
 
-// admit keeps the last tenth of the share for lanes that hold less than an even part of the rest. No producer gets
-// more of that tenth than it leaves for others, however many lanes it starts.
+// admit reports whether a message fits a share that refuses messages when it is full. The last tenth of the share is a reserve
+// for small lanes: those that hold no more than an even part of the other nine tenths. A producer is refused once it has taken
+// more of the reserve than would be left for others, however many lanes it starts.
 func (s *share) admit(l *lanes.Lane, needed int64, producer string) bool {
 	use, reserveFrom := l.Dest.DiskUse()+needed, s.MaxBytes/10*9
 	if use <= reserveFrom {

@@ -45,7 +45,7 @@ func (s *Schedule[L]) readPage(x *index[L]) error {
 			return err
 		}
 		if p.stored != at {
-			s.env.View.Delete(record.Key) // it has outlived its lane's record
+			s.env.View.Delete(record.Key) // a stale entry: the lane's record puts it elsewhere, or is gone
 		}
 		x.frontier.Order, x.frontier.LaneID = at.Order, at.LaneID+1
 	}

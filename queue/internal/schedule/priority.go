@@ -14,7 +14,7 @@ type level[L any] struct {
 	ready index[L] // all of them, in order of arrival
 	// A short lane is in one of these as well, and may go ahead.
 	woken, short laneHeap[L]
-	aheadBytes   int // what has gone ahead, and the backlog has not matched yet
+	aheadBytes   int // what short lanes have sent out of order, less what the backlog has sent since
 	owedBytes    int // what higher priorities took while this one waited
 }
 
@@ -52,7 +52,9 @@ func (s *Schedule[L]) Choose(raisedOnly bool) (chosen Choice[L]) {
 	return chosen
 }
 
-// choose lets a lane that has just woken go first, and a short one if it would otherwise wait behind a long one.
+// choose picks a lane of this level, given the one with the oldest message. A short lane with Woken set goes ahead of that one.
+// So does any other short lane, if the oldest is long. But none goes ahead until the backlog has sent as many bytes as have
+// overtaken it.
 func (v *level[L]) choose(oldest *Place[L]) (lane *L, ahead bool) {
 	first, oldestIsShort := v.woken.first(), oldest.inShort.heap != nil
 	if first == nil && !oldestIsShort {

@@ -8,8 +8,9 @@ import (
 	"layover/queue/internal/ledger"
 )
 
-// dropDelivered drops a message that a standby holds back, because its main upstream has delivered it. That is now the
-// receiver's value, so it counts as the last one sent. While the main upstream works, the standby then queues few samples of its own.
+// dropDelivered drops a message that a standby holds back, because its main upstream has delivered it. The receiver now has
+// that value, so the message counts as the last one that the standby sent. As a result the standby queues few samples of its
+// own while the main upstream works.
 func (t *Thinner) dropDelivered(dest *lanes.Destination, hash format.TopicHash, seq uint64) error {
 	u := t.find(dest)
 	if u == nil {

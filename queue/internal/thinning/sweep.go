@@ -17,7 +17,8 @@ const (
 	idleShare    = 16
 )
 
-// RuleFunc gives the present rule for the copy of a topic that an upstream gets under a name, or nil if it has none.
+// RuleFunc returns the present rule for an upstream's copy of a topic, or nil if it has none. topic is the publisher's topic,
+// and name is the topic that the copy is sent under.
 type RuleFunc func(upstream, topic, name string) *Rule
 
 // review is a pass that gives every topic its present rule.
@@ -122,7 +123,7 @@ func (t *Thinner) evictPage(u *upstream) error {
 	id := u.dest.ID
 	page, err := t.Env.View.Scan(id.TimerKey(u.evicted, format.TopicHash{}), kv.PrefixEnd(id.Prefix(format.SpaceTimer)), overlay.PageRecords)
 	if len(page.Records) == 0 && err == nil {
-		u.IdleBytes = 0 // the count had records that were damaged
+		u.IdleBytes = 0 // no idle topic is left, so the count included records lost to damage
 		u.touch()
 	}
 	for _, record := range page.Records {
@@ -147,7 +148,7 @@ func (t *Thinner) reviewTopic(topic *Topic) error {
 	if rule == nil {
 		rule = new(Rule)
 	}
-	// Under the same rule, time powered off may still have brought a message's turn forward.
+	// Even if the rule is unchanged, a held message may be due before its timer, because timers do not count time powered off.
 	if topic.Sample == rule.Sample && topic.Recall == rule.recall() && (len(topic.Held) == 0 || topic.Timer <= topic.due()) {
 		return nil
 	}

@@ -23,10 +23,11 @@ import (
 )
 
 const (
-	// Silence is how long a topic must be quiet before a last value that is like the one before it is sent. A shorter
-	// Sample takes its place.
+	// Silence is how long a topic must be quiet before a held message that is similar to the last one sent is sent after all.
+	// If the rule's Sample is shorter, that is used instead.
 	Silence = 10 * time.Minute
-	// MaxCompared is the largest payload that a Comparison is given. It runs on the writer, and the payload is stored twice.
+	// MaxCompared is the largest payload that a Comparison is given. The limit exists because comparisons run on the writer,
+	// and because the payload is stored a second time to compare with.
 	MaxCompared = 64 << 10
 )
 
@@ -84,9 +85,10 @@ type upstream struct {
 	format.Thinning
 	dest  *lanes.Destination
 	dirty bool
-	// rulesText is that of the latest message in this run.
+	// rulesText is the Text of the lane rules that the latest message since Open came with.
 	rulesText string
-	// The index has no timer below swept, nor an idle one below evicted, so scans start there. None is due before next.
+	// Scans of the timer index start at swept for timers that are due, and at evicted for idle topics, because there are no
+	// entries below those. No timer is due before next.
 	swept, evicted, next uint64
 }
 
@@ -147,8 +149,9 @@ type Message struct {
 	Retain bool
 }
 
-// Prepare comes before a lane is chosen for any message of an upstream. It releases what is held back and must go ahead
-// of the message. If the message is thinned it returns its topic, which is good until the next call for that topic.
+// Prepare must be called for every message of an upstream, before its lane is chosen. It releases the held-back messages that
+// must go ahead of this one. If the message is thinned, it returns its topic, which is valid until the next call for that
+// topic.
 func (t *Thinner) Prepare(dest *lanes.Destination, m Message) (*Topic, error) {
 	u := t.find(dest)
 	if u == nil && m.Rule == nil {
@@ -159,8 +162,8 @@ func (t *Thinner) Prepare(dest *lanes.Destination, m Message) (*Topic, error) {
 		u.touch()
 	}
 	t.NoteRules(dest, m.Source.Rules)
-	// Only under other rules can a topic that is not thinned have had a message held back. A message with no rules is an
-	// import, which may be the older of the two.
+	// A topic that is not thinned can have a held-back message only from before a change of rules. A message with no rules is
+	// an import. It may be older than the held-back message, so it releases nothing.
 	if m.Rule == nil && (u.HeldBefore == 0 || m.Source.Rules == nil) {
 		return nil, nil
 	}
@@ -176,7 +179,8 @@ func (t *Thinner) Prepare(dest *lanes.Destination, m Message) (*Topic, error) {
 	return topic, topic.releaseWhile(func() bool { return topic.keepsAhead(m.Retain) && topic.sampleAllows() })
 }
 
-// NoteRules takes the place of Prepare for a retained value that is sent again, which is no newer than what is held back.
+// NoteRules records the lane rules that a message came with. Prepare calls it. For a retained value that is sent again, call it
+// instead of Prepare: that value is no newer than what is held back, so it must release nothing.
 func (t *Thinner) NoteRules(dest *lanes.Destination, rules placement.LaneRules) {
 	u := t.find(dest)
 	if u == nil || rules == nil {

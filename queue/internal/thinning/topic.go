@@ -58,7 +58,7 @@ type Verdict uint8
 const (
 	// Send puts it in its lane now.
 	Send Verdict = iota
-	// HoldChanged holds it back until the sample allows, and HoldSimilar until the topic has been silent too.
+	// HoldChanged holds it back until the rule's Sample has passed. HoldSimilar also waits until the topic has been silent.
 	HoldChanged
 	HoldSimilar
 	// Drop leaves it out, since the upstream gets the very same value without it.
@@ -95,8 +95,9 @@ func digest(payload []byte) []byte {
 	return sum[:]
 }
 
-// mayBeLost reports whether the upstream may lack the last message sent, or have another's retained value in its place. A drop
-// does not say which topic it hit, so any counts once that message has left its lane.
+// mayBeLost reports whether the upstream may lack the last message sent, or may have another retained value in its place. like
+// is the new message that resembles it. The ledger does not say which topic a drop hit, so once the last message has left its
+// lane, any drop since it was sent counts.
 func (t *Topic) mayBeLost(like *format.Entry) (bool, error) {
 	dest := t.upstream.dest
 	if like.Retain {
@@ -112,7 +113,8 @@ func (t *Topic) mayBeLost(like *format.Entry) (bool, error) {
 	return !waiting, err
 }
 
-// losses counts the times that an upstream has lost messages in a way that could befall an entry.
+// losses adds up an upstream's losses of the kinds that could hit a message like e: drops, and for a retained message also the
+// times that the upstream has lost its state.
 func losses(dest *lanes.Destination, e *format.Entry) (count uint64) {
 	dropped := dest.Book.Totals().Dropped
 	dropped[ledger.DroppedThinned], dropped[ledger.DroppedSuperseded], dropped[ledger.DroppedEmpty] = 0, 0, 0
@@ -136,7 +138,7 @@ func losses(dest *lanes.Destination, e *format.Entry) (count uint64) {
 // retained one, or the upstream's retained value would stay out of date.
 func (t *Topic) keepsAhead(retain bool) bool { return !retain && len(t.Held) > 0 && t.Held[0].Retain }
 
-// kept is how many of the messages that are held back a new one does not replace.
+// kept returns how many of the held-back messages stay when a new message with that retain flag comes. It replaces the rest.
 func (t *Topic) kept(retain bool) int {
 	if t.keepsAhead(retain) {
 		return 1
@@ -154,7 +156,7 @@ func (t *Topic) Frees(retain bool) (size int) {
 
 func (t *Topic) sampleAllows() bool { return t.Sent.Seq == 0 || t.sinceSent >= t.Sample }
 
-// NoteSent follows the verdict Send, once the message is in its lane.
+// NoteSent carries out the verdict Send. Call it once the message is in its lane.
 func (t *Topic) NoteSent(e *format.Entry, lane string) {
 	t.dropFrom(0)
 	t.remember(e, lane)
@@ -249,7 +251,7 @@ func (t *Topic) releaseFirst() error {
 	e.SetSerial(h.Serial())
 	placing := lanes.Placing{Priority: h.Priority, ExpiryDue: t.Expiry.FirstDue(&e.Entry), Origin: newest.Origin{Topic: t.Topic}}
 	if l.Record.Count > 0 && h.Seq < t.upstream.Since {
-		placing.Priority = l.Record.Priority // the present rules have set that
+		placing.Priority = l.Record.Priority // the rules have changed since it came, so keep the lane's present priority
 	}
 	l.Release(e, placing)
 	t.Placer.Pin(choice, e.Seq)
@@ -291,8 +293,9 @@ func (t *Topic) due() uint64 {
 	return due
 }
 
-// store saves the record, or deletes it if nothing is left to know. A timer is moved only to an earlier time: one
-// that comes too soon is set again then, which spares a busy topic two changes to the index for each message.
+// store saves the topic's record, or deletes it if there is nothing left to remember. It only ever moves the timer to an
+// earlier time. A timer that fires too soon is simply set again, which spares a busy topic two changes to the index for each
+// message.
 func (t *Topic) store() {
 	timer := t.due()
 	if len(t.Held) == 0 && t.sampleAllows() {

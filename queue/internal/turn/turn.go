@@ -32,7 +32,8 @@ type Env struct {
 	Time *boottime.Keeper
 	// SavedSeq is the sequence number below which every message is on disk.
 	SavedSeq uint64
-	// SaveBuffer is for the changes that are made just before a save, and that nothing keeps if it succeeds.
+	// SaveBuffer holds the bytes of changes that are encoded just before a save. It is reused once the save has succeeded, so
+	// nothing may keep those bytes.
 	SaveBuffer kv.Buffer
 
 	onError     func(error)
