@@ -11,8 +11,8 @@ var ErrSnapshotLost = engine.ErrSnapshotLost
 // ownKeys is where the store's own keys start.
 const ownKeys = "\xff\xff"
 
-// Snapshot reads a store's records as they were when it was taken, while saves go on. What those delete keeps its
-// space on disk until Close. Its methods count as the store's, of which one may run at a time.
+// Snapshot reads a store's records as they were when it was taken, while saves go on. Records that those saves delete keep
+// their space on disk until Close. Its methods must not run at the same time as each other, or as any of the store's.
 type Snapshot struct {
 	state *engine.Snapshot
 	from  []byte

@@ -8,8 +8,8 @@ import (
 	"layover/pebblestore/internal/raw"
 )
 
-// release removes the tables that have been copied, and keeps the damaged ones in DamagedDir.
-func (r *repair) release(finished []*source) error {
+// removeCopied removes the tables that have been copied, and keeps the damaged ones in DamagedDir.
+func (r *repair) removeCopied(finished []*source) error {
 	for _, s := range finished {
 		if s.table == nil || r.Store.ReadOnly {
 			continue

@@ -118,9 +118,11 @@ func (r *repair) survey() (*survey, error) {
 	return found, r.surveyLogs(found, names, flushed)
 }
 
-// surveyLogs adds the saves that no table has, and the mirror.
+// surveyLogs adds the mirror, and the saves that are only in the logs, to the merge. last is the number of the latest save that
+// the tables have.
 func (r *repair) surveyLogs(found *survey, names []string, last uint64) error {
-	// The tables of a repair that was given up have save numbers of their own, which say nothing about the old logs.
+	// Adopted files come from a repair that was given up (see startOver). They have save numbers of their own, which cannot be
+	// compared with those of the old store's logs.
 	own := slices.DeleteFunc(slices.Clone(names), raw.IsAdopted)
 	adopted := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !raw.IsAdopted(name) })
 	copied, err := raw.ReadLogs(r.files, r.salvageDir, adopted)

@@ -43,7 +43,8 @@ func (m *merge) blocksLeft() (blocks int64) {
 	return blocks
 }
 
-// rebuildMeter takes the bytes that a rebuild has scanned for its progress, since it reads most of the store once.
+// rebuildMeter wraps the store to report a rebuild's progress. A rebuild reads most of the store once, so the bytes scanned so
+// far are a fair measure.
 type rebuildMeter struct {
 	queue.Store
 	repair  *repair

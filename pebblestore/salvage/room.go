@@ -17,11 +17,12 @@ type roomWait struct {
 	triesLeft atomic.Int64
 }
 
-// allow starts a new allowance, and end leaves none, so that the repaired store fails a write at once.
+// allow resets the number of pauses left to roomTries. end sets it to zero, so that the repaired store fails a write at once.
 func (w *roomWait) allow() { w.triesLeft.Store(roomTries) }
 func (w *roomWait) end()   { w.triesLeft.Store(0) }
 
-// after returns a MakeRoom that pauses once makeRoom, which may be nil, has no more to free.
+// after returns a MakeRoom function that first calls makeRoom, which may be nil. If that frees nothing, the function pauses and
+// has the write tried again, as long as pauses are left.
 func (w *roomWait) after(makeRoom func() bool) func() bool {
 	return func() bool {
 		if makeRoom != nil && makeRoom() {

@@ -230,7 +230,7 @@ func (r *repair) copy(starting bool) error {
 		if err := r.save(changes); err != nil {
 			return err
 		}
-		if err := r.release(found.finished); err != nil {
+		if err := r.removeCopied(found.finished); err != nil {
 			return err
 		}
 		changes, size, found.finished = nil, 0, nil

@@ -127,7 +127,8 @@ func (f *FS) create(open func() (vfs.File, error)) (vfs.File, error) {
 func (f *FS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if category == "pebble-compaction" {
 		if f.postponed.Load() || f.Failure() != nil {
-			// Pebble keeps retrying this compaction, and runs a manual one only after it. So the manual one is cancelled.
+			// Pebble keeps retrying a refused compaction, and starts a manual one only after that has finished. So the manual
+			// one is cancelled, or it would wait for as long as the refusal lasts.
 			if cancel := f.onRefused.Load(); cancel != nil {
 				(*cancel)()
 			}
@@ -141,7 +142,8 @@ func (f *FS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, erro
 		}
 	}
 	if strings.HasPrefix(f.PathBase(name), "marker.") {
-		// Pebble syncs the directory only afterwards, so a marker could outlast the file that it names.
+		// Pebble syncs the directory only after it has created a marker. Sync first, or a power cut could keep the marker and
+		// lose the file that it names.
 		f.try(func() error { return raw.SyncDirectory(f.FS, f.PathDir(name)) })
 	}
 	return f.create(func() (vfs.File, error) {

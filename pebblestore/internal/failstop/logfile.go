@@ -6,14 +6,14 @@ import (
 	"layover/pebblestore/internal/raw"
 )
 
-// Saves of these sizes are compressed. A smaller one shares its page with many, and a bigger one is part of heavy traffic,
-// where the time matters more.
+// Only saves between these sizes are compressed. A smaller one shares its page with many others anyway. A bigger one is part of
+// heavy traffic, where speed matters more.
 const (
 	minCompressed = 512
 	maxCompressed = 32 << 10
 )
 
-// logFile is a log that is being written. It keeps down what a small save costs the card:
+// logFile is a write-ahead log that is being written. It keeps down the wear that a small save causes on an SD card:
 //
 //   - A sync writes every page that has changed. So a save is compressed, and starts on a new page where it would
 //     otherwise straddle one more than it needs (TestASaveTouchesNoMorePagesThanItFills).
@@ -30,10 +30,12 @@ type logFile struct {
 	frame           []byte // kept for its capacity
 }
 
-// extent is a position or a size, in Pebble's log and in the file.
+// extent is a position or a size, measured twice: in the log as Pebble wrote it, and in the file, which holds that log in
+// frames.
 type extent struct{ log, file int64 }
 
-// newLogFile takes a reused log as well as a new one: Pebble's first logs are short, and are outgrown when reused.
+// newLogFile wraps a new log or a reused one. A reused log needs lengthening too, because Pebble's first logs are short and
+// later ones outgrow them.
 func newLogFile(file vfs.File, name string, options Options) vfs.File {
 	log := &logFile{File: file, number: raw.LogNumber(name), options: options}
 	if info, err := file.Stat(); err == nil {
@@ -46,7 +48,7 @@ func newLogFile(file vfs.File, name string, options Options) vfs.File {
 func (l *logFile) Write(data []byte) (count int, _ error) {
 	for count < len(data) {
 		part := data[count:min(count+raw.MaxFrame, len(data))]
-		// A save may come in several writes, so the last one's size is the best guess at this one's.
+		// A save may come in several writes, so its size is not known yet. The size of the previous save is the best guess.
 		compress := len(part) >= minCompressed && max(l.lastSave.log, l.written.log-l.synced.log+int64(len(part))) < maxCompressed
 		l.frame = raw.EncodeFrame(l.frame, l.number, l.written.log, part, compress)
 		at := l.written.file

@@ -65,8 +65,8 @@ func snappyBlock(data []byte) int {
 	return length
 }
 
-// snappyLength walks the elements of a Snappy stream to its end, which a decoder has to be told. It returns
-// zero as soon as they make no sense.
+// snappyLength returns the length of the Snappy stream that data starts with. The decoder cannot find the end itself, so this
+// walks the stream's elements. It returns zero as soon as one is invalid.
 func snappyLength(data []byte) int {
 	total, at := binary.Uvarint(data)
 	if at <= 0 || total == 0 {

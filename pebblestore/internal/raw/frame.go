@@ -28,14 +28,16 @@ const (
 	PageSize = 4 << 10
 )
 
-// FramesMarker is an empty file in a store whose logs may have frames. The first release would take those for damage, and
-// repair the store without them. This name looks to it like a later format of Pebble's, so it leaves the store alone.
+// FramesMarker names an empty file in a store whose logs may have frames. A release that reads only format 1 would take the
+// frames for damage, and repair the store without them. To that release the name looks like a later format of Pebble's, so it
+// leaves the store alone.
 const FramesMarker = "marker.format-version.000000.999"
 
 // NextPage rounds a position in a file up to the start of a page.
 func NextPage(position int64) int64 { return (position + PageSize - 1) &^ (PageSize - 1) }
 
-// EncodeFrame returns, in spare if that is big enough, a frame for what a log has at an offset.
+// EncodeFrame returns a frame for contents, which start at offset in the log with that number. It reuses the memory of spare if
+// that is big enough.
 func EncodeFrame(spare []byte, number uint32, offset int64, contents []byte, compress bool) []byte {
 	frame := slices.Grow(spare[:0], frameHeader)[:frameHeader]
 	clear(frame)

@@ -60,7 +60,8 @@ func LogNumber(name string) uint32 {
 	return uint32(number)
 }
 
-// OpenLog opens a log for Pebble to read. Unlike the rest of this package, it fails where the medium does.
+// OpenLog opens a log for Pebble to read, with the frames removed. Unlike the rest of this package, it returns an error if the
+// disk cannot read some of the file.
 func OpenLog(files vfs.FS, path string) (vfs.File, error) {
 	file, err := files.Open(path)
 	if err != nil {
@@ -157,7 +158,7 @@ func parseFragment(data []byte) (kind byte, part []byte, ok bool) {
 	return kind, data[fragmentHeader:end], sum == binary.LittleEndian.Uint32(data)
 }
 
-// saveNumber reads the first change of a batch, which is its number.
+// saveNumber returns the number of the save that a batch holds. The batch's first change stores it under SavesKey.
 func saveNumber(batch []byte) (uint64, bool) {
 	reader := batchrepr.Read(batch)
 	_, key, value, _, _ := reader.Next()

@@ -18,7 +18,7 @@ var keySchema = colblk.DefaultKeySchema(pebble.DefaultComparer, 16)
 
 // Table is what can be read of a table.
 type Table struct {
-	// Damaged is set if any of it fails its checksum, and LostBytes is how much of its data may have.
+	// Damaged is set if any part of the table fails its checksum. LostBytes is how much of its data may be lost.
 	Damaged   bool
 	LostBytes int64
 
