@@ -14,7 +14,7 @@ import (
 type checker struct {
 	*Table
 	upstreams []Upstream
-	// word and client occur in no route.
+	// word and client are a topic level and a client id for use in examples. Neither occurs in any route.
 	word, client string
 	depth        int
 
@@ -68,18 +68,20 @@ func (c *checker) example(shape []string, chosen map[int]string) string {
 	return strings.Join(levels, "/")
 }
 
-// decides reports whether r is a route for a topic, from a device or on its way onward.
-func (c *checker) decides(r *route, name string) bool {
+// appliesTo reports whether r applies to a topic, either when a device publishes it or when a downlink message is forwarded
+// to another upstream.
+func (c *checker) appliesTo(r *route, name string) bool {
 	var buffer [usualCopies]*route
 	return slices.Contains(c.appendReached(buffer[:0], name), r)
 }
 
 func (c *checker) reachable(r *route) bool {
-	return slices.ContainsFunc(r.shapes(c.depth), func(shape []string) bool { return c.decides(r, c.example(shape, nil)) })
+	return slices.ContainsFunc(r.shapes(c.depth), func(shape []string) bool { return c.appliesTo(r, c.example(shape, nil)) })
 }
 
-// checkReachable refuses a route that earlier ones hide. One that goes up from inside an earlier route's downlink, to
-// another upstream, is not hidden: it passes that downlink on.
+// checkReachable refuses a route that can never apply because earlier routes take all its topics. There is one exception:
+// an up route whose filter lies within an earlier down route's, and which sends to another upstream. It is recorded as an
+// onward route, which forwards those downlink messages.
 func (c *checker) checkReachable() *Error {
 	for i, r := range c.routes {
 		if c.reachable(r) {
@@ -113,8 +115,8 @@ func leadsElsewhere(from, to []string) bool {
 	return len(from) > 0 && slices.ContainsFunc(to, func(name string) bool { return len(from) > 1 || from[0] != name })
 }
 
-// addDefault adds the route for topics that no other is the last for, if it would send any. With several upstreams there
-// can be none, and every topic must match some route.
+// addDefault appends the default route, which sends up the topics whose search no other route ends. It is left out if it
+// would send nothing. With several upstreams there can be no default route, so every topic must match some route.
 func (c *checker) addDefault() *Error {
 	r := &route{Rule: Rule{Topic: "#", Direction: Up}, index: -1, levels: []string{"#"}, to: upstreamNames(c.upstreams)}
 	c.routes = append(c.routes, r)
@@ -132,8 +134,8 @@ func (c *checker) addDefault() *Error {
 	return nil
 }
 
-// checkLanes refuses two routes that put one entity in one lane at different priorities. Names that could
-// only meet by chance, such as a client id that spells a topic, pass: the queue keeps order even then.
+// checkLanes refuses two routes that would put messages in the same lane at different priorities. It allows lane names that
+// could be equal only by chance, such as a client id that spells a topic. The queue keeps order even then.
 func (c *checker) checkLanes() *Error {
 	var named []*route
 	for _, r := range c.routes {
@@ -159,7 +161,7 @@ func (c *checker) sharedLane(a, b *route) (lane, topicA, topicB string, ok bool)
 	examplesB := c.laneExamples(b, a)
 	for _, exampleA := range c.laneExamples(a, b) {
 		for _, exampleB := range examplesB {
-			if exampleA.lane == exampleB.lane && c.decides(a, exampleA.topic) && c.decides(b, exampleB.topic) {
+			if exampleA.lane == exampleB.lane && c.appliesTo(a, exampleA.topic) && c.appliesTo(b, exampleB.topic) {
 				return exampleA.lane, exampleA.topic, exampleB.topic, true
 			}
 		}

@@ -12,7 +12,8 @@ import (
 
 // comparison tells whether a payload is close enough to another to be left out.
 type comparison struct {
-	// fields is empty if the whole payload counts. Then band applies to all its numbers.
+	// fields lists the fields to compare. If it is empty, the whole payload is compared, and band is the deadband for every
+	// number in it.
 	fields []field
 	band   float64
 }
@@ -44,8 +45,8 @@ func newComparison(t *Thinning) *comparison {
 	return c
 }
 
-// Similar is false for payloads that cannot be compared: those that are neither a number nor JSON, or hold nothing that
-// the settings apply to.
+// Similar reports whether next is close enough to last to be left out. It is false for payloads that cannot be compared:
+// those that are neither a number nor JSON, or hold nothing that the settings apply to.
 func (c *comparison) Similar(last, next []byte) bool {
 	a, okA := decodePayload(last)
 	b, okB := decodePayload(next)
@@ -84,7 +85,8 @@ func decodePayload(payload []byte) (value any, ok bool) {
 	decoder := json.NewDecoder(bytes.NewReader(payload))
 	decoder.UseNumber()
 	err := decoder.Decode(&value)
-	// The decoder would read all invalid bytes as the same character.
+	// Refuse invalid UTF-8. The decoder reads every invalid byte as the same character, so different payloads would compare
+	// equal.
 	return value, err == nil && decoder.InputOffset() == int64(len(payload)) && utf8.Valid(payload)
 }
 

@@ -8,7 +8,7 @@ import (
 	"layover/queue"
 )
 
-// usualCopies is how many routes of one message fit on the stack.
+// usualCopies is the size of the stack buffers that hold a message's matching routes. More matches than that allocate.
 const usualCopies = 8
 
 // appendMatches adds the routes that apply to a topic: each that matches, up to the first without Continue.
@@ -24,7 +24,8 @@ func appendMatches(matches, routes []*route, name string) []*route {
 	return matches
 }
 
-// appendReached is appendMatches for the table's routes, followed by those that pass the topic on once it has come down.
+// appendReached appends the routes that apply to a topic, as appendMatches finds them in the table. It then appends the
+// matching onward routes of the last one, which forward its downlink messages to other upstreams.
 func (t *Table) appendReached(reached []*route, name string) []*route {
 	reached = appendMatches(reached, t.routes, name)
 	if len(reached) == 0 {
@@ -33,8 +34,11 @@ func (t *Table) appendReached(reached []*route, name string) []*route {
 	return appendMatches(reached, reached[len(reached)-1].onward, name)
 }
 
-// applying lists the routes that say where a message goes, in an empty buffer. For one that came down from an origin, they
-// are those that let it in, and the later up routes that lie wholly within one of those.
+// applying returns the routes that decide where a message goes. It builds the list in buffer, which must be empty.
+//
+// origin is the upstream that a downlink message came from, and is otherwise empty. For a downlink message only two kinds
+// of route count: those that bring the topic down from origin, and later up routes whose filter is wholly covered by one of
+// those.
 func (t *Table) applying(buffer []*route, name, origin string) []*route {
 	if origin == "" {
 		return appendMatches(buffer, t.routes, name)
@@ -52,8 +56,9 @@ func (t *Table) applying(buffer []*route, name, origin string) []*route {
 	return kept
 }
 
-// appendCopies adds a route's copies of a message. An upstream never gets two under one name: New refuses routes that do
-// that as a rule, and where names meet by chance, or the later route is the default one, the first copy stands alone.
+// appendCopies appends the copies that route r makes of a message. An upstream never gets two copies under the same topic.
+// New refuses routes that would always cause that. It can still happen by chance, or when the later route is the default
+// route, and then only the first copy is kept.
 func (t *Table) appendCopies(copies []queue.Message, r *route, p Publish) []queue.Message {
 	if len(r.to) == 0 {
 		return copies
@@ -71,8 +76,9 @@ func (t *Table) appendCopies(copies []queue.Message, r *route, p Publish) []queu
 	return copies
 }
 
-// markExtraCopies marks each copy whose receiver's last one has another name. The last is the one that the receiver would get
-// without the routes that continue. A standby and its main upstream thus agree, whichever copies each of them has.
+// markExtraCopies sets ExtraCopy on each copy whose topic differs from that of the last copy for the same receiver. The
+// last copy is the main one: the receiver would get it even without the routes that have Continue. Comparing by receiver
+// means that a standby and its main upstream mark the same topics, whichever copies each of them has.
 func (t *Table) markExtraCopies(copies []queue.Message) {
 	for i := range copies {
 		for _, later := range copies[i+1:] {
@@ -92,8 +98,8 @@ func hasCopy(copies []queue.Message, upstream, name string) bool {
 	return false
 }
 
-// copyNamed finds the copy of a topic that an upstream gets under a name, whoever published it. The route is nil if there
-// is none.
+// copyNamed finds the copy of a local topic that an upstream receives as the topic name, and the route that makes it. It
+// does not consider who published the message. The route is nil if there is no such copy.
 func (t *Table) copyNamed(upstream, topic, name string) (*route, queue.Message) {
 	for _, r := range t.appendReached(nil, topic) {
 		for _, m := range t.appendCopies(nil, r, Publish{Topic: topic}) {
@@ -117,8 +123,9 @@ func sharedUpstream(earlier, later *route) (upstream string, ok bool) {
 	return earlier.to[at], true
 }
 
-// separateLanes gives a renamed copy a lane under its own name, if its upstream may get another copy too. Otherwise both
-// would be in the topic's lane, and neither could go ahead of the other.
+// separateLanes handles routes that may each send a copy of one message to the same upstream. A copy whose topic is
+// rewritten, and whose route sets no lane, gets a lane named after the rewritten topic. Otherwise both copies would be in
+// the local topic's lane, and neither could go ahead of the other.
 func (c *checker) separateLanes() *Error {
 	for i, later := range c.routes {
 		for _, earlier := range c.routes[:i] {
@@ -155,7 +162,7 @@ func (c *checker) checkPair(earlier, later *route, upstream, name string) *Error
 	a, b := earlier.message(p), later.message(p)
 	twice, clash := a.Topic == b.Topic, a.Lane == b.Lane && a.Priority != b.Priority
 	switch {
-	case !twice && !clash, twice && later.index < 0, !c.decides(earlier, name), !c.decides(later, name):
+	case !twice && !clash, twice && later.index < 0, !c.appliesTo(earlier, name), !c.appliesTo(later, name):
 		return nil
 	case twice:
 		return earlier.errorf("continue", "this route and %v would both send %q to upstream %q as %q; give one of them a rewrite, such as "+

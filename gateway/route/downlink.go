@@ -15,7 +15,7 @@ var markPattern = regexp.MustCompile("\x00([0-9]+)\x00")
 
 func mark(index int) string { return "\x00" + strconv.Itoa(index) + "\x00" }
 
-// markIndex is the index in a level that is one mark and nothing else.
+// markIndex returns the index that a mark holds. ok is false unless the level is exactly one mark.
 func markIndex(level string) (index int, ok bool) {
 	index, err := strconv.Atoi(strings.Trim(level, "\x00"))
 	return index, err == nil && level == mark(index)
@@ -48,7 +48,8 @@ func (r *route) rewriteKeepsTopicsApart() bool {
 	return true
 }
 
-// planSubscription works out the route's filter at the upstream, from which the local topic must be recoverable.
+// planSubscription works out the filter to subscribe to at the upstream. It refuses a rewrite that cannot be undone,
+// because the local topic must be recovered from the upstream's topic.
 func (r *route) planSubscription() *Error {
 	r.remote = r.rewriteMarked(r.levels)
 	last := len(r.levels) - 1
@@ -60,7 +61,7 @@ func (r *route) planSubscription() *Error {
 	}
 	for _, p := range r.rewrite {
 		if r.endsInHash() && (p.level > last+1 || p.kind == levelPart && p.level == last+1) {
-			ok = false // it picks from among the levels that # stands for
+			ok = false // the rewrite uses only some of the levels that # matches
 		}
 	}
 	if !ok {
@@ -83,7 +84,8 @@ func (r *route) subscription() string {
 	return strings.Join(levels, "/")
 }
 
-// localTopic undoes the rewrite. The caller must still check that the result is this route's.
+// localTopic undoes the rewrite. The caller must still check that this route is the one that applies to the resulting
+// topic.
 func (r *route) localTopic(remoteTopic string) (string, bool) {
 	if r.rewrite == nil {
 		return remoteTopic, true
@@ -156,8 +158,8 @@ func (c *checker) minimalSubscriptions(upstream string) ([]subscription, *Error)
 	return kept, nil
 }
 
-// outgoing is one shape of the topics that a route sends. marked is that shape after the rewrite, with marks for its
-// wildcards.
+// outgoing is one shape (see route.shapes) of the topics that a route sends up. marked is that shape after the rewrite,
+// with marks for its wildcards.
 type outgoing struct {
 	route         *route
 	shape, marked []string
@@ -167,7 +169,8 @@ func (c *checker) outgoingTo(upstream string) []outgoing {
 	var all []outgoing
 	for _, r := range c.routes {
 		if slices.Contains(r.to, upstream) {
-			// A rewrite may cut levels off the front, and what is left must still reach the end of a subscription.
+			// Try deeper shapes than usual. A rewrite may cut levels off the front of a topic, and what is left must still
+			// be as deep as any subscription.
 			for _, shape := range r.shapes(c.depth + r.rewrite.deepest()) {
 				all = append(all, outgoing{r, shape, r.rewriteMarked(shape)})
 			}
@@ -179,19 +182,20 @@ func (c *checker) outgoingTo(upstream string) []outgoing {
 // findEcho looks for a topic that is sent to an upstream and matches a subscription there.
 func (c *checker) findEcho(upstream string, all []outgoing, s subscription) (sent string, found bool) {
 	for _, out := range all {
-		// A route for # matches a rewritten subscription only if a device publishes under the upstream's name for a
-		// command. That is not a fault in the routes, and the message comes back only once, under a name that does not
-		// go up again.
+		// Ignore one kind of echo: a route for # with no rewrite, against a down route that has a rewrite. It occurs only
+		// if a device publishes under the upstream's name for a command. That is not a fault in the routes, and the message
+		// comes back only once, under a name that does not go up again.
 		byChance := out.route.Topic == "#" && out.route.rewrite == nil && s.route.rewrite != nil && s.route.Direction == Down
 		if byChance || literalsDiffer(out.marked, s.levels) {
 			continue
 		}
 		name := c.example(out.shape, solveMarks(out.marked, s.levels))
 		sent := out.route.rewrite.expand(Publish{Topic: name})
-		if !topic.Match(s.text, sent) || !c.decides(out.route, name) {
+		if !topic.Match(s.text, sent) || !c.appliesTo(out.route, name) {
 			continue
 		}
-		// What can only have come from this upstream is not sent back to it.
+		// An onward route never sends a message back to the upstream that it came from. So there is no echo if the topic
+		// can only have come down from this upstream.
 		if !out.route.isOnward || leadsElsewhere(c.last(name).from, []string{upstream}) {
 			return sent, true
 		}

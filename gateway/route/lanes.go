@@ -19,16 +19,18 @@ type laneRule struct {
 	LaneByName bool       `json:"lane_by_name,omitempty"`
 	Continue   bool       `json:"continue,omitempty"`
 	Onward     []laneRule `json:"onward,omitempty"`
-	// Thinned is there only to change the text when a topic starts or stops being thinned, as the queue requires.
+	// Thinned does not affect the lane. It is stored because the queue requires the rules' text to change when a topic
+	// starts or stops being thinned.
 	Thinned bool `json:"thinned,omitempty"`
 }
 
-// laneRules is such a list, as JSON.
+// laneRules is a list of laneRule, encoded as JSON.
 type laneRules string
 
 func laneRulesOf(routes []*route) laneRules {
 	var rules []laneRule
-	// Otherwise every topic has its own name and its default lane, whatever else changes.
+	// Store the rules only if some route sets a lane, a rewrite or thinning. Without those, every topic keeps its name and
+	// its default lane, whatever else changes in the routes.
 	if slices.ContainsFunc(routes, func(r *route) bool { return r.Lane != "" || r.rewrite != nil || r.thinning != nil }) {
 		rules = storedRules(slices.DeleteFunc(slices.Clone(routes), func(r *route) bool { return r.isOnward }))
 	}

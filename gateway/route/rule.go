@@ -3,8 +3,9 @@
 //
 // Its promises:
 //
-//   - The first route whose filter matches decides. With Continue, later ones are tried too, and each match makes a
-//     copy. A topic that no route is the last for goes up, unless it starts with $.
+//   - The first route whose filter matches decides. With Continue, later ones are tried too, and each match makes a copy.
+//     If no route matches a topic, or all that match have Continue, the topic also goes up by the default route, unless it
+//     starts with $.
 //   - An upstream never gets two copies of a message under one name.
 //   - A message never goes back to the upstream that it came from, and goes on to another only by a route that
 //     names it.
@@ -56,7 +57,7 @@ type Rule struct {
 	// Measurement and the values of Tags are text with {topic}, {client}, levels and tails, for upstreams that take them.
 	Measurement string
 	Tags        map[string]string
-	// Continue has later routes tried too.
+	// Continue means that later routes are also tried after this one has matched.
 	Continue bool
 	Thinning
 }
@@ -70,14 +71,15 @@ type Upstream struct {
 	SendOnly bool
 	// Echoes is set for one that is sure to return our own messages to our subscriptions, as MQTT 3.x does.
 	Echoes bool
-	// Tags and Measurement are set for one that takes them. No tag for it may be named as one of ReservedTags, in any case.
+	// Tags and Measurement are set if the upstream accepts a route's tags or its measurement. ReservedTags are the names
+	// that a route's tags must not have, compared without regard to case.
 	Tags, Measurement bool
 	ReservedTags      []string
 }
 
 // Error is a fault in the rules.
 type Error struct {
-	// Rule is the index of the rule at fault, or -1 if the fault is that one is missing.
+	// Rule is the index of the rule at fault, or -1 if the fault is that a rule is missing.
 	Rule int
 	// Key is the part at fault, by its name in the configuration.
 	Key string
@@ -113,8 +115,8 @@ type Description struct {
 	// Measurement and Tags are as written.
 	Measurement string            `json:"measurement,omitempty"`
 	Tags        map[string]string `json:"tags,omitempty"`
-	// Sparkplug is set if edge nodes' topics come this way, and take a lane per node in place of Lane. They are
-	// exempt from TTL, LatestOnly, LiveUp, Stamp and Thinning.
+	// Sparkplug is set if the route carries the topics of Sparkplug edge nodes. Those get one lane per node in place of
+	// Lane, and are exempt from TTL, LatestOnly, LiveUp, Stamp and Thinning.
 	Sparkplug bool `json:"sparkplug,omitempty"`
 
 	// From lists the upstreams that messages come down from, and Subscription is the filter there.

@@ -8,8 +8,9 @@ import (
 	"layover/queue"
 )
 
-// A Sparkplug topic is NAMESPACE/GROUP/TYPE/NODE, with /DEVICE for the types that start with D. One counter runs through
-// all that a node and its devices send, so a host that sees a gap or a swap throws away what follows.
+// A Sparkplug topic is NAMESPACE/GROUP/TYPE/NODE, with /DEVICE for the types that start with D. A node and its devices
+// number all their messages in one sequence. A host that sees a gap in it, or two messages out of order, throws away what
+// follows.
 const (
 	sparkplugNamespace = "spBv1.0"
 	sparkplugState     = sparkplugNamespace + "/STATE/"
@@ -35,8 +36,8 @@ func namesSparkplug(filter []string) bool {
 // #, does not, because it was not chosen with them in mind.
 func (r *route) setsNodeLane() bool { return r.namesSparkplug && r.lane != nil }
 
-// checkSparkplug checks that no edge node's messages are split up. It tries each group and node that a route names, and
-// one that none does.
+// checkSparkplug checks that no edge node's messages are split up. It tries every group and node that appears in a route's
+// filter, and also a made-up name that appears in none.
 func (c *checker) checkSparkplug() *Error {
 	const groupLevel, nodeLevel, deviceLevel = 1, 3, 4
 	all := routesMatchingLevel(c.routes, 0, sparkplugNamespace)
@@ -97,18 +98,19 @@ func nodeTopics(group, node string, devices []string) []string {
 // checkNode checks that all of a node's topics from one origin get the same upstreams, lanes and priorities.
 func checkNode(t *Table, topics []string, origin string) *Error {
 	var (
-		model      []way
-		modelTopic string
+		first      []destination
+		firstTopic string
 	)
 	for _, name := range topics {
 		routes := t.applying(nil, name, origin)
 		if len(routes) == 0 {
 			continue
 		}
-		ways := waysOf(routes, name)
+		destinations := destinationsOf(routes, name)
 		// Commands come from the host and have no sequence number, so they need not go up with the node's other
 		// messages.
-		if command := strings.Split(name, "/")[2][1:] == "CMD"; command && (ways[0].upstream == "" || model == nil || model[0].upstream == "") {
+		command := strings.Split(name, "/")[2][1:] == "CMD"
+		if command && (destinations[0].upstream == "" || first == nil || first[0].upstream == "") {
 			continue
 		}
 		for _, r := range routes {
@@ -116,49 +118,52 @@ func checkNode(t *Table, topics []string, origin string) *Error {
 				return err
 			}
 		}
-		if model == nil {
-			model, modelTopic = ways, name
+		if first == nil {
+			first, firstTopic = destinations, name
 		}
-		if !slices.EqualFunc(model, ways, way.same) {
-			return splitError(model, modelTopic, ways, name)
+		if !slices.EqualFunc(first, destinations, destination.same) {
+			return splitError(first, firstTopic, destinations, name)
 		}
 	}
 	return nil
 }
 
-// way is where one copy goes. For a message that stays on the site, it has only the route.
-type way struct {
+// destination is where one copy goes. For a message that stays on the site, only route is set.
+type destination struct {
 	route          *route
 	upstream, lane string
 	priority       int
 }
 
-func (w way) same(other way) bool {
-	return w.upstream == other.upstream && w.lane == other.lane && w.priority == other.priority
+func (d destination) same(other destination) bool {
+	return d.upstream == other.upstream && d.lane == other.lane && d.priority == other.priority
 }
 
-// waysOf lists the ways of a topic by its routes, sorted. There is at least one.
-func waysOf(routes []*route, name string) (ways []way) {
+// destinationsOf returns the sorted destinations that the given routes send a topic to. There is always at least one.
+func destinationsOf(routes []*route, name string) (destinations []destination) {
 	var copies []queue.Message
 	for _, r := range routes {
 		earlier := len(copies)
 		copies = new(Table).appendCopies(copies, r, Publish{Topic: name})
 		for _, m := range copies[earlier:] {
-			ways = append(ways, way{r, m.Upstream, m.Lane, m.Priority})
+			destinations = append(destinations, destination{r, m.Upstream, m.Lane, m.Priority})
 		}
 	}
-	if len(ways) == 0 {
-		return []way{{route: routes[len(routes)-1]}}
+	if len(destinations) == 0 {
+		return []destination{{route: routes[len(routes)-1]}}
 	}
-	slices.SortFunc(ways, func(a, b way) int { return cmp.Or(cmp.Compare(a.upstream, b.upstream), cmp.Compare(a.lane, b.lane)) })
-	return ways
+	slices.SortFunc(destinations, func(a, b destination) int {
+		return cmp.Or(cmp.Compare(a.upstream, b.upstream), cmp.Compare(a.lane, b.lane))
+	})
+	return destinations
 }
 
-// splitError blames the narrower of two routes that send a node's topics different ways.
-func splitError(a []way, topicA string, b []way, topicB string) *Error {
-	differing := func(ways, others []way) *route {
-		at := slices.IndexFunc(ways, func(w way) bool { return !slices.ContainsFunc(others, w.same) })
-		return ways[max(at, 0)].route
+// splitError returns the error for two topics of one node that have different destinations. Of the two routes involved, it
+// reports the one with the narrower filter.
+func splitError(a []destination, topicA string, b []destination, topicB string) *Error {
+	differing := func(destinations, others []destination) *route {
+		at := slices.IndexFunc(destinations, func(d destination) bool { return !slices.ContainsFunc(others, d.same) })
+		return destinations[max(at, 0)].route
 	}
 	narrow, wide := differing(a, b), differing(b, a)
 	if narrow.index < 0 || wide.index >= 0 && covers(narrow.levels, wide.levels) {

@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// receiversOf gives each upstream the name of the one at the end of its chain of standbys, which may be its own.
+// receiversOf maps each upstream to the main upstream at the end of its chain of standby_for. An upstream that is not a
+// standby maps to itself. Upstreams that map to the same name deliver to the same receiver.
 func receiversOf(upstreams []Upstream) map[string]string {
 	mains, receivers := map[string]string{}, map[string]string{}
 	for _, upstream := range upstreams {
@@ -13,14 +14,15 @@ func receiversOf(upstreams []Upstream) map[string]string {
 	}
 	for name := range mains {
 		receivers[name] = name
-		for range upstreams { // no chain is longer
+		for range upstreams { // a chain cannot be longer than the number of upstreams
 			receivers[name] = cmp.Or(mains[receivers[name]], receivers[name])
 		}
 	}
 	return receivers
 }
 
-// sameReceiver reports whether two upstreams are one, or lead to one receiver as standbys do. The other may be empty.
+// sameReceiver reports whether two upstreams are the same, or deliver to the same receiver, as a standby and its main
+// upstream do. It is false if other is empty.
 func (t *Table) sameReceiver(upstream, other string) bool {
 	return other != "" && (upstream == other || len(t.receivers) > 0 && t.receivers[upstream] == t.receivers[other])
 }
@@ -41,7 +43,8 @@ func (c *checker) checkStandbys() *Error {
 	return nil
 }
 
-// checkStandbyRoute takes comesDown for whether any route brings messages down from the standby.
+// checkStandbyRoute checks one route against a standby and its main upstream. comesDown says whether any route in the table
+// brings messages down from the standby.
 func (c *checker) checkStandbyRoute(r *route, standby, main string, comesDown bool) *Error {
 	both := tomlList([]string{main, standby})
 	switch fromStandby, fromMain := slices.Contains(r.from, standby), slices.Contains(r.from, main); {
@@ -53,7 +56,8 @@ func (c *checker) checkStandbyRoute(r *route, standby, main string, comesDown bo
 	case !slices.Contains(r.to, standby) || slices.Contains(r.to, main):
 		return nil
 	}
-	// Any later route may be the last for some of its topics.
+	// r sends to the standby but not to the main upstream, so another route must send each of its topics to the main one.
+	// Any later route may end the search for some of those topics, so try examples from the overlap with every route.
 	for _, last := range c.routes {
 		if !overlap(r.levels, last.levels) {
 			continue

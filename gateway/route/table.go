@@ -29,18 +29,20 @@ type route struct {
 	rewrite  template
 	stamp    []byte
 	thinning *queue.Thinning
-	remote   []string // for a route that comes down: its filter at the upstream, as marked levels
+	remote   []string // for a downlink route: its filter at the upstream, with marks for wildcards (see markPattern)
 
 	measurement template
 	tags        []tag    // sorted by name
-	tagged      []string // the upstreams that are given those two
+	tagged      []string // the upstreams that are given the measurement and the tags
 
-	// onward lists the later routes that pass this one's downlink on. Those have isOnward set.
+	// onward lists the later routes that forward this route's downlink messages to other upstreams. Those routes have
+	// isOnward set.
 	onward   []*route
 	isOnward bool
 	// laneByName makes the default lane the upstream's name for the topic, and not the site's.
 	laneByName bool
-	// namesSparkplug is set if the filter was written for Sparkplug, and carriesNodes if edge nodes go up by it.
+	// namesSparkplug is set if the filter was written for Sparkplug topics. carriesNodes is set if the route sends the
+	// messages of Sparkplug edge nodes to an upstream.
 	namesSparkplug, carriesNodes bool
 }
 
@@ -72,8 +74,9 @@ func (t *Table) Up(p Publish) (copies []queue.Message) {
 	return copies
 }
 
-// Resend gives the message that takes a topic's retained value to an upstream that has lost it under a name. Only an up
-// route that is not live has one: on a both route, the upstream may since have been given a newer value.
+// Resend returns the message with which to send a local topic's retained value again, to an upstream that has lost it. name
+// is the topic at the upstream. It reports false unless the route's direction is up and the route is not live. On a route
+// with direction "both", the upstream may since have been given a newer value.
 func (t *Table) Resend(upstream, topic, name string) (queue.Message, bool) {
 	r, m := t.copyNamed(upstream, topic, name)
 	return m, r != nil && r.Direction == Up && !m.Live
@@ -141,7 +144,7 @@ type Match struct {
 	Copies []queue.Message
 }
 
-// Explain is Up, route by route.
+// Explain routes a message as Up does, but groups the copies by the route that makes them.
 func (t *Table) Explain(p Publish) (matches []Match) {
 	var copies []queue.Message
 	for _, r := range t.applying(nil, p.Topic, p.Origin) {
@@ -154,7 +157,8 @@ func (t *Table) Explain(p Publish) (matches []Match) {
 	return matches
 }
 
-// last is the route at which the search for a topic ends, or else the last that matches it.
+// last returns the first matching route without Continue, which ends the search for a topic. If every match has Continue,
+// it returns the last match, and if nothing matches, nil.
 func (t *Table) last(name string) *route {
 	matches := appendMatches(nil, t.routes, name)
 	if len(matches) == 0 {

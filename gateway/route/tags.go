@@ -12,8 +12,8 @@ import (
 // MaxTags is the most tags that a route can have. VictoriaMetrics drops a point that has more than about 30.
 const MaxTags = 16
 
-// tagName is what can be a tag, a column and a header as it stands. PostgreSQL cuts names at 63 bytes, and InfluxDB
-// reserves those that start with an underscore.
+// tagName matches the names that are valid, without escaping, as a tag, a column and a header. PostgreSQL cuts names at 63
+// bytes, and InfluxDB reserves those that start with an underscore.
 var tagName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]{0,62}$`)
 
 type tag struct {
@@ -92,7 +92,8 @@ func (r *route) parseLabel(key, text string) (template, *Error) {
 	return t, r.checkDepth(key, t)
 }
 
-// noteFor gives the note of a message's copy for an upstream. The stamp is the one that the message has so far.
+// noteFor returns the encoded note for a message's copy to an upstream. stamp is the note that the message has so far,
+// which holds only the stamp field. It is returned as it is if the upstream is given no tags or measurement.
 func (r *route) noteFor(upstream string, p Publish, stamp []byte) []byte {
 	if !slices.Contains(r.tagged, upstream) {
 		return stamp

@@ -81,7 +81,8 @@ func (t template) deepest() int {
 	return deepest
 }
 
-// expand is fill for a lane or a topic. Neither can be empty, so the topic stands in for an empty result.
+// expand fills in the template of a lane or a topic. Neither may be empty, so an empty result is replaced by the message's
+// topic.
 func (t template) expand(p Publish) string { return cmp.Or(t.fill(p), p.Topic) }
 
 // fill fills the template in. A level that the topic lacks is empty.
@@ -92,7 +93,8 @@ func (t template) fill(p Publish) (text string) {
 		out := make([]byte, 0, 128)
 		for _, part := range t {
 			value, present := part.value(p)
-			// As "a/#" matches "a", so "b/{2..}" makes that "b".
+			// Drop the slash before a tail that the topic lacks. The filter "a/#" matches the topic "a", and "b/{2..}"
+			// should turn that topic into "b", not "b/".
 			if part.kind == tailPart && !present && len(out) > 0 && out[len(out)-1] == '/' {
 				out = out[:len(out)-1]
 			}
@@ -125,7 +127,7 @@ func (part part) value(p Publish) (value string, present bool) {
 	return value, true
 }
 
-// TopicTemplate makes text from the levels of a topic, for an upstream's own keys.
+// TopicTemplate makes text from the levels of a topic. It serves configuration keys of an upstream that take placeholders.
 type TopicTemplate struct{ parts template }
 
 // ParseTopicTemplate takes the placeholders of a route, except {client}, which is not stored with a message.
@@ -140,7 +142,7 @@ func ParseTopicTemplate(text string) (TopicTemplate, error) {
 // Fill fills the template in. A level that the topic lacks is empty.
 func (t TopicTemplate) Fill(topic string) string { return t.parts.fill(Publish{Topic: topic}) }
 
-// Literal gives the text around the placeholders, and reports whether there are none.
+// Literal returns the template's text without its placeholders. fixed is true if it has no placeholders.
 func (t TopicTemplate) Literal() (text string, fixed bool) {
 	fixed = true
 	for _, p := range t.parts {

@@ -18,8 +18,9 @@ type Thinning struct {
 	// OnChange leaves out a message that repeats the last one sent. With ChangeFields, only those fields count.
 	OnChange     bool     `json:"on_change,omitempty"`
 	ChangeFields []string `json:"on_change_fields,omitempty"`
-	// Deadband is how far every number may move from the last one sent, and Deadbands says so for the fields that count.
-	// A field's name has a dot for each level of JSON.
+	// Deadband is how far a number may differ from its value in the last message sent and still count as unchanged.
+	// Deadbands names the fields to compare, each with its own deadband. In a field's name, dots separate the levels of the
+	// JSON.
 	Deadband  *float64           `json:"deadband,omitempty"`
 	Deadbands map[string]float64 `json:"deadband_fields,omitempty"`
 }
@@ -64,8 +65,8 @@ func (r *route) parseThinning() *Error {
 	return nil
 }
 
-// ThinningOf gives the thinning of the copy of a topic that an upstream gets under a name. It is nil if there is no such
-// copy, or if that is not thinned.
+// ThinningOf returns the thinning for the copy of a local topic that an upstream receives as the topic name. It is nil if
+// there is no such copy, or if the copy is not thinned.
 func (t *Table) ThinningOf(upstream, topic, name string) *queue.Thinning {
 	if r, m := t.copyNamed(upstream, topic, name); r != nil {
 		return m.Thinning

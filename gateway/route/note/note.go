@@ -1,6 +1,6 @@
-// Package note defines what a route stores with a message, in queue.Message.Note, for the uplink that sends it.
-// It is fixed when the message is queued, so that a repeat is the same point, row or record whatever has become of
-// the routes since.
+// Package note defines what a route stores with a message, in queue.Message.Note, for the uplink that sends it. The note is
+// fixed when the message is queued. A message that is sent again therefore makes the same point, row or record, even if the
+// routes have changed since.
 package note
 
 import (
