@@ -10,7 +10,7 @@ import (
 	"layover/queue"
 )
 
-// GatewayState implements admin.Gateway.
+// State implements admin.Gateway.
 func (g *Gateway) State() admin.GatewayState {
 	state := admin.GatewayState{
 		Version: g.options.Version, Started: g.started,
@@ -22,7 +22,9 @@ func (g *Gateway) State() admin.GatewayState {
 		state.BatchDelays[upstream.Name] = upstream.Settings.Traits().BatchDelay
 	}
 	state.Listeners, state.Problems = g.listeners.status()
-	if len(state.Problems) == 0 { // a listener that is not open shows no pin
+	// Check the sites' pins only while no listener has a problem. A listener that is not open reports no pin, so the sites
+	// that pin its key would be reported wrongly.
+	if len(state.Problems) == 0 {
 		state.Problems = g.sites.PinProblems(state.Listeners)
 	}
 	state.Problems = append(state.Problems, g.office.Problems(state.Broker.Room)...)

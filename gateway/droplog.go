@@ -17,7 +17,7 @@ import (
 
 var loggedDropsKey = []byte("g/logged-drops")
 
-// dropLogBackoff is the wait between lines about one kind of drop, for as long as it goes on.
+// dropLogBackoff spaces out the log lines about one kind of drop. The wait grows for as long as the drops continue.
 var dropLogBackoff = queue.Backoff{First: 10 * time.Second, Max: 15 * time.Minute}
 
 // refusedReason is logged like a drop reason, for messages that the queue never accepted.
@@ -35,15 +35,15 @@ type dropLog struct {
 	subscribers dropCounter
 }
 
-// dropCounter is how far a rising count has been logged. It is stored as JSON.
+// dropCounter remembers how much of a rising count of drops has been logged. It is stored as JSON.
 type dropCounter struct {
 	Logged uint64
 
-	lines int       // since the last long spell with no drop
-	next  time.Time // the earliest time for another
+	lines int       // lines logged since the last long spell with no drop
+	next  time.Time // the earliest time for the next line
 }
 
-// due returns how many drops to log now, and takes them as logged.
+// due returns how many drops to log now, and records them as logged.
 func (c *dropCounter) due(total uint64, now time.Time) (count uint64) {
 	c.Logged = min(c.Logged, total) // a repair may set a ledger back
 	if total == c.Logged || now.Before(c.next) {
@@ -108,7 +108,7 @@ func (d *dropLog) logLedger(upstream, reason string, total uint64, now time.Time
 	level, message := zerolog.WarnLevel, "dropped messages"
 	switch reason {
 	case queue.DroppedSuperseded.String(), queue.DroppedThinned.String():
-		level = zerolog.InfoLevel // it is what keep = "latest" and thinning are for
+		level = zerolog.InfoLevel // expected: keep = "latest" and thinning drop messages on purpose
 	case queue.DroppedStandby.String():
 		level, message = zerolog.InfoLevel, "dropped a standby's copies of delivered messages"
 	case refusedReason:
@@ -119,8 +119,9 @@ func (d *dropLog) logLedger(upstream, reason string, total uint64, now time.Time
 	return true
 }
 
-// close logs all that is left, due or not.
+// close logs every drop that has not been logged yet, without waiting for the backoff.
 func (d *dropLog) close(ctx context.Context, stats broker.Stats) {
-	_, _ = d.queue.Commit(ctx, queue.Write{}) // the ledgers then show all that came before, even if the save failed
+	// Wait for an empty write, so that the ledgers include every earlier write. They do even if the save fails.
+	_, _ = d.queue.Commit(ctx, queue.Write{})
 	d.update(stats, time.Now().Add(dropLogBackoff.Max))
 }

@@ -1,8 +1,8 @@
 // Package gateway joins layover's parts: the store and its queue, the broker that devices talk to, the
 // uplinks, and the operator's API.
 //
-// It starts them from the inside out, and nothing in that waits for the network. It stops them from the
-// outside in, so that a clean stop loses nothing that was received.
+// It starts the store first and the parts that face the network last, and the start never waits for the network. It stops
+// them in the opposite direction, so that a clean stop loses nothing that was received.
 package gateway
 
 import (
@@ -44,10 +44,11 @@ type Options struct {
 	Version string
 	// Clock defaults to the system's.
 	Clock queue.Clock
-	// Logins checks passwords, and defaults to one that has seen none.
+	// Logins checks passwords. The default is a new checker, which has seen no logins yet.
 	Logins *auth.Checker
 
-	// repair, if set, is given the progress of a repair as a sentence, and is emptied at its end.
+	// repair, if set, receives a sentence that describes the progress of a store repair. The sentence is set to "" when the
+	// repair ends.
 	repair *atomic.Pointer[string]
 }
 
@@ -72,7 +73,8 @@ type Gateway struct {
 	office      *office.Office
 	commands    *commandlog.Log
 	held        *held.Tracker
-	// officeCalls answers this gateway's own offices, once adminStarted is closed.
+	// officeCalls answers API calls from the offices that this gateway is a site of. Calls wait until adminStarted is
+	// closed.
 	officeCalls  *call.Answerer
 	adminStarted chan struct{}
 
@@ -254,7 +256,7 @@ func (g *Gateway) reload() error {
 			return fmt.Errorf("%s has changed, which takes a restart", key)
 		}
 	}
-	// Whatever can fail comes first, and undoes itself.
+	// The steps that can fail come first. If one does, it undoes its own work, so the old configuration stays in force.
 	if err := g.uplinks.check(s.Config); err != nil {
 		return err
 	}
@@ -283,7 +285,7 @@ func (g *Gateway) URLs() (urls []string) {
 // Admin is the operator's API.
 func (g *Gateway) Admin() *admin.Server { return g.admin }
 
-// Close stops the gateway. What devices have sent is saved, and what is about to be acknowledged is waited for.
+// Close stops the gateway. It saves what devices have sent, and waits for the acknowledgements that are about to be made.
 func (g *Gateway) Close() error {
 	g.changing.Lock()
 	closed := g.closed
@@ -298,8 +300,8 @@ func (g *Gateway) Close() error {
 	if g.admin != nil {
 		g.admin.Close()
 	}
-	// The uplinks go first, since they publish what comes down through the broker. What devices send
-	// meanwhile is queued.
+	// Close the uplinks before the broker, because they publish downlink messages through it. What devices send meanwhile
+	// is queued.
 	if g.uplinks != nil {
 		g.uplinks.close()
 	}
@@ -310,7 +312,8 @@ func (g *Gateway) Close() error {
 	if g.broker != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 		defer cancel()
-		// Past the deadline only acknowledgements are cut short. Closing the storage saves all the same.
+		// If the deadline passes, only acknowledgements to devices are cut short, so that is not an error. Closing the
+		// storage still saves the messages.
 		if err := g.broker.Close(ctx); ctx.Err() == nil {
 			errs = append(errs, err)
 		}

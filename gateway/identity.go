@@ -40,7 +40,8 @@ func (id identity) clientID(upstream string) string {
 	return fmt.Sprintf("layover%x", sum[:7])
 }
 
-// officeID is how sites know this store. It leaves the hardware out, so that a backup which is restored elsewhere is recognised.
+// officeID is the id by which sites recognise this office's store. It does not depend on the hardware, so that sites still
+// recognise a backup that is restored on another machine.
 func (id identity) officeID() uint64 {
 	sum := sha256.Sum256(fmt.Appendf(nil, "office %q", id.random))
 	return binary.BigEndian.Uint64(sum[:])

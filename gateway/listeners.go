@@ -19,7 +19,7 @@ import (
 	"layover/mqtt/listen"
 )
 
-// listeners keeps the broker's ports as the configuration has them.
+// listeners opens, changes and closes the broker's ports to match the configuration.
 type listeners struct {
 	broker  *broker.Broker
 	clock   dial.Clock
@@ -42,7 +42,8 @@ func (ls *listeners) apply(wanted []config.Listener) error {
 	return err
 }
 
-// prepare does what can fail, and changes nothing that is in use. serve then makes the change.
+// prepare does the steps of a change that can fail, such as opening new ports, without touching the ports in use. The
+// returned function, serve, puts the change into effect.
 func (ls *listeners) prepare(wanted []config.Listener) (serve func(), err error) {
 	ls.mutex.Lock()
 	old := slices.Clone(ls.ports)
@@ -113,7 +114,7 @@ func (ls *listeners) preparePort(cfg config.Listener, old, taken []*port) (*port
 	}
 	p := newPort(cfg, ls.clock, ls.log)
 	if occupied {
-		return p, nil // it opens once the old one has gone
+		return p, nil // an old port has the address, so Accept opens this one after that has closed
 	}
 	_, err := p.open()
 	_, unresolved := errors.AsType[*net.DNSError](err)
@@ -142,7 +143,8 @@ func (ls *listeners) status() (statuses []admin.ListenerStatus, problems []probl
 	return statuses, problems
 }
 
-// inUse gives the listeners' configurations, each with the port that it really has.
+// inUse returns the listeners' configurations. The URL of each open listener has the port number that it is really bound
+// to.
 func (ls *listeners) inUse() (all []config.Listener) {
 	ls.mutex.Lock()
 	ports := ls.ports

@@ -9,7 +9,8 @@ import (
 	"layover/internal/link/call"
 )
 
-// This is what the operator at an office gets of this gateway. The uplinks start before the admin server, so both wait for that.
+// The functions in this file give an office this gateway's status, and answer the office's API calls. The uplinks start
+// before the admin server, so reportedStatus and answerOffice first wait for the server.
 
 func (g *Gateway) awaitAdmin(ctx context.Context) (started bool) {
 	select {

@@ -15,7 +15,7 @@ import (
 	"layover/mqtt/listen"
 )
 
-// reopenDelay is how often an address that is not there yet is tried.
+// reopenDelay is the wait between attempts to listen on an address that is not available yet.
 const reopenDelay = time.Second
 
 // port is the net.Listener that the broker serves for one configured listener. The socket beneath it may be missing for

@@ -15,14 +15,14 @@ var restartBackoff = queue.Backoff{First: time.Second, Max: time.Hour}
 // process, which salvages the store, so a repair does not depend on a manager.
 type Program struct {
 	options  Options
-	current  atomic.Pointer[Gateway] // nil during such a restart
-	progress atomic.Uint64           // of the gateways before the current one
+	current  atomic.Pointer[Gateway] // nil while the gateway restarts for a repair
+	progress atomic.Uint64           // the Progress made before the current gateway started
 	failed   chan error
 	stopping chan struct{}
 	watcher  sync.WaitGroup
 }
 
-// NewProgram starts nothing yet.
+// NewProgram returns a Program that has not been started.
 func NewProgram(options Options) *Program {
 	options.repair = new(atomic.Pointer[string])
 	return &Program{options: options, failed: make(chan error, 1), stopping: make(chan struct{})}
@@ -78,7 +78,8 @@ func (p *Program) Reload() error {
 	return errors.New("layover is restarting, and will read the configuration then")
 }
 
-// Progress rises every second or two, unless the writer hangs. A salvage counts as progress.
+// Progress returns a counter for the watchdog. It rises every second or two, unless the queue's writer hangs. While the
+// store is being salvaged, it rises with every call.
 func (p *Program) Progress() uint64 {
 	if g := p.current.Load(); g != nil {
 		return p.progress.Load() + g.queue.Status().Turns

@@ -7,7 +7,7 @@ import (
 	"layover/mqtt/auth"
 )
 
-// loadRealms reads the files under [auth] and those of the listeners that have their own.
+// loadRealms reads the password and ACL files: the shared ones under [auth], and those of each listener that has its own.
 func loadRealms(cfg *config.Config, checker *auth.Checker) (shared auth.Realm, byListener map[string]*auth.Realm, err error) {
 	loader := auth.NewLoader(checker, cfg.WholeLevelPatterns)
 	shared, err = loader.Load(cfg.Auth.PasswordFile, cfg.Auth.ACLFile)
@@ -34,11 +34,12 @@ func loadRealms(cfg *config.Config, checker *auth.Checker) (shared auth.Realm, b
 	return shared, byListener, nil
 }
 
-// realmNames names each listener by its URL. Sessions store that, and so find their listener after a restart.
+// realmNames returns a realm name for each listener, made from its URL. A session stores the name, so that it finds its
+// listener again after a restart.
 func realmNames(listeners []config.Listener) (names []string) {
 	for _, l := range listeners {
 		name := l.URL
-		for slices.Contains(names, name) { // several may ask for any free port
+		for slices.Contains(names, name) { // listeners that ask for any free port can share a URL
 			name += "+"
 		}
 		names = append(names, name)

@@ -11,10 +11,11 @@ import (
 	"layover/queue"
 )
 
-// repairLogInterval is for service managers that show nothing but the log.
+// repairLogInterval is how often a repair's progress is logged. Some service managers show nothing but the log.
 const repairLogInterval = 30 * time.Second
 
-// openStorage shows a repair's progress, if there is one: on the socket, in the log and to the service manager.
+// openStorage opens the data directory. If the store needs a repair, it reports the progress on the admin socket, in the
+// log and to the service manager.
 func (g *Gateway) openStorage(s settings) (*storage.Storage, error) {
 	var (
 		latest   atomic.Pointer[api.Repair]

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// resendInterval is how often the gateway looks for retained values to send again, or for room for them.
+	// resendInterval is how often the gateway checks whether an upstream needs its retained values sent again. A resend
+	// that found no room in the queue is tried again at the same interval.
 	resendInterval = time.Second
 	// The queue's records of retained topics are pruned when an upstream has accepted pruneAfter more messages,
 	// but at most once in pruneInterval.
@@ -34,7 +35,7 @@ func (g *Gateway) maintainRetained(ctx context.Context) {
 			err = g.pruneRetained(ctx, prunedAt)
 		}
 		if err != nil && ctx.Err() == nil {
-			// The store's failure is already a problem, and the next tick tries again.
+			// Status already reports a failing store as a problem, and the next tick tries again.
 			g.log.Debug().Err(err).Msg("cannot go through the retained topics")
 		}
 	}
@@ -60,7 +61,8 @@ func (g *Gateway) resendRetained(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// pruneRetained keeps in prunedAt how many messages each upstream had accepted when it was last pruned.
+// pruneRetained removes the queue's records of topics that no longer have a retained value. prunedAt holds how many
+// messages each upstream had accepted when it was last pruned, and is updated here.
 func (g *Gateway) pruneRetained(ctx context.Context, prunedAt map[string]uint64) error {
 	for name, upstream := range g.queue.Status().Upstreams {
 		if name == queue.Local || upstream.Accepted < prunedAt[name]+pruneAfter {

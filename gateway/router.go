@@ -5,13 +5,15 @@ import (
 	"layover/queue"
 )
 
-// routes are those in force. The queue keeps each topic in order when they change.
+// routes returns the current routing table. A reload may replace it, and the queue keeps each topic in order across the
+// change.
 func (g *Gateway) routes() *route.Table { return g.config.Load().Routes }
 
-// route gives a publish's upstream copies.
+// route returns the copies of a published message that are to be queued for the upstreams.
 func (g *Gateway) route(clientID, topic, origin string) []queue.Message {
 	return g.routes().Up(route.Publish{ClientID: clientID, Topic: topic, Origin: origin})
 }
 
-// reviewThinning follows every change of the routes, so that no value is held back for a route that is gone.
+// reviewThinning must be called after every change of the routes, so that no value stays held back for a route that is
+// gone.
 func (g *Gateway) reviewThinning() { g.queue.ReviewThinning(g.routes().ThinningOf) }

@@ -55,7 +55,8 @@ func (u *uplinks) open(plan upstreamPlan, history *uplink.History) (uplink.Uplin
 	return plan.Settings.Open(plan.Upstream, shared, site)
 }
 
-// heartbeat is what status_topic holds. The will has no counts, which would be stale when it is sent.
+// heartbeat returns the payload for status_topic. The offline payload is the will. It has no counts, because they would be
+// stale by the time the upstream publishes it.
 func (g *Gateway) heartbeat(upstream string, online bool) []byte {
 	if !online {
 		return []byte(`{"online":false}`)
@@ -75,14 +76,15 @@ var reachOf = map[broker.Reach]protocol.Reach{
 	broker.ReachedSession: protocol.ReachHeld, broker.ReachedSubscriber: protocol.ReachSubscriber,
 }
 
-// receive publishes on the site what came down from an upstream.
+// receive publishes a downlink message from an upstream to the local broker.
 func (g *Gateway) receive(ctx context.Context, upstream string, message uplink.Incoming, done func(error)) {
 	downlink, wanted := g.routes().Down(upstream, message.Topic)
 	if !wanted {
 		done(uplink.DropNoRoute)
 		return
 	}
-	// A retained message is its topic's present state, however long it has waited.
+	// A live route drops messages that waited out an outage. A retained message is exempt, because it is its topic's
+	// present state however long it has waited.
 	if downlink.Live && message.Waited && !message.Retain {
 		done(uplink.DropOffline)
 		return
@@ -96,8 +98,8 @@ func (g *Gateway) receive(ctx context.Context, upstream string, message uplink.I
 		Retain: message.Retain, Expiry: message.Expiry, Age: message.Age, Marker: message.Marker,
 		Reached: func(r broker.Reach) { reach = reachOf[r] }, Held: message.Held,
 	}, func(err error) {
-		// Local subscribers have the message, and the other upstream's refusal is counted. Receiving it again would
-		// repeat a command.
+		// ErrFull means that there was no room to pass the message on to another upstream, whose ledger counts the refusal.
+		// Report success anyway: local subscribers have the message, and receiving it again would repeat a command.
 		if errors.Is(err, queue.ErrFull) {
 			err = nil
 		}

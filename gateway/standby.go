@@ -14,8 +14,9 @@ func mainsByStandby(cfg *config.Config) map[string]string {
 	return mains
 }
 
-// sessionOf names the upstream whose session one uses, and the others that use it. A standby that brings commands
-// down uses that of its main upstream, or the receiver would keep each command for both.
+// sessionOf returns the upstream that owns the session which the named upstream uses, and the other upstreams that share
+// that session. A standby with subscriptions uses its main upstream's session. With a session each, the receiver would keep
+// every command for both of them.
 func sessionOf(cfg *config.Config, name string) (owner string, others []string) {
 	ownerOf := func(name string) string {
 		mains := config.MainsOf(cfg.Upstreams, name)
@@ -33,7 +34,7 @@ func sessionOf(cfg *config.Config, name string) (owner string, others []string) 
 	return owner, others
 }
 
-// historyOf gives nil if the upstream has no uplink.
+// historyOf returns the history of the named upstream's uplink, or nil if it has no uplink.
 func (u *uplinks) historyOf(name string) *uplink.History {
 	for _, l := range *u.links.Load() {
 		if l.plan.Name == name {

@@ -33,18 +33,20 @@ func (g *Gateway) reportPeriodically(ctx context.Context) {
 	}
 }
 
-// systemTopics keeps the retained values that dashboards on the site can show.
+// systemTopics maintains the retained $SYS topics, which dashboards on the site can show.
 type systemTopics struct {
 	*Gateway
 	tree systree.Tree
-	// trimmedBefore is what earlier runs left in the sessions' ledger.
+	// trimmedBefore is how many messages local sessions had lost for lack of room before this run. The ledger keeps that
+	// count across restarts, but the $SYS total starts from zero.
 	trimmedBefore uint64
 	totals        map[string]string
 	totalsAt      time.Time
 	published     map[string]broker.SystemMessage
 }
 
-// refresh publishes what has changed, and clears what is gone. Its result fires when sys_interval is next over.
+// refresh publishes the topics that have changed, and clears those that no longer exist. The returned channel fires when
+// the totals are next due, and is nil if sys_interval is zero.
 func (s *systemTopics) refresh() (totalsDue <-chan time.Time) {
 	messages := s.linkTopics()
 	if interval := s.config.Load().SysInterval; interval > 0 {
@@ -66,7 +68,8 @@ func (s *systemTopics) refresh() (totalsDue <-chan time.Time) {
 	return totalsDue
 }
 
-// brokerTopics gives Mosquitto's topics. Its totals are taken anew only once in the interval.
+// brokerTopics returns the values of the $SYS topics that Mosquitto also has. The totals among them are recomputed only
+// once per interval.
 func (s *systemTopics) brokerTopics(interval time.Duration) map[string]string {
 	sample := systree.Sample{Stats: s.broker.Stats(), Uptime: time.Since(s.started)}
 	values := s.tree.Levels(sample, s.options.Version)
@@ -107,7 +110,8 @@ func (g *Gateway) linkTopics() map[string]broker.SystemMessage {
 		}
 	}
 	for _, u := range g.config.Load().Upstreams {
-		// The uplink tells its own upstream. A queued "0" would arrive there after the "1" of the next connection.
+		// Queue no copy for the upstream that the notification is about, because its uplink sends the state there directly.
+		// A queued "0" would arrive after the "1" of the next connection.
 		if topic := u.Settings.Traits().NotificationTopic; topic != "" && states[u.Name] != "" {
 			messages[topic] = broker.SystemMessage{Topic: topic, Payload: states[u.Name], QoS: 1, NotTo: u.Name}
 		}

@@ -27,7 +27,8 @@ func sizeOf(topic string, payload, properties []byte) int {
 	return len(topic) + len(payload) + len(properties)
 }
 
-// deviceName is a client's id, as far as the queue keeps that. For a site it is the site's name, whichever link it used.
+// deviceName returns the name under which a client's traffic is counted: its client id, cut to the length that the queue
+// stores. A site is counted under the site's name, whichever link it used.
 func deviceName(clientID string) string {
 	if site, isSite := broker.SiteOfSession(clientID); isSite {
 		return site

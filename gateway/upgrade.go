@@ -10,13 +10,13 @@ import (
 	"layover/queue"
 )
 
-// format1RulesKey is in every store of format 1, and has the routes that placed its backlog: a JSON list, oldest
-// first. It is deleted when the store's upgrade is complete.
+// format1RulesKey is the key of a record that every format 1 store has. The record is a JSON list, oldest first, of the
+// sets of routes under which the backlog was queued. It is deleted when the store's upgrade is complete.
 var format1RulesKey = []byte("g/rules")
 
-// UpgradeStore gives the queue of a format 1 store what it needs to keep topics in order, and to keep an old retained
-// value from replacing a newer one. Call it before anything is queued. It does nothing to a later store, and can be
-// repeated if it is cut short. After an error for which queue.AwaitsSave holds, the order is safe and the queue can be
+// UpgradeStore gives the queue of a format 1 store what it needs to keep topics in order, and to keep an old retained value
+// from replacing a newer one. Call it before anything is queued. It does nothing to a store of a later format, and can be
+// repeated if it is cut short. If queue.AwaitsSave is true of its error, topics will stay in order and the queue can be
 // used.
 func UpgradeStore(ctx context.Context, q *queue.Queue) error {
 	stored, found, err := q.Record(ctx, format1RulesKey)
@@ -49,7 +49,8 @@ func UpgradeStore(ctx context.Context, q *queue.Queue) error {
 	return nil
 }
 
-// adoptRetained tells the queue which topics are retained, since format 1 forgot one when it was delivered.
+// adoptRetained tells the queue which topics have a retained value. A format 1 queue kept no record of a retained message
+// once it was delivered.
 func adoptRetained(ctx context.Context, q *queue.Queue, routes *route.Table) error {
 	const perSave = 1024
 	var messages []queue.Message

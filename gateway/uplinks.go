@@ -14,12 +14,13 @@ import (
 	"layover/queue"
 )
 
-// upstreamPlan is all that an uplink is made from. While that stays the same, a reload leaves it running.
+// upstreamPlan holds all the settings that an uplink is made from. A reload leaves an uplink running if its plan is
+// unchanged.
 type upstreamPlan struct {
 	config.Upstream
 	filters    []string
 	canEcho    bool
-	downTTL    bool // some route that comes down from it has a ttl
+	downTTL    bool // some downlink route from this upstream has a ttl
 	maxPayload int
 	// These are from sessionOf.
 	sessionOwner  string
@@ -53,7 +54,7 @@ type link struct {
 type uplinks struct {
 	gateway  *Gateway
 	identity identity
-	// downlinkTurn is the Turn of every uplink's Downlink.
+	// downlinkTurn is the lock that all uplinks share as uplink.Downlink.Turn.
 	downlinkTurn chan struct{}
 
 	changes sync.Mutex
@@ -108,14 +109,15 @@ func (u *uplinks) wake(upstream string) {
 func (u *uplinks) close() {
 	u.changes.Lock()
 	defer u.changes.Unlock()
-	_ = u.reconcile(nil, nil) // it fails only in starting something
+	_ = u.reconcile(nil, nil) // only starting an uplink can fail, and none is started
 }
 
 func (u *uplinks) paused(upstream string) bool {
 	return u.gateway.queue.Status().Upstreams[upstream].Pause == queue.Paused
 }
 
-// reconcile leaves a link for each plan: the one there is if keep says so, and otherwise a new one.
+// reconcile makes the links match plans, one link for each. An existing link stays if keep returns true for it. The other
+// links are stopped, and new ones are started for the plans that then have none.
 func (u *uplinks) reconcile(plans []upstreamPlan, keep func(*link, upstreamPlan) bool) (err error) {
 	next := make([]*link, len(plans))
 	histories := map[string]*uplink.History{}

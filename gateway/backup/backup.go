@@ -3,7 +3,8 @@
 //   - A backup is the store as it was after one save, so it has all that was acknowledged before it began
 //     (TestABackupUnderLoadHasAllThatWasAcknowledged).
 //   - A restore changes nothing until the whole file has passed its checks (TestEveryDamageIsRefused).
-//   - A restored gateway takes no new message for a repeat of an old one (TestARestoredSiteTakesNothingNewForARepeat).
+//   - A restored gateway never mistakes a new message for a repeat of an old one
+//     (TestARestoredSiteTakesNothingNewForARepeat).
 //
 // The file is a gzipped tar with these members, in this order:
 //
@@ -32,7 +33,8 @@ import (
 	"layover/queue"
 )
 
-// format is that of the file. The records have a format of their own, which the queue checks.
+// format is the version of the backup file's layout. The records have a format version of their own, which the queue
+// checks.
 const format = 1
 
 const (
@@ -60,7 +62,7 @@ type Source struct {
 	version string
 }
 
-// Of takes an open storage, and this program's version.
+// Of returns the Source for an open storage. version is this program's version, which goes into the Header.
 func Of(from *storage.Storage, version string) Source { return Source{from, version} }
 
 // Write makes a backup. After an error, what it has written cannot be restored.
@@ -69,7 +71,7 @@ func (s Source) Write(ctx context.Context, out io.Writer) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	host, _ := os.Hostname() // it is only shown
+	host, _ := os.Hostname() // the name is only for display, so it may be empty
 	header := Header{Format: format, Version: s.version, Host: host, Time: time.Now().UTC().Truncate(time.Second)}
 	w := newWriter(out, header.Time)
 	if err := addJSON(w, headerName, header); err != nil {
@@ -115,7 +117,7 @@ func addJSON[T Header | end](w *writer, name string, value T) error {
 	return w.add(name, append(text, '\n'))
 }
 
-// addRecords names a member by how many records came before it.
+// addRecords writes a page of records as one tar member. The member's name has the number of records that came before it.
 func (w *writer) addRecords(records []queue.Record) error {
 	name := fmt.Sprint(recordsName, w.records)
 	w.records += uint64(len(records))

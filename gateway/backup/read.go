@@ -14,7 +14,8 @@ import (
 	"layover/queue"
 )
 
-// maxMember is above a page of records that ends with the largest message that MQTT allows.
+// maxMember is the largest tar member that is read. It is enough for a page of records that ends with the largest message
+// that MQTT allows.
 const maxMember = 300 << 20
 
 var (
@@ -52,7 +53,8 @@ func newReader(in io.Reader) (*reader, error) {
 	return r, nil
 }
 
-// blame explains an error by the file's contents, unless it is one of reading the file.
+// blame wraps err in fault, which is ErrNotABackup or ErrDamaged. An I/O error from the system is returned unchanged,
+// because it says nothing about the file's contents.
 func blame(fault, err error) error {
 	if _, fromSystem := errors.AsType[*fs.PathError](err); fromSystem {
 		return err
@@ -106,7 +108,8 @@ func (r *reader) checkEnd(data []byte, records uint64) error {
 	if json.Unmarshal(data, &want) != nil || want.Records != records {
 		return fmt.Errorf("%w (it has %d of %d records)", ErrDamaged, records, want.Records)
 	}
-	// A pipe or a tape may have padded the file.
+	// Read to the end of the gzip stream, which verifies its checksum, but no further: a pipe or a tape may have padded the
+	// file.
 	r.zip.Multistream(false)
 	if _, err := io.Copy(io.Discard, r.zip); err != nil {
 		return blame(ErrDamaged, err)

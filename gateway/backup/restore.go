@@ -49,7 +49,8 @@ type Invitation struct {
 	State api.InvitationState `json:"state"`
 }
 
-// Restore makes a backup the contents of a data directory. It fails with pebblestore.ErrInUse if another process has that.
+// Restore fills a data directory from a backup. It fails with pebblestore.ErrInUse if another process has the directory
+// open.
 func Restore(ctx context.Context, in io.Reader, to Target) (restored Restored, err error) {
 	r, err := newReader(in)
 	if err != nil {
@@ -78,7 +79,8 @@ func Restore(ctx context.Context, in io.Reader, to Target) (restored Restored, e
 		return restored, err
 	}
 	restored.Header, restored.Key = r.Header, r.key != nil
-	// The key goes first. A gateway that started with the store and no key would make one that no site knows.
+	// Write the key before committing the store. A gateway that started with the store but no key would generate a new key,
+	// which no site knows.
 	if restored.Key {
 		if err := atomicfile.Write(keyFile, r.key); err != nil {
 			return restored, err
@@ -87,7 +89,7 @@ func Restore(ctx context.Context, in io.Reader, to Target) (restored Restored, e
 	return restored, replacement.Commit()
 }
 
-// describe also shows that the queue can open the store.
+// describe counts what a restored store holds. Doing so also checks that the queue can open the store.
 func describe(ctx context.Context, store queue.Store) (restored Restored, err error) {
 	q, err := queue.Open(store, queue.Options{ReadOnly: true})
 	if err != nil {

@@ -9,7 +9,7 @@ const (
 	kib = 1 << 10
 	mib = 1 << 20
 
-	// minBudget is the smallest in which the store's own files leave room for messages.
+	// minBudget is the smallest budget in which the store's own files leave room for messages.
 	minBudget     = mib
 	ballastPieces = 8
 )
@@ -19,7 +19,7 @@ type plan struct {
 	budget int64
 	// buffer is the store's write buffer, and piece the size of each part of the ballast.
 	buffer, piece int64
-	// keepFree is what the rest of the system is left.
+	// keepFree is the space on the file system that is left free for the rest of the system.
 	keepFree int64
 }
 
@@ -50,23 +50,24 @@ type usage struct {
 // spare is what the store could still write if all the ballast were released.
 func (u usage) spare() int64 { return u.free + u.ballast }
 
-// allowance is what the queue may hold, by its own count.
+// allowance says how much the queue may hold at present, in bytes as the queue counts them.
 type allowance struct {
-	// budget is the plan's, or less where the file system has no more.
+	// budget is the plan's budget, or less if the file system cannot supply that much.
 	budget int64
 	// headroom is kept clear for compactions.
 	headroom int64
 	room     int64
 	// inHeadroom says that the files have grown into the headroom.
 	inHeadroom bool
-	// passThroughOnly says that there is only room for messages to pass through, and noRoom that there is none.
+	// passThroughOnly means that there is room for only a few messages at a time: enough to forward them while the link is
+	// up, but not to build a backlog. noRoom means that there is not even that.
 	passThroughOnly, noRoom bool
 }
 
 // allowanceFor works out the room for messages, given the disk's usage and the bytes that the queue holds.
 func (p plan) allowanceFor(u usage, held int64) allowance {
 	a := allowance{budget: max(0, min(p.budget, u.used+u.free-p.keepFree))}
-	logs := 5*p.buffer + 64*kib // with the manifest and the directories
+	logs := 5*p.buffer + 64*kib // the write-ahead logs, plus the manifest and the directories
 	usable := max(0, a.budget-p.ballast()-logs-u.outsideStore)
 	a.headroom = min(usable/2, mib+usable/3, 128*mib+usable/10)
 	a.room = usable - a.headroom
@@ -78,23 +79,24 @@ func (p plan) allowanceFor(u usage, held int64) allowance {
 	if least := p.buffer / 2; a.room < least {
 		a.room, a.passThroughOnly = least, true
 	}
-	a.room -= a.room % (p.buffer / 8) // so that it does not change with every look
+	a.room -= a.room % (p.buffer / 8) // round down, so that the room does not change with every measurement
 	a.noRoom = u.spare() < p.ballast()/2 || u.used > p.budget-p.buffer && a.inHeadroom
 	return a
 }
 
-// roomy reports whether enough of the budget is unused, and free on the disk, that compactions can wait. before is its
-// previous answer. It has hysteresis because each change reopens the store.
+// roomy reports whether so much of the budget is unused, and free on the disk, that compactions can be put off. before is
+// the previous answer. The threshold is lower if that was true (hysteresis), because each change reopens the store.
 func (p plan) roomy(u usage, before bool) bool {
 	unused := p.allowanceFor(u, 0).budget - u.used
 	return unused >= 1024*mib || before && unused >= 512*mib
 }
 
-// fullRoom is the room on a disk that has all of the budget to give.
+// fullRoom is the room for messages when the file system can supply the whole budget.
 func (p plan) fullRoom() int64 { return p.allowanceFor(usage{free: p.budget + p.keepFree}, 0).room }
 
-// shares divides the room. An eighth is for sessions; the configured upstreams have equal parts of the
-// rest, less what removed ones still hold. The queue lends to sessions what the upstreams leave unused.
+// shares divides the room between the local sessions and the upstreams. Sessions get an eighth. What removed upstreams
+// still hold is subtracted from the rest, and the configured upstreams get equal parts of the remainder. The queue lends to
+// sessions what the upstreams leave unused.
 func (p plan) shares(a allowance, settings Settings, status queue.Status) map[string]queue.Policy {
 	localOf := func(room int64) int64 {
 		if len(settings.MaxAttempts) == 0 {
@@ -129,7 +131,7 @@ func queuedBytes(status queue.Status) (bytes int64) {
 	return bytes
 }
 
-// removedMessages counts those that have ever left the queue.
+// removedMessages counts the messages that have ever left the queue, whether delivered or dropped.
 func removedMessages(status queue.Status) (removed uint64) {
 	for _, upstream := range status.Upstreams {
 		removed += upstream.Accepted - upstream.Pending - upstream.Parked

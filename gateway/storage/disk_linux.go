@@ -8,10 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// allocated is what a file takes on disk. A log takes more than its size.
+// allocated returns the disk space that a file occupies. For the store's log, that is more than the file's size.
 func allocated(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
 
-// reserve allocates a file without wearing the card, and reports whether the file system really did.
+// reserve allocates disk space for a file without writing data, which spares an SD card. It reports whether the file system
+// really allocated the space.
 func reserve(file *os.File, size int64) bool {
 	if unix.Fallocate(int(file.Fd()), 0, 0, size) != nil {
 		return false

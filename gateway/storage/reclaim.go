@@ -5,8 +5,8 @@ import "time"
 // minReclaimInterval is the least time between two compactions that the watcher asks for, unless files grow fast.
 const minReclaimInterval = 5 * time.Second
 
-// reclaimer asks for a compaction when much has been deleted. Pebble waits for more writes, which after
-// a drain or at a full queue may never come.
+// reclaimer asks for a compaction when much has been deleted. Left to itself, Pebble compacts only after more writes, and
+// those may never come after a drain or while the queue is full.
 type reclaimer struct {
 	// peak is the most that the queue has held since the last compaction, and minUsed the smallest that the directory
 	// has been.
@@ -22,8 +22,8 @@ func (r *reclaimer) compactIfDue(s *Storage, p plan, u usage, a allowance) {
 	held, removed := queuedBytes(status), removedMessages(status)
 	r.peak, r.minUsed = max(r.peak, held), min(r.minUsed, u.used)
 	nearBudget := u.used > p.budget-a.headroom*2/3
-	// Poll only while a compaction is running, because any command makes the writer save at once what was waiting to
-	// share a sync.
+	// Poll only while a compaction is running. A poll is a command to the queue's writer, and any command makes the writer
+	// save at once the writes that were waiting to share a sync.
 	var err error
 	if r.running {
 		s.onWriter(func(store *throttledStore) { r.running, err = store.pollCompaction(nearBudget) })

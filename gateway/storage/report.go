@@ -17,7 +17,7 @@ import (
 	"layover/pebblestore/salvage"
 )
 
-// damageShownFor is how long a repair stays a problem, unless its files are removed sooner.
+// damageShownFor is how long status reports a repair as a problem, unless the damaged files are removed sooner.
 const damageShownFor = 7 * 24 * time.Hour
 
 // Report is the state of the data directory. Sizes are in bytes.
@@ -36,7 +36,7 @@ type Report struct {
 // Damage is what a repair found.
 type Damage = salvage.Report
 
-// Report is at most a second old, and never waits for the disk.
+// Report returns the state of the data directory as measured at most a second ago. It never waits for the disk.
 func (s *Storage) Report() Report {
 	report := *s.report.Load()
 	report.Written = s.written.Load()
@@ -44,7 +44,7 @@ func (s *Storage) Report() Report {
 	return report
 }
 
-// Inspect names what is wrong with a place for a data directory, which need not exist. It changes nothing.
+// Inspect returns the problems with dir as the location of a data directory. dir need not exist, and nothing is changed.
 func Inspect(dir string) []problem.Problem {
 	how := volatility(nearestExisting(dir))
 	if how == "" {
@@ -76,7 +76,8 @@ func (s *Storage) publish(p plan, a allowance) {
 
 func (s *Storage) spaceProblems(p plan, a allowance) []problem.Problem {
 	free := humanize.IBytes(uint64(s.usage.free))
-	// The budget is a limit and reserves no space, so a shortfall matters only once the queue could reach it.
+	// short means that the file system cannot supply the whole budget. The budget is only a limit and reserves no space, so
+	// this is reported only once the queue could run into the shortfall.
 	short := a.budget < p.budget
 	switch {
 	case short && (a.noRoom || a.passThroughOnly || s.usage.free < p.keepFree):
@@ -108,7 +109,8 @@ func (s *Storage) damageProblems() []problem.Problem {
 	return []problem.Problem{{Code: problem.StoreDamaged, Message: cmp.Or(s.CopyNotice(), message)}}
 }
 
-// CopyNotice says what is missing, if a reader was given a repaired copy of a damaged store. Otherwise it is empty.
+// CopyNotice returns a notice of what is missing, if a damaged store was opened read-only and a repaired copy is being read
+// in its place. Otherwise it returns "".
 func (s *Storage) CopyNotice() string {
 	if s.damage == nil || s.scratch == "" {
 		return ""

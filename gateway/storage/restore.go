@@ -21,7 +21,8 @@ type Replacement struct {
 
 	dir    string
 	unlock func() error
-	// created is what the directory and its lock needed, the deepest first.
+	// created lists the paths that had to be created for the lock: the lock file and any missing directories, deepest
+	// first. Close removes them unless there was a Commit.
 	created []string
 }
 
@@ -36,7 +37,8 @@ func exists(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// NewReplacement fails with pebblestore.ErrInUse if another process has the directory. maxSize is as in Settings.
+// NewReplacement locks a data directory and opens an empty store in it. It fails with pebblestore.ErrInUse if another
+// process has the directory. maxSize is as in Settings.
 func NewReplacement(dir string, maxSize int64) (*Replacement, error) {
 	r := &Replacement{dir: dir}
 	for path := filepath.Join(dir, pebblestore.LockName); !exists(path); path = filepath.Dir(path) {
@@ -48,7 +50,7 @@ func NewReplacement(dir string, maxSize int64) (*Replacement, error) {
 	}
 	r.unlock = lock.Close
 	total, _ := space(dir)
-	err = finishRestore(dir) // one that was cut short
+	err = finishRestore(dir) // in case an earlier restore was cut short
 	if err == nil {
 		r.Store, err = pebblestore.Open(r.path(storeDir), pebblestore.Options{Buffer: planFor(maxSize, total).buffer})
 	}
@@ -91,7 +93,7 @@ func finishRestore(dir string) error {
 	return os.RemoveAll(filepath.Join(dir, replacementDir))
 }
 
-// Close releases the directory. Without a Commit, it leaves that as it was found.
+// Close unlocks the directory. Unless Commit was called, it leaves the directory as it was found.
 func (r *Replacement) Close() error {
 	if r.Store != nil {
 		_ = r.Store.Close() // it is being thrown away

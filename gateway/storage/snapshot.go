@@ -10,24 +10,25 @@ import (
 	"layover/queue"
 )
 
-// maxSnapshotPage bounds what a snapshot reads in one of the writer's turns, and so how long it delays a save.
+// maxSnapshotPage is the most bytes that a snapshot reads at a time. The read runs on the queue's writer, so this also
+// bounds how long it delays a save.
 const maxSnapshotPage = mib
 
 // ErrSnapshotNeedsRoom ends a snapshot that would otherwise cost the queue messages.
 var ErrSnapshotNeedsRoom = errors.New("the queue needs the disk space that the backup takes up; " +
 	"write it to another disk, or to a faster one, or stop layover while it is made")
 
-// snapshot is one that is being read.
+// snapshot is an open snapshot of the store, which ReadSnapshot is reading.
 type snapshot struct {
 	state  *pebblestore.Snapshot // belongs to the queue's writer
 	cancel context.CancelCauseFunc
-	// These are from when it was taken.
+	// allowance and removed are the queue's allowance and its removedMessages at the time the snapshot was taken.
 	allowance allowance
 	removed   uint64
 }
 
-// ReadSnapshot calls visit with every record that the store holds now, a page at a time and in key order, while the
-// queue goes on. The records that leave meanwhile keep their space until it returns.
+// ReadSnapshot calls visit with every record that the store holds now, a page at a time and in key order. The queue keeps
+// running. Records that are deleted meanwhile keep their disk space until ReadSnapshot returns.
 func (s *Storage) ReadSnapshot(ctx context.Context, visit func([]queue.Record) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -85,8 +86,9 @@ func (s *Storage) openSnapshots() []*snapshot {
 	return slices.Collect(maps.Keys(s.snapshots))
 }
 
-// endSnapshotsThatNeedRoom lets the queue come first. A snapshot takes room in two ways: what has left the queue cannot
-// be compacted away, and the copy may be written to the same file system.
+// endSnapshotsThatNeedRoom cancels each snapshot that takes up disk space which the queue needs. A snapshot takes space in
+// two ways: messages that have left the queue cannot be compacted away, and the backup may be written to the same file
+// system.
 func (s *Storage) endSnapshotsThatNeedRoom() {
 	if s.readOnly {
 		return
@@ -104,12 +106,13 @@ func (s *Storage) endSnapshotsThatNeedRoom() {
 	}
 }
 
-// needsRoom reports whether the queue's room has shrunk since the snapshot was taken, or is about to, and a backlog is
-// near enough to its share to notice.
+// needsRoom reports whether the snapshot must end to make room for the queue. That is so if the queue's room has shrunk
+// since the snapshot was taken, or is about to, and a backlog is close enough to its share to be affected.
 func (snap *snapshot) needsRoom(settings Settings, u usage, status queue.Status) bool {
 	p := planFor(settings.MaxSize, u.total)
 	if removedMessages(status) != snap.removed {
-		// Leave time for the compaction that has to follow.
+		// Messages have left the queue, and only a compaction after the snapshot can free their space. Count the disk as
+		// fuller than it is, so that the snapshot ends in time for that compaction.
 		margin := snap.allowance.headroom/6 + p.buffer
 		u.used, u.free = u.used+margin, u.free-margin
 	}

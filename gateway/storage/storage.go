@@ -1,9 +1,10 @@
 // Package storage runs a queue in a data directory, on a box that nobody visits.
 //
 //   - One budget covers the whole directory (TestFootprintStaysInBudget).
-//   - With no byte free it stays up or starts, drains, and accepts again (TestDiskFilledByAnotherProgram).
+//   - On a completely full disk the queue keeps running, or can start. It drains, and then accepts messages again
+//     (TestDiskFilledByAnotherProgram).
 //   - A damaged store is repaired, when it is opened or when the damage is met (TestDamageFoundWhileRunning).
-//   - What is not damage stops it, and changes nothing (TestReadOnlyMount).
+//   - An error that is not damage stops the start, and changes nothing on disk (TestReadOnlyMount).
 package storage
 
 import (
@@ -43,22 +44,22 @@ const (
 	restoredDir    = "restored"
 )
 
-// verifiedAtStart is how much of the store is checked before it is used. The newest tables have what the
-// start itself reads.
+// verifiedAtStart is how many bytes of the store are checked before it is used. The newest tables are checked, because they
+// hold what the start itself reads.
 const verifiedAtStart = 8 * mib
 
 // Options configure a Storage.
 type Options struct {
 	// Dir is the data directory. The store is in its subdirectory "store".
 	Dir string
-	// ReadOnly changes nothing in Dir, and gives a queue that only reads. It checks the whole store, and if
-	// that is damaged reads a repaired copy in the temporary directory.
+	// ReadOnly opens a queue that can only be read, and changes nothing in Dir. The whole store is checked first. If it is
+	// damaged, the queue reads a repaired copy that is made in the temporary directory.
 	ReadOnly bool
 	// Clock defaults to the system's.
 	Clock    queue.Clock
 	Log      zerolog.Logger
 	Settings Settings
-	// OnLocalDrop and OnLocalDelivery are the queue's.
+	// OnLocalDrop and OnLocalDelivery are passed on in queue.Options.
 	OnLocalDrop     func(queue.LocalDrop)
 	OnLocalDelivery func(id string)
 	// OnRepair, if set, is called on Open's goroutine as a repair goes on. Dir is locked by then.
@@ -106,7 +107,8 @@ type Storage struct {
 	damaged       chan struct{}
 	noteDamage    func()
 	running       atomic.Bool
-	// snapshotEnded tells the watcher that there may be space to reclaim, and compactNow that the queue needs it.
+	// These are signals to the watcher. snapshotEnded means that a snapshot has closed, so there may be space to reclaim.
+	// compactNow means that the queue needs that space at once.
 	snapshotEnded, compactNow atomic.Bool
 
 	mutex      sync.Mutex // never held while waiting for the disk
@@ -121,7 +123,8 @@ type Storage struct {
 func Open(options Options) (*Storage, error) {
 	s, err := open(options)
 	if errors.Is(err, pebblestore.ErrDamaged) {
-		s, err = open(options) // it showed only when the queue read the store, which is now marked for repair
+		// The damage was found only when the queue read the store. The store is now marked, so opening it again repairs it.
+		s, err = open(options)
 	}
 	switch {
 	case errors.Is(err, fs.ErrPermission):
@@ -191,8 +194,8 @@ func (s *Storage) openQueue(p plan, roomy bool, given Options) error {
 	if s.damage, err = salvage.Latest(store); err != nil {
 		return err
 	}
-	// The first refresh sets the real shares before anyone else has the queue. Until then it needs only the upstreams'
-	// names.
+	// The shares given here are provisional: the queue needs only the upstreams' names to open. The first refresh sets the
+	// real shares before anyone else can use the queue.
 	s.Queue, err = queue.Open(s.store, queue.Options{
 		Clock: given.Clock, NotBefore: buildtime.Time(), ReadOnly: s.readOnly, OnError: s.onError, RecordKind: broker.RecordKind,
 		Upstreams:   p.shares(p.allowanceFor(s.usage, 0), s.settings, queue.Status{}),
@@ -201,7 +204,8 @@ func (s *Storage) openQueue(p plan, roomy bool, given Options) error {
 	return err
 }
 
-// onError is called on any goroutine, some of which hold Pebble's locks.
+// onError handles an error from the store or the queue. It may be called on any goroutine, including one that holds
+// Pebble's locks.
 func (s *Storage) onError(err error) {
 	if pebblestore.IsFull(err) {
 		s.mutex.Lock()
@@ -217,7 +221,7 @@ func (s *Storage) onError(err error) {
 	}
 }
 
-// Configure applies new settings. Commands made after it see them.
+// Configure applies new settings. They are in force for every queue command that is issued after it returns.
 func (s *Storage) Configure(settings Settings) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

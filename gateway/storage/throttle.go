@@ -7,8 +7,8 @@ import (
 	"layover/queue"
 )
 
-// fullRetryDelay is how long saves fail without being tried, after one found no room even with the ballast released. Each
-// try reopens the store and reads its log, which at the rate of local traffic would take all of a small CPU.
+// fullRetryDelay is how long saves fail at once, without being tried, after a save found the disk full even with the
+// ballast released. Each try reopens the store and reads its log. Doing that for every save would take all of a small CPU.
 const fullRetryDelay = time.Second
 
 // longestCompactionWait is the most that a save waits for a compaction, when the directory is near its budget.
@@ -21,7 +21,7 @@ type throttledStore struct {
 	fullError error
 	fullAt    time.Time
 
-	// compaction gets the result of the one that was asked for, and is nil when none is running.
+	// compaction receives the result of the compaction that startCompaction began. It is nil when none is running.
 	compaction      <-chan error
 	compactionError error
 	nearBudget      bool

@@ -22,7 +22,7 @@ const (
 // measure looks at a data directory. Files come and go meanwhile, so it passes over what it cannot see.
 func measure(dir string) (u usage) {
 	u.total, u.free = space(dir)
-	// The separator has the walk follow a data directory that is a link.
+	// The trailing separator makes WalkDir follow the data directory if it is a symbolic link.
 	root := filepath.Clean(dir) + string(filepath.Separator)
 	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, _ error) error {
 		if entry == nil {
@@ -62,7 +62,8 @@ func space(dir string) (total, free int64) {
 func (s *Storage) watch(buffer int64, roomy bool) {
 	ticker := time.NewTicker(measureInterval)
 	defer ticker.Stop()
-	r := reclaimer{peak: measure(s.dir).tables} // a drain may have ended just before the last stop
+	// Start with the tables' size as the peak. A drain may have ended just before the last stop, and left space to reclaim.
+	r := reclaimer{peak: measure(s.dir).tables}
 	for {
 		select {
 		case <-s.closing:
@@ -110,8 +111,8 @@ func (s *Storage) planOn(fileSystem int64) plan {
 	return planFor(s.settings.MaxSize, fileSystem)
 }
 
-// apply works out the shares from the last measurement, and gives them to the queue if they have changed or always is
-// set. The caller must hold the mutex.
+// apply works out the shares from the last measurement. It gives them to the queue if they have changed, or if the argument
+// always is true. The caller must hold the mutex.
 func (s *Storage) apply(always bool) (plan, allowance) {
 	p, status := planFor(s.settings.MaxSize, s.usage.total), s.Queue.Status()
 	a := p.allowanceFor(s.usage, queuedBytes(status))
@@ -124,8 +125,8 @@ func (s *Storage) apply(always bool) (plan, allowance) {
 	return p, a
 }
 
-// noteWrite counts written bytes, and wakes the watcher after each step of them, so that fast writing is measured
-// sooner.
+// noteWrite counts written bytes. It wakes the watcher each time another step bytes have been written, so that the
+// directory is measured sooner when it grows fast.
 func (s *Storage) noteWrite(bytes int, step int64) {
 	if now := s.written.Add(int64(bytes)); now/step != (now-int64(bytes))/step {
 		s.wakeWatcher()
@@ -139,12 +140,14 @@ func (s *Storage) wakeWatcher() {
 	}
 }
 
-// mayCompact reports whether a compaction of input bytes is likely to fit. One that ran out of room would use up the
-// ballast for nothing. Its output is at most its input, and unless a snapshot keeps what has left the queue,
-// little more than the queue holds.
+// mayCompact reports whether a compaction that reads input bytes is likely to fit on the disk. A compaction that ran out of
+// space would use up the ballast for nothing.
+//
+// A compaction writes at most as much as it reads. It also writes little more than the queue holds, unless a snapshot is
+// keeping messages that have left the queue.
 func (s *Storage) mayCompact(input int64) bool {
 	total, free := space(s.dir)
-	// A repair needs all of the ballast for its copy.
+	// Do not count on the ballast while the store is still opening, because a repair needs all of it for its copy.
 	if fits := input <= free; fits || !s.running.Load() {
 		return fits
 	}
