@@ -29,7 +29,7 @@ type Gateway interface {
 	State() GatewayState
 	Clients() []broker.Client
 	Sessions(context.Context) ([]broker.Session, error)
-	// PurgeSession cancels what waits for one of those sessions. before is as in queue.Selection.
+	// PurgeSession removes the messages that wait for a session. before has the meaning of queue.Selection.Before.
 	PurgeSession(ctx context.Context, session broker.Session, before uint64) (queue.Purged, error)
 	Reload() error
 	// WakeUplink applies the queue's pause state to an upstream's link, and cuts a reconnect backoff short.

@@ -6,7 +6,8 @@ import (
 	"layover/gateway/admin/api"
 )
 
-// socketRoutes adds the backup to the routes. It holds the listeners' key, so not even the token gets it over a network.
+// socketRoutes returns the routes of the Unix socket: the usual ones, plus the backup. A backup holds the listeners'
+// private key, so it is never served over a network, even to a caller with the token.
 func (s *Server) socketRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", s.routes)

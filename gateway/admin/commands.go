@@ -11,7 +11,8 @@ import (
 	"layover/queue"
 )
 
-// commandLanes gives a site with the lanes in which its commands wait: its link's, and those of any MQTT sessions.
+// commandLanes returns a site and the lanes in which its commands wait: the lane of its layover:// link, and those of any
+// MQTT sessions that it has.
 func (s *Server) commandLanes(ctx context.Context, name string) (site api.Site, lanes []string, err error) {
 	site, err = s.findSite(ctx, name)
 	if err != nil {
@@ -51,7 +52,8 @@ func (s *Server) commands(r *http.Request, q *query) (result api.Commands, err e
 		}
 	}
 	finished, err := s.options.Sites.FinishedCommands(r.Context(), name)
-	// Each has its own limit, so that those held for a device that never wakes do not hide the rest.
+	// The commands that the site still holds come first in the list. Limit them and the others separately, so that commands
+	// held for a device that never wakes do not hide the rest.
 	held := 0
 	for held < len(finished) && finished[held].State == api.CommandHeld {
 		held++

@@ -12,8 +12,9 @@ import (
 	"layover/internal/printable"
 )
 
-// officeCalls are all the calls that an office may make. Those that need the token over TCP need manage = true.
-// Nothing else goes over the link: no token, no backup, no export or import, and no call to a site of this gateway's own.
+// officeCalls lists every API call that an office may make at this site. A call that needs the token over TCP needs manage
+// = true here. Nothing else is available over the link: not the token, a backup, an export or an import, nor a call to one
+// of this gateway's own sites.
 var officeCalls = map[string]bool{
 	"GET /status": true, "GET /history": true, "GET /devices": true, "GET /lanes": true, "GET /parked": true, "GET /top": true,
 	"GET /lane": true, "GET /parked/message": true, "GET /sessions": true, "GET /session": true,
@@ -29,13 +30,15 @@ func officeCallOf(r *http.Request) *call.Request {
 	return request
 }
 
-// hidesQuotes reports whether a call comes from an office that may not see payloads, which an upstream's error can quote.
+// hidesQuotes reports whether text quoted from an upstream must be hidden from the caller. That is so for an office without
+// manage = true: it may not see payloads, and an upstream's error can quote one.
 func hidesQuotes(ctx context.Context) bool {
 	request, fromOffice := ctx.Value(fromOfficeKey{}).(*call.Request)
 	return fromOffice && !request.Manage
 }
 
-// searchedError is the part of an error that a caller may see. A search of the rest would give it away letter by letter.
+// searchedError returns the part of an error text that the caller may see, and therefore search. If the hidden part were
+// searchable, the caller could work it out letter by letter.
 func searchedError(ctx context.Context, text string) string {
 	if hidesQuotes(ctx) {
 		return uplink.WithoutQuote(text)
@@ -53,7 +56,8 @@ func (s *Server) AnswerOffice(ctx context.Context, request call.Request) call.Re
 		return refusal(refuse(http.StatusNotFound, "an office cannot call %.8s %.100q at this site", request.Method, request.Target))
 	}
 	ctx = context.WithValue(ctx, fromOfficeKey{}, &request)
-	// The lanes hold no payloads, and need the token only to be read afresh.
+	// Try the call first as a caller without the token. /lanes is the exception and is always trusted: it shows no
+	// payloads, and needs the token only for an uncached scan.
 	response, r := s.serveOffice(ctx, request, target, target.Path == "/lanes")
 	if response.Status != http.StatusUnauthorized {
 		if !request.Manage {
@@ -76,7 +80,7 @@ func (s *Server) serveOffice(ctx context.Context, request call.Request, target *
 	if trust {
 		ctx = context.WithValue(ctx, trustKey{}, true)
 	}
-	// Neither the method nor the path can be at fault, since they are on the list.
+	// NewRequestWithContext cannot fail, because the method and the path are both from officeCalls.
 	r, _ := http.NewRequestWithContext(ctx, request.Method, api.Prefix+target.Path, bytes.NewReader(request.Body))
 	r.URL.RawQuery = target.RawQuery
 	answer := recorder{header: http.Header{}}
@@ -104,5 +108,5 @@ func (r *recorder) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// excerpt makes the other end's words fit for a log or a terminal.
+// excerpt shortens and escapes text from a site or an office, so that it is safe for a log or a terminal.
 func excerpt(text string) string { return printable.Escape(printable.Clip(text, 1000)) }

@@ -60,7 +60,7 @@ func writeJSON[T any](w http.ResponseWriter, status int, value T) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(status)
-	_ = api.WriteJSON(w, value, "") // the caller has gone
+	_ = api.WriteJSON(w, value, "") // an error means that the caller has gone
 }
 
 // withQuery makes a JSON handler of a function that takes query parameters.

@@ -36,8 +36,8 @@ func (s *Server) lanes(r *http.Request, q *query) (result api.Lanes, err error) 
 	if fresh {
 		ranked, err = s.rankLanes(r.Context(), upstreams, list, list.depth(), true)
 	} else {
-		// A scan outlives a caller that gives up, so that the next one finds it done. A search does not, since the next
-		// one is for other words.
+		// A plain scan continues if its caller gives up, so that the next request finds the result cached. A search is
+		// cancelled with its request, because the next search is likely to be for other words.
 		ctx := s.running
 		if list.search != "" {
 			ctx = r.Context()
@@ -114,7 +114,7 @@ func messageOf(m queue.Stored) api.Message {
 // previewOf is messageOf with the first previewBytes of the payload.
 func previewOf(m queue.Stored) api.Message {
 	message, end := messageOf(m), min(len(m.Payload), previewBytes)
-	if len(m.Payload) < message.Size { // the queue has left it out
+	if len(m.Payload) < message.Size { // the queue has not loaded the payload
 		message.Truncated = true
 		return message
 	}

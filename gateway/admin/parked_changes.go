@@ -21,7 +21,8 @@ const parkedBatch = 1024
 type parkedChange struct {
 	verb  string
 	apply func(context.Context, []queue.ParkedRef) (int, error)
-	// sends says that the change is of no use to a message whose upstream has been removed.
+	// sends is true if the change queues the message for sending. Such a change skips messages whose upstream has been
+	// removed.
 	sends bool
 }
 
@@ -43,7 +44,7 @@ func (s *Server) changeParked(r *http.Request, request api.ParkedChange, change 
 	if hasCriteria(f) == f.All {
 		return result, badRequest("say which messages: by id, seq, lane, reason or search, or else all")
 	}
-	configured, _ := s.configured("") // only a name can be unknown
+	configured, _ := s.configured("") // it cannot fail without a name
 	var unsendable error
 	visit := func(each func(queue.Parked) error) error {
 		return s.visitParked(r.Context(), f, func(p queue.Parked) error {
@@ -145,8 +146,9 @@ func (s *Server) amend(r *http.Request, a api.Amendment) (result api.Amended, er
 	return result, err
 }
 
-// amendedProperties leaves out what is no longer true: the publisher's id, under which a receiver would take the
-// amendment for a repeat, and a claim that the payload is text.
+// amendedProperties returns a message's properties without those that an amendment makes untrue. The publisher's id goes,
+// because a receiver would take the amended message for a repeat. The payload format indicator goes if the new payload is
+// not UTF-8.
 func amendedProperties(encoded, payload []byte) ([]byte, error) {
 	properties, err := wire.DecodeMessageProperties(encoded)
 	properties.User = slices.DeleteFunc(properties.User, func(user wire.UserProperty) bool { return user.Key == "layover-id" })

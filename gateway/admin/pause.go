@@ -11,7 +11,8 @@ import (
 func (s *Server) pause(r *http.Request, control api.Control) ([]api.ControlResult, error) {
 	return s.applyControl(r, control.Upstream, "paused an upstream", func(upstream string) (int, error) {
 		pause := queue.Paused
-		// The link by which an office asks stays connected, or the office could never resume it.
+		// If an office pauses the upstream that its own call came through, pause only the bulk traffic. A full pause would
+		// disconnect the link, and the office could never resume it.
 		if request := officeCallOf(r); control.Bulk || request != nil && request.Upstream == upstream {
 			pause = queue.BulkPaused
 		}

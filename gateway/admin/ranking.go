@@ -22,7 +22,7 @@ const (
 	manyLanes = 10_000
 )
 
-// rankingKey is all that decides a ranking.
+// rankingKey holds every parameter that affects a ranking, and is its key in the cache.
 type rankingKey struct {
 	upstream, sort string
 	search         search
@@ -40,7 +40,8 @@ type ranking struct {
 	total           int
 }
 
-// rankLanes scans the lanes of some upstreams, and keeps the first depth of those that the listing finds.
+// rankLanes scans the lanes of some upstreams. It sorts those that match the listing's search, and keeps as many as depth
+// says.
 func (s *Server) rankLanes(ctx context.Context, upstreams []string, list listing[api.Lane], depth int, fresh bool) (*ranking, error) {
 	began, first := time.Now(), firstN[api.Lane]{n: depth, compare: list.compare}
 	onlyTrouble := list.sort == string(api.ByTrouble)
@@ -110,7 +111,8 @@ func (rs *rankings) current(key rankingKey) *ranking {
 	return rs.latest[at]
 }
 
-// forget ends every ranking that has been begun, so that operators see at once what they have changed.
+// forget invalidates every ranking, including one whose scan is still running, so that operators see at once what they have
+// changed.
 func (rs *rankings) forget() {
 	rs.mutex.Lock()
 	defer rs.mutex.Unlock()

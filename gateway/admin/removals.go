@@ -47,7 +47,7 @@ func (r *removals) add(m *queue.Stored) {
 	lane.last = name
 }
 
-// logRemovals writes a line for each lane. err is how the change ended.
+// logRemovals writes an audit line for each lane. err is the error of the operator's change, or nil.
 func (s *Server) logRemovals(request *http.Request, err error, r *removals, message string) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

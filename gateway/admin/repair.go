@@ -12,9 +12,9 @@ import (
 	"layover/internal/problem"
 )
 
-// StartForRepair serves the socket while the store is being repaired, and so has no queue. It gives the status and the
-// health, and refuses every other call with the repair's progress. The data directory must be locked, and the server is
-// only to be closed.
+// StartForRepair serves the socket while the store is being repaired, when there is no queue yet. It answers the status and
+// health calls, and refuses every other call with the repair's progress. The data directory must be locked. Close is the
+// only method that may be called on the returned Server.
 func StartForRepair(dataDir, version string, log zerolog.Logger, progress func() api.Repair) (*Server, error) {
 	s := &Server{options: Options{DataDir: dataDir}, log: log}
 	s.running, s.stop = context.WithCancel(context.Background())
@@ -22,7 +22,7 @@ func StartForRepair(dataDir, version string, log zerolog.Logger, progress func()
 	mux.HandleFunc("GET "+api.Prefix+"/status", func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusOK, repairStatus(version, progress()))
 	})
-	// A supervisor that restarted the gateway would only make the repair take longer.
+	// Report healthy during the repair. A supervisor that restarted the gateway would only make the repair take longer.
 	mux.HandleFunc("GET "+healthPath, func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprintf(w, "repairing the store, %s\n", progress().Text)
 	})

@@ -84,7 +84,8 @@ func (s *Server) auditEvent(r *http.Request, err error) *zerolog.Event {
 	return s.log.Log().Str("by", callerOf(r)).Err(err)
 }
 
-// callerOf says who made a request: a command, an address, or one of those at an office.
+// callerOf says who made a request, for the audit log: "command" for the Unix socket, the remote address for TCP, or the
+// caller that an office names.
 func callerOf(r *http.Request) string {
 	switch request := officeCallOf(r); {
 	case request != nil:

@@ -57,8 +57,9 @@ func newServer(options Options) *Server {
 	return s
 }
 
-// Start serves on the socket and the port. Call it only with the store open, whose lock shows that no other gateway
-// has the socket. What cannot be opened is a problem in status, and is tried again.
+// Start serves on the Unix socket and the TCP port. Call it only while the store is open: the store's lock guarantees that
+// no other gateway is using the socket. If the socket or the port cannot be opened, status reports a problem and the server
+// keeps trying.
 func Start(options Options) (*Server, error) {
 	if options.Queue == nil || options.Gateway == nil || options.DataDir == "" {
 		return nil, errors.New("admin needs a queue, a gateway and a data directory")

@@ -8,7 +8,8 @@ import (
 	"layover/internal/problem"
 )
 
-// sites leaves the sites out if the store does not answer, since the other metrics then matter all the more.
+// sites emits the metrics of every site. If the store does not answer in time it emits none, so that the scrape still
+// returns the other metrics, which matter all the more then.
 func (e emitter) sites(s *Server) {
 	ctx, cancel := context.WithTimeout(s.running, 2*time.Second)
 	defer cancel()
@@ -18,7 +19,8 @@ func (e emitter) sites(s *Server) {
 	}
 }
 
-// site emits a site's metrics. Of its own words only the version becomes a label, so it cannot add series at will.
+// site emits one site's metrics. The version is the only free text from the site that becomes a label, so a site cannot add
+// series at will.
 func (e emitter) site(site *api.Site) {
 	e.gauge("site_connected", "1 while the site is connected.", boolValue(site.Connected))
 	e.gauge("site_silent", "1 while it has been away for much longer than is usual for it.", boolValue(site.Silent))

@@ -17,9 +17,9 @@ import (
 type Sites interface {
 	// List gives all sites by name, or only the one that is named. It includes those that have been removed.
 	List(ctx context.Context, only string) ([]api.Site, error)
-	// FinishedCommands gives api.Commands.Finished.
+	// FinishedCommands returns the site's commands that have left the office, as in api.Commands.Finished.
 	FinishedCommands(ctx context.Context, name string) ([]api.Command, error)
-	// Call is office.Office's.
+	// Call has a site's admin API answer a request, as office.Office.Call does.
 	Call(ctx context.Context, name string, request link.Call, wait time.Duration) (*call.Response, error)
 	// Prefix is what a site's topics are put under.
 	Prefix(name string) (string, error)
@@ -38,7 +38,8 @@ var siteOrders = orders[*api.Site]{
 
 func lastSeen(site *api.Site) time.Time { return *cmp.Or(site.LastSeen, &time.Time{}) }
 
-// searchedTexts leave out the verdict's figures and the problems' advice, in which nearly any number or word would be found.
+// searchedTexts returns the texts of a site that a search looks in. It leaves out the verdict's text and the problems'
+// messages, because their figures and advice would match nearly any number or word.
 func searchedTexts(site *api.Site) []string {
 	texts := []string{site.Name, string(site.Verdict.Level), string(site.Waiting), string(site.State)}
 	if site.Report != nil {
@@ -84,7 +85,7 @@ func (s *Server) sites(r *http.Request, q *query) (api.Sites, error) {
 	return result, err
 }
 
-// presentSites leaves out those that have been removed.
+// presentSites lists the sites that have not been removed.
 func (s *Server) presentSites(ctx context.Context) ([]api.Site, error) {
 	all, err := s.options.Sites.List(ctx, "")
 	return slices.DeleteFunc(all, func(site api.Site) bool { return site.Invitation == api.InvitationRemoved }), err
@@ -120,7 +121,8 @@ func (s *Server) removeSite(r *http.Request, named api.SiteName) (api.RemovedSit
 	return api.RemovedSite{Name: site.Name, Commands: site.Commands, LockedOut: site.Invitation != ""}, err
 }
 
-// importedSite takes only a site that the office knows, since a mistyped name would go into every topic.
+// importedSite describes the site whose export is being imported. It refuses a name that the office does not know, because
+// a mistyped name would end up in every topic.
 func (s *Server) importedSite(ctx context.Context, name string) (*backlog.Site, error) {
 	_, err := s.findSite(ctx, name)
 	if err != nil {

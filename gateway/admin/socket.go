@@ -48,7 +48,7 @@ func (s *Server) openSocket() error { return s.serveSocket(s.socketRoutes()) }
 
 func (s *Server) serveSocket(handler http.Handler) error {
 	path := filepath.Join(s.options.DataDir, socketName)
-	_ = os.Remove(path) // left by a crash; if it cannot go, listening says why
+	_ = os.Remove(path) // a crash may have left the socket; if it cannot be removed, listening fails below
 	listener, err := withSocketPath(s.options.DataDir, func(short string) (*net.UnixListener, error) {
 		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
 	})

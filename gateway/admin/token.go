@@ -34,7 +34,9 @@ func saveToken(dir, token string) error {
 	if saved, _ := dial.ReadSecret(path); saved == token {
 		return os.Chmod(path, 0o600)
 	}
-	_ = os.Remove(path) // so that the mode is ours; if it cannot go, creating says why
+	// Remove any old file, so that the new one gets the mode given below. If the removal fails, so does OpenFile, with an
+	// error.
+	_ = os.Remove(path)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err

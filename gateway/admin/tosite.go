@@ -40,7 +40,7 @@ func (s *Server) askSite(r *http.Request) (json.RawMessage, error) {
 	}
 	changes := request.Method != http.MethodGet
 	if changes {
-		audit(nil, "asking a site for a change") // first, in case this process does not live to hear the answer
+		audit(nil, "asking a site for a change") // log before the call, in case this process dies before the answer
 	}
 	response, err := s.options.Sites.Call(r.Context(), name, request, wait)
 	var body json.RawMessage
@@ -55,7 +55,8 @@ func (s *Server) askSite(r *http.Request) (json.RawMessage, error) {
 	return body, err
 }
 
-// auditedBody leaves out an amendment, which holds a payload. The site logs its ids.
+// auditedBody returns a call's body for the audit log. It returns "" for an amendment, whose body holds a payload. The site
+// logs the ids of the amended message itself.
 func auditedBody(request link.Call) string {
 	if strings.HasPrefix(request.Target, "/parked/amend") {
 		return ""
@@ -80,7 +81,9 @@ func siteCallOf(r *http.Request) (request link.Call, wait time.Duration, err err
 	return request, wait, err
 }
 
-// bodyOf takes nothing on trust. A site chooses no header, and cannot make its answer look like a wrong token or a redirect.
+// bodyOf checks a site's response, which is not trusted, and returns its JSON body or an error. Nothing from the site
+// becomes an HTTP header. A 401 or a redirect becomes a 502, so that a site cannot make its answer look like a wrong token
+// or send the caller elsewhere.
 func bodyOf(name string, response *call.Response) (json.RawMessage, error) {
 	var said api.Error
 	switch status := response.Status; {
@@ -95,7 +98,8 @@ func bodyOf(name string, response *call.Response) (json.RawMessage, error) {
 	}
 }
 
-// unanswered says what is known when a call has no answer.
+// unanswered returns the error for a call that a site did not answer. changes says whether the call asked for a change,
+// which the site may have made all the same.
 func unanswered(site api.Site, err error, changes bool) error {
 	status, detail := http.StatusGatewayTimeout, ""
 	switch {

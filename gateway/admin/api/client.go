@@ -98,7 +98,7 @@ func (c *Client) Lane(ctx context.Context, upstream, name string, limit int) ([]
 	return get[[]LaneContents](ctx, c, "/lane", url.Values{"upstream": {upstream}, "name": {name}, "limit": {strconv.Itoa(limit)}})
 }
 
-// Sessions lists the sessions for which most waits.
+// Sessions lists up to limit sessions, those with the most bytes waiting first.
 func (c *Client) Sessions(ctx context.Context, limit int) (Sessions, error) {
 	return get[Sessions](ctx, c, "/sessions", url.Values{"limit": {strconv.Itoa(limit)}})
 }
@@ -116,7 +116,8 @@ func (f ParkedFilter) query() url.Values {
 	return query
 }
 
-// Parked lists parked messages, with the starts of their payloads unless they are at a site that does not show those.
+// Parked lists parked messages, each with the start of its payload. If a site does not let its office see payloads, the
+// list comes without them.
 func (c *Client) Parked(ctx context.Context, filter ParkedFilter, limit int) (ParkedList, error) {
 	query := filter.query()
 	query.Set("limit", strconv.Itoa(limit))

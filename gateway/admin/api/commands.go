@@ -36,7 +36,7 @@ type Command struct {
 	State CommandState `json:"state"`
 	// Reason says more about the state, if there is more to say.
 	Reason string `json:"reason,omitempty"`
-	// Time is when it was published if it waits, and otherwise when it got its outcome.
+	// Time is when the command was published, if it is still waiting. Otherwise it is when the command got its outcome.
 	Time time.Time `json:"time"`
 	// Only a command that waits has the start of its payload.
 	Payload
@@ -48,9 +48,10 @@ type Commands struct {
 	// Total counts the commands that wait, and Waiting has the first of them.
 	Total   uint64    `json:"total"`
 	Waiting []Command `json:"waiting"`
-	// Mark is for a Cancel that must spare the commands published since.
+	// Mark identifies the moment of this list. Pass it as Cancel.Mark to spare the commands published since.
 	Mark uint64 `json:"mark"`
-	// Finished have left the office. Those that the site still holds come first, and then the others, each newest first.
+	// Finished lists the commands that have left the office. Those that the site still holds come first, and then the
+	// others. Each group is newest first.
 	Finished []Command `json:"finished"`
 }
 
@@ -60,7 +61,7 @@ type Cancel struct {
 	ID    string `json:"id,omitempty"`
 	Topic string `json:"topic,omitempty"`
 	All   bool   `json:"all,omitempty"`
-	// Mark, if set, is that of an earlier list, and spares the commands published since.
+	// Mark, if set, is the Commands.Mark of an earlier list. Commands published since that list are not cancelled.
 	Mark uint64 `json:"mark,omitempty"`
 }
 

@@ -29,7 +29,8 @@ func (c *Client) Health(ctx context.Context) (string, error) {
 	return strings.TrimSpace(string(text)), err
 }
 
-// getOnSocket is for the calls that give no JSON, and that an office cannot make at a site.
+// getOnSocket makes a GET request to the gateway itself, even on a client from AtSite. It is for the calls whose answer is
+// not JSON, which an office cannot make at a site.
 func (c *Client) getOnSocket(ctx context.Context, path string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://layover"+path, nil)
 	if err != nil {
@@ -43,7 +44,7 @@ func (c *Client) getOnSocket(ctx context.Context, path string) (*http.Response, 
 		return response, nil
 	}
 	defer response.Body.Close()
-	text, _ := io.ReadAll(response.Body) // the status code is enough
+	text, _ := io.ReadAll(response.Body) // if the body cannot be read, the status code is enough
 	refusal := &Error{Status: response.StatusCode}
 	if json.Unmarshal(text, refusal) != nil {
 		refusal.Message = strings.TrimSpace(string(text))

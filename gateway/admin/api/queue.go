@@ -119,7 +119,7 @@ type ParkedFilter struct {
 	// Search is a part of the topic, lane, id or last error, in any case.
 	Search string `json:"search,omitempty"`
 	All    bool   `json:"all,omitempty"`
-	// Mark is that of a dry run. It leaves out the messages that have been parked since.
+	// Mark, if set, is the Changed.Mark of an earlier dry run. Messages that have been parked since then do not match.
 	Mark uint64 `json:"mark,omitempty"`
 }
 
@@ -195,7 +195,7 @@ type Imported struct {
 	Queued     int `json:"queued"`
 	Duplicates int `json:"duplicates"`
 	Expired    int `json:"expired"`
-	// Outdated is the part of Queued that lost its retain flag.
+	// Outdated counts the queued messages that lost their retain flag, so that they cannot replace a newer retained value.
 	Outdated int `json:"outdated"`
 }
 

@@ -1,6 +1,6 @@
 package api
 
-// Sessions is the local clients' sessions for which most waits.
+// Sessions is a page of the local clients' sessions. By default, those with the most bytes waiting come first.
 type Sessions struct {
 	Total    int       `json:"total"`
 	Sessions []Session `json:"sessions"`
@@ -9,7 +9,7 @@ type Sessions struct {
 // SessionState is what a session's client is doing, in a word.
 type SessionState string
 
-// Stuck is connected, but not acknowledging what it is sent.
+// The states of a session. Stuck means that the client is connected, but does not acknowledge what it is sent.
 const (
 	Connected SessionState = "connected"
 	Stuck     SessionState = "stuck"
@@ -23,9 +23,10 @@ type Session struct {
 	Persistent  bool         `json:"persistent"`
 	State       SessionState `json:"state"`
 	AwaySeconds float64      `json:"away_seconds,omitempty"`
-	// Subscriptions is their number.
+	// Subscriptions is the number of the session's subscriptions.
 	Subscriptions int `json:"subscriptions"`
-	// Messages counts those at QoS 1 and 2 that it has not acknowledged. Bytes and Oldest are of those among them that are on disk.
+	// Messages counts the QoS 1 and 2 messages that the client has not acknowledged. Bytes and Oldest cover only those that
+	// are on disk.
 	Messages uint64 `json:"messages"`
 	Bytes    uint64 `json:"bytes"`
 	Oldest   Age    `json:"oldest"`

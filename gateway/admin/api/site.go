@@ -5,10 +5,12 @@ import (
 	"time"
 )
 
-// WaitHeader holds how long a call to a site waits for that to connect, as a Go duration.
+// WaitHeader is the HTTP header that says how long a call to a site waits for the site to connect. Its value is a Go
+// duration.
 const WaitHeader = "Layover-Wait"
 
-// AtSite gives a client whose calls this gateway carries to one of its sites. If that is away, each waits for as long as wait.
+// AtSite returns a client whose calls the gateway relays to the named site. If the site is not connected, each call waits
+// for it for up to wait.
 func (c *Client) AtSite(name string, wait time.Duration) *Client {
 	return &Client{http: c.http, site: "/site/" + url.PathEscape(name), wait: wait}
 }

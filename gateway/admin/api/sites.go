@@ -20,7 +20,8 @@ type Sites struct {
 // InvitationState says where a site's invitation stands. It is empty for a site that logs in some other way.
 type InvitationState string
 
-// InvitationUnused means that the newest secret has not been used yet. Any older one still works.
+// The states of an invitation. InvitationUnused means that the newest secret has not been used yet. Any older one still
+// works.
 const (
 	InvitationUnused  InvitationState = "unused"
 	InvitationUsed    InvitationState = "used"
@@ -30,7 +31,7 @@ const (
 // SiteState says in a word or two whether a site is in touch.
 type SiteState string
 
-// SiteBetweenCalls is for a site with dial_every, until it has missed a call.
+// The states of a site. A site with dial_every is SiteBetweenCalls while it is not connected, until it misses a call.
 const (
 	SiteConnected    SiteState = "connected"
 	SiteBetweenCalls SiteState = "between calls"
@@ -45,9 +46,10 @@ type Site struct {
 	Name      string    `json:"name"`
 	Connected bool      `json:"connected"`
 	State     SiteState `json:"state"`
-	// Verdict is the office's, from the site's report and its silence.
+	// Verdict is the office's assessment of the site, based on the site's report and on how long it has been away.
 	Verdict Verdict `json:"verdict"`
-	// Silent says that it has been away for longer than SilentAfterSeconds, which follows from what is usual for it.
+	// Silent means that the site has been away for longer than SilentAfterSeconds. That threshold is derived from how long
+	// the site is usually away.
 	Silent             bool    `json:"silent"`
 	SilentAfterSeconds float64 `json:"silent_after_seconds,omitempty"`
 	// Report is nil until the site has sent one.
@@ -64,11 +66,11 @@ type Site struct {
 	Parked  uint64 `json:"parked"`
 	// Commands counts the messages that wait here for the site.
 	Commands uint64 `json:"commands"`
-	// Outcomes counts the commands that wait no longer, and has only the outcomes that have occurred.
+	// Outcomes counts, by state, the commands that have left the office's queue. It has only the states that have occurred.
 	Outcomes   map[CommandState]uint64 `json:"command_outcomes"`
 	Prefix     string                  `json:"prefix"`
 	Invitation InvitationState         `json:"invitation,omitempty"`
-	// Waiting is the problem for which the office takes no readings from it, if there is one.
+	// Waiting is set while the office takes no readings from the site. It is the code of the problem that is the cause.
 	Waiting problem.Code `json:"waiting,omitempty"`
 	// Address and LinkVersion are those of its last link.
 	Address     string `json:"address,omitempty"`
@@ -82,7 +84,8 @@ type Site struct {
 	BytesOut uint64 `json:"bytes_out"`
 }
 
-// Backlog is what waits at the site. Its report counts all its upstreams, but Pending may be newer.
+// Backlog returns how many messages wait at the site. It is the larger of two counts: the report's, which covers all the
+// site's upstreams, and Pending, which covers only this office but may be newer.
 func (s *Site) Backlog() uint64 {
 	if s.Report == nil {
 		return s.Pending
@@ -100,7 +103,7 @@ type SiteReport struct {
 	Pending  uint64    `json:"pending"`
 	Parked   uint64    `json:"parked"`
 	Oldest   Age       `json:"oldest"`
-	// UsedPercent is of the fullest queue. RoomDays is absent while nothing comes in.
+	// UsedPercent is how full the site's fullest queue is. RoomDays is absent while nothing comes in.
 	UsedPercent int      `json:"used_percent"`
 	RoomDays    *float64 `json:"room_days,omitempty"`
 	// MonthBytes is what the site's upstreams have carried in their present billing periods.
@@ -111,7 +114,8 @@ type SiteReport struct {
 	DialEverySeconds float64 `json:"dial_every_seconds,omitempty"`
 }
 
-// Contact is a span in which a site was connected. Connections that are under a minute apart make one.
+// Contact is a span in which a site was connected. Connections that are less than a minute apart are merged into one
+// Contact.
 type Contact struct {
 	From time.Time `json:"from"`
 	// To is absent while it lasts.

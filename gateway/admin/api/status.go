@@ -44,14 +44,14 @@ type Status struct {
 type SiteCounts struct {
 	Total     int `json:"total"`
 	Connected int `json:"connected"`
-	// BetweenCalls are not connected, and not due to be.
+	// BetweenCalls counts the sites with dial_every that are not connected, and whose next call is not due yet.
 	BetweenCalls int `json:"between_calls,omitempty"`
 }
 
 // Level says how much attention something needs.
 type Level string
 
-// A problem is never OK or Notice.
+// The levels. A Problem's level is always Warning or Critical.
 const (
 	OK Level = "ok"
 	// Notice is no fault, but data is not flowing: a pause, a link that is connecting, no upstream.
@@ -125,7 +125,8 @@ const (
 	Stopped State = "stopped"
 )
 
-// Pause is how far an operator has stopped an upstream. It is empty for not at all.
+// Pause says whether an operator has paused all of an upstream's traffic or only its bulk traffic. It is empty if the
+// upstream is not paused.
 type Pause string
 
 // The kinds of pause.
@@ -139,7 +140,8 @@ type Upstream struct {
 	Name      string `json:"name"`
 	State     State  `json:"state"`
 	Connected bool   `json:"connected"`
-	// Since is when Connected last changed. An outage keeps its start across restarts, and connections that prove nothing.
+	// Since is when Connected last changed. An outage keeps its start time across restarts of the gateway, and across
+	// connections that end before the link is shown to work.
 	Since    time.Time `json:"since,omitzero"`
 	Pause    Pause     `json:"pause,omitempty"`
 	Address  string    `json:"address,omitempty"`
@@ -163,7 +165,7 @@ type Upstream struct {
 	// since the link came up or a backlog was cleared, and is zero while nothing can be sent.
 	AcceptRate  float64 `json:"accept_rate"`
 	DeliverRate float64 `json:"deliver_rate"`
-	// KeepingUp says that what is pending is no backlog: it is on its way, or being gathered into a batch.
+	// KeepingUp means that the pending messages are not a backlog: they are on their way, or being gathered into a batch.
 	KeepingUp bool `json:"keeping_up"`
 	// DrainSeconds is absent unless there is a backlog, and it is shrinking. DrainFrom is the backlog's peak since it was
 	// last empty.
@@ -182,7 +184,7 @@ type Upstream struct {
 	DownlinkDropped map[string]uint64 `json:"downlink_dropped,omitempty"`
 
 	Wire dial.Usage `json:"wire,omitzero"`
-	// Forecast is absent until there is enough of a past to go by.
+	// Forecast is absent until enough traffic history has been recorded.
 	Forecast *Forecast `json:"forecast,omitempty"`
 }
 
@@ -199,10 +201,11 @@ type Disk struct {
 	BudgetBytes int64 `json:"budget_bytes"`
 	UsedBytes   int64 `json:"used_bytes"`
 	FreeBytes   int64 `json:"free_bytes"`
-	// Fullness is the part of its share that the fullest upstream has used, from 0 to 1. It is 1 while one refuses messages,
-	// which may be well before the store has taken its budget, since the store compresses and keeps room to work in.
+	// Fullness is the fraction of its share that the fullest upstream has used, from 0 to 1. It is 1 while any upstream
+	// refuses messages. That can happen well before the store's files reach the budget, because the store compresses
+	// messages and keeps some space free to work in.
 	Fullness float64 `json:"fullness"`
-	// RoomDays is the least of the upstreams'.
+	// RoomDays is the smallest RoomDays of any upstream.
 	RoomDays *float64 `json:"room_days,omitempty"`
 	// WrittenBytes counts from the start. WrittenPerDay is absent in the first minute.
 	WrittenBytes  int64  `json:"written_bytes"`
@@ -238,7 +241,7 @@ type History struct {
 	Outages []Outage `json:"outages"`
 }
 
-// Point is the backlog of all upstreams: its peak since the point before.
+// Point is one sample of the total backlog of all upstreams. It gives the peak since the previous point.
 type Point struct {
 	Time         time.Time `json:"time"`
 	Pending      uint64    `json:"pending"`

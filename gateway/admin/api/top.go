@@ -70,8 +70,8 @@ type Ranking struct {
 type Ranked struct {
 	Name string `json:"name"`
 	Traffic
-	// UncountedBytes is absent if the figures are exact. Otherwise there were too many names to follow this one throughout,
-	// and up to so many more of its bytes are in Other.
+	// UncountedBytes is absent if the figures are exact. Otherwise there were too many names to track this one for the
+	// whole window, and up to UncountedBytes more of its bytes are counted in Other.
 	UncountedBytes uint64 `json:"uncounted_bytes,omitempty"`
 }
 
@@ -90,7 +90,7 @@ type Forecast struct {
 	BasisSeconds float64 `json:"basis_seconds"`
 }
 
-// Top ranks up to limit topics and devices of each flow, or with an upstream's name of that upstream's flows.
+// Top ranks up to limit topics and devices of each flow. If upstream is not empty, only that upstream's flows are included.
 func (c *Client) Top(ctx context.Context, window Window, upstream string, limit int) (Top, error) {
 	return get[Top](ctx, c, "/top", url.Values{"window": {string(window)}, "upstream": {upstream}, "limit": {strconv.Itoa(limit)}})
 }

@@ -12,14 +12,15 @@ import (
 // mosquittoTime is how mosquitto_sub writes a time in JSON.
 const mosquittoTime = "2006-01-02T15:04:05.999999Z-0700"
 
-// captured is a line of an export, or of a capture that something else has made. Fields that it lacks are passed over.
+// captured is a line of an export, or of a capture that another tool has made. JSON fields that are not declared here are
+// ignored.
 type captured struct {
 	record
 	// Offset is in milliseconds from any start.
 	Offset *float64 `json:"ms"`
 	// Timestamp is from mosquitto_sub -F %j.
 	Timestamp string `json:"tst"`
-	// Retain hides the record's, since mosquitto_sub writes a number.
+	// Retain shadows record.Retain, because mosquitto_sub writes the flag as a number.
 	Retain flag `json:"retain"`
 }
 
@@ -49,10 +50,12 @@ func ReadCapture(in io.Reader, visit func(queue.Write) error) error {
 	})
 }
 
-// smallestMilliseconds is a time in 1973. As seconds, it would be after the year 5000.
+// smallestMilliseconds is the lowest "time" that is believed to be in milliseconds. As milliseconds it is in 1973, and as
+// seconds it would be after the year 5000.
 const smallestMilliseconds = 100_000_000_000
 
-// captureStart dates a capture that has only offsets, so that its times have as many digits as real ones.
+// captureStart is the start time assumed for a capture that has only offsets, so that its times have as many digits as real
+// ones.
 var captureStart = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 func (c *captured) write(maxPayload int) (queue.Write, error) {

@@ -11,22 +11,24 @@ import (
 	"layover/queue"
 )
 
-// An export is encoded in groups of groupBytes, while the queue reads on by up to groupsAhead.
+// An export is encoded in groups of about groupBytes. Reading from the queue may run up to groupsAhead groups ahead of the
+// encoding.
 const (
 	groupBytes  = 64 << 10
 	groupsAhead = 8
 )
 
-// Export writes, for each upstream, its parked messages and then its pending ones in order of arrival, with those that thinning holds
-// back at the end. A lane that is not nil narrows it.
+// Export writes, for each upstream, its parked messages and then its pending ones in order of arrival. Those that thinning
+// holds back come last. If lane is not nil, only that lane is exported.
 func Export(ctx context.Context, q *queue.Queue, upstreams []string, lane *string, out io.Writer) error {
 	groups := make(chan []record, groupsAhead)
 	stages, ctx := errgroup.WithContext(ctx)
 	var group []record
 	bytes := 0
 	send := func() error {
-		// Empty groups follow one with a large message, so that it fills as much of the channel as its bytes would. With the
-		// most of them, nothing more is read until it has been written.
+		// The channel limits the number of groups, not their bytes. So a group with a large message is followed by empty
+		// groups, to take as many slots as its size deserves. At the maximum of groupsAhead+2 sends, nothing more is read
+		// until the large group has been written.
 		next := make([]record, 0, len(group))
 		for range min(max(bytes/groupBytes, 1), groupsAhead+2) {
 			select {

@@ -8,16 +8,20 @@ import (
 	"layover/queue"
 )
 
-// heldIDs is the set of messages with generated ids that one upstream holds. The queue indexes only publishers' own ids, so
-// without this set an export that is imported where it came from would be queued again. A generated id is a random nonce and a
-// sequence number, so 64 of them share a block, in which each message takes four bytes.
+// heldIDs is the set of messages that one upstream has pending or parked, among those whose ids layover generated. The
+// queue indexes only the ids that publishers supply. Without this set, importing an export into the gateway that made it
+// would queue the messages again.
+//
+// A generated id is a random nonce and a sequence number. To save memory, 64 consecutive ids share one map key, and each
+// message takes four bytes under it.
 type heldIDs map[idBlock][]copyMark
 
 type idBlock struct {
 	nonce, index uint64
 }
 
-// copyMark has the rest of an id in its low bits, and above them a hash of the topic, since a message's copies share an id.
+// copyMark identifies a message within an idBlock. Its low bits are the sequence number modulo idsPerBlock. The other bits
+// are a hash of the topic, which tells apart a message's copies, since they share an id.
 type copyMark uint32
 
 const idsPerBlock = 64

@@ -27,7 +27,7 @@ const (
 	runPrefix   = "a/imported/"
 )
 
-// Runs go to the queue together until they have this many bytes, so that they share a sync.
+// Runs are gathered into a batch until it has batchBytes. They are then submitted together, so that they share a sync.
 const batchBytes = 256 << 10
 
 // Options say what an import may queue.
@@ -76,12 +76,14 @@ type numbered struct {
 
 // run is some consecutive messages of the file.
 type run struct {
-	key    []byte // of its record
+	key    []byte // the key of the record that marks the run as imported
 	writes []numbered
-	// outcomes has room for those of all its writes, and awaited counts the ones that were submitted.
+	// outcomes receives the result of each submitted write, and is buffered to hold them all. awaited counts the results
+	// that have not been read yet.
 	outcomes chan outcome
 	awaited  int
-	// partial says that some of it was not given to the queue, and may have to be another time.
+	// partial means that some of the run's messages were not queued, and a later import may have to queue them. Such a run
+	// is not recorded as imported.
 	partial bool
 }
 
@@ -98,12 +100,12 @@ type importer struct {
 	gate   queue.Gate
 	began  uint64
 	result api.Imported
-	// refusal is the queue's first.
+	// refusal is the first error with which the queue refused a message.
 	refusal error
 
 	retained retainedValues
 
-	// These are of the run that has not ended yet. text is scratch space for hashing.
+	// writes, hashes and runBytes describe the run that is still being collected. text is scratch space for hashing.
 	writes       []numbered
 	hashes, text []byte
 	runBytes     int
@@ -192,7 +194,8 @@ func (im *importer) submitRun(ctx context.Context, r *run) error {
 		case err != nil:
 			return err
 		case held:
-			// It may be purged later, and importing this file again must then bring it back.
+			// The queue already holds this message, but it may be purged later. Importing this file again must then bring
+			// it back, so the run is not recorded as imported.
 			r.partial = true
 			im.count(&im.result.Duplicates)
 		case write.Messages[0].Live || im.expire(write):

@@ -43,11 +43,12 @@ func (p *part) parse(options Options) {
 type partReader struct {
 	options Options
 	visit   func(line int, write queue.Write) error
-	// open is the part that lines are added to, and started are those ahead of it, with their bytes.
+	// open is the part that lines are being added to. started holds the earlier parts, oldest first, that are being parsed
+	// or wait to be visited. startedBytes is their total size.
 	open         *part
 	started      []*part
 	startedBytes int
-	err          error // the first from a line or a visit
+	err          error // the first error from parsing a line or from visit
 }
 
 // read visits each message of an export with the number of its line.

@@ -61,7 +61,7 @@ func (o Options) parse(line []byte) (queue.Write, error) {
 		return queue.Write{}, err
 	}
 	if o.Site != nil && r.Topic != "" {
-		// The upstream that the line names is the site's own.
+		// Ignore the line's upstream, which is a name from the site's configuration and not from the office's.
 		r.Upstream, r.Topic, r.Lane = "", o.Site.Prefix+r.Topic, new(o.Site.Prefix+*cmp.Or(r.Lane, &r.Topic))
 	}
 	r.Upstream = cmp.Or(o.Upstream, r.Upstream)
@@ -76,7 +76,8 @@ func (o Options) parse(line []byte) (queue.Write, error) {
 	return write, err
 }
 
-// lenient reads JSON as encoding/json does, but for its errors. That package would take twice as long.
+// lenient makes json/v2 accept what encoding/json accepts, while keeping v2's errors. Using encoding/json itself would take
+// twice as long.
 var (
 	lenient = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv1.ReportErrorsWithLegacySemantics(false))
 	strict  = json.JoinOptions(lenient, json.RejectUnknownMembers(true))

@@ -143,7 +143,7 @@ func (r *record) write(maxPayload int) (queue.Write, error) {
 func (r *record) note() note.Note {
 	n := note.Note{Stamp: r.Stamp, Measurement: r.Measurement}
 	if len(r.Tags) == 0 {
-		return n // sorting nothing would allocate
+		return n // return early, because slices.Sorted allocates even for no tags
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Tags)) {
 		if name != "" && r.Tags[name] != "" {

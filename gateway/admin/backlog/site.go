@@ -9,25 +9,26 @@ import (
 	"layover/queue"
 )
 
-// Site is whose export an office imports.
+// Site describes the site whose export an office is importing.
 type Site struct {
 	// Prefix goes before each topic and lane.
 	Name, Prefix string
-	// Retain is broker.Broker.Retain.
+	// Retain stores retained messages in the office's broker, as broker.Broker.Retain does.
 	Retain func(context.Context, []broker.Message) error
 }
 
-// retainedValues gives a site's retained messages to the office's broker. Its batches are larger than runs, since a
-// stopped office starts a broker for each.
+// retainedValues collects a site's retained messages into batches for the office's broker. A batch is larger than the
+// importer's runs, because an office that is not running has to start a broker for each batch.
 type retainedValues struct {
 	site  *Site
 	batch []broker.Message
-	// hashes name the batch's messages, and bytes is roughly its memory.
+	// hashes identifies the batch's messages by id, topic and payload hash. bytes is roughly the memory that the batch
+	// takes.
 	hashes []byte
 	bytes  int
 }
 
-// noteRetained takes a message if it sets or clears one of a site's retained values.
+// noteRetained adds a message to the batch if it sets or clears one of a site's retained values.
 func (im *importer) noteRetained(ctx context.Context, write queue.Write) error {
 	v, m := &im.retained, write.Messages[0]
 	if v.site == nil || !m.Retain || m.Live {
@@ -49,8 +50,8 @@ func (im *importer) noteRetained(ctx context.Context, write queue.Write) error {
 	return im.finishRetained(ctx)
 }
 
-// finishRetained sets the batch's values, unless an earlier import has. Where only arrival orders two values, a second
-// import would otherwise bring the old one back.
+// finishRetained gives the batch's retained values to the broker, unless an earlier import has done so. The broker
+// sometimes can order two values only by when they arrived. Importing a file again would then bring an old value back.
 func (im *importer) finishRetained(ctx context.Context) error {
 	v := im.retained
 	im.retained = retainedValues{site: v.site}

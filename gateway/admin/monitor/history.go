@@ -9,7 +9,8 @@ import (
 
 const (
 	historySpan = 24 * time.Hour
-	// The lowest and the highest sample are kept of each fineStep for fineSpan, and of each coarseStep before that.
+	// Thinning keeps the lowest and the highest sample in each step. A step is fineStep long within the last fineSpan, and
+	// coarseStep long before that.
 	fineStep   = 5 * time.Second
 	fineSpan   = 15 * time.Minute
 	coarseStep = 2 * time.Minute
@@ -32,7 +33,8 @@ type history struct {
 	outages   []api.Outage
 	// markedAt is when the outages were last brought up to date, and changedAt when one last started or ended.
 	markedAt, changedAt time.Time
-	// worthSaving is set once there has been a backlog or an outage since the last save, and moved once the backlog has changed.
+	// Both flags are cleared by a save. worthSaving is set once there has been a backlog or an outage, and moved once the
+	// size of the backlog has changed.
 	worthSaving, moved bool
 }
 
@@ -57,7 +59,7 @@ func (h *history) inOutage() bool { return slices.ContainsFunc(h.outages, isOpen
 
 // mark starts and ends outages to match the upstreams' states.
 func (h *history) mark(now time.Time, status api.Status) {
-	// The link knows more exactly than a sample when it came or went.
+	// Prefer the uplink's own time of connecting or disconnecting, which is more exact than the time of this sample.
 	changeOf := func(up api.Upstream) time.Time {
 		if at := now.Add(up.Since.Sub(now)); at.After(h.markedAt) && at.Before(now) {
 			return at

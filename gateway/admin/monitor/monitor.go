@@ -25,7 +25,8 @@ import (
 
 const (
 	sampleEvery = time.Second
-	// Reading lanes takes a turn of the writer, so with nobody asking it is done rarely, and only while some are failing.
+	// Reading lanes occupies the queue's writer. So unless somebody asks for the status, they are read only once in
+	// samplesPerLaneRead samples, and only while some lane is failing.
 	samplesPerLaneRead = 10
 	// writerHungAfter is how long the writer may make no progress before it counts as hung. A worn SD card can take many
 	// seconds over one sync.
@@ -58,7 +59,8 @@ type Monitor struct {
 	queue        *queue.Queue
 	gatewayState func() GatewayState
 	began        time.Time
-	// observing is held from reading the gateway's state until that has been recorded, so that none replaces a newer one.
+	// observing is held from reading the gateway's state until that state has been recorded, so that an older state never
+	// replaces a newer one.
 	observing sync.Mutex
 
 	mutex    sync.Mutex

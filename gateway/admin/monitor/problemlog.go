@@ -19,7 +19,8 @@ type problemLog struct {
 	open map[problemKey][]openProblem
 }
 
-// problemKey mostly names one problem. A few codes, such as that of an expiring certificate, may hold several times at once.
+// problemKey usually identifies a single problem. A few codes, such as that of an expiring certificate, can occur several
+// times at once, so a key maps to a list.
 type problemKey struct {
 	code     problem.Code
 	upstream string
@@ -37,7 +38,7 @@ func (l *problemLog) update(problems []api.Problem) {
 		key := problemKey{p.Code, p.Upstream}
 		present[key] = append(present[key], openProblem{Problem: p})
 	}
-	for _, p := range problems { // for their order, which has causes first
+	for _, p := range problems { // range over the slice and not the map, so that causes are logged first
 		key := problemKey{p.Code, p.Upstream}
 		if present[key][0].since.IsZero() {
 			l.open[key] = l.match(l.open[key], present[key])
@@ -49,8 +50,8 @@ func (l *problemLog) update(problems []api.Problem) {
 	l.open = present
 }
 
-// match gives each present problem the start of the earlier one that it continues, or logs it as new. It returns the earlier
-// ones that are left over.
+// match pairs each present problem with the earlier problem that it continues, and copies the start time. A problem that
+// continues none is logged as new. match returns the earlier problems that are left unpaired, which have ended.
 func (l *problemLog) match(earlier, present []openProblem) (ended []openProblem) {
 	alone := len(earlier) == 1 && len(present) == 1
 	for i := range present {

@@ -144,7 +144,7 @@ func (f *findings) ofUpstream(up api.Upstream, reported []problem.Problem, stats
 	now := sampleOf(f.now, stats)
 	switch {
 	case now.pending == 0 || up.State == api.Paused:
-	case slices.ContainsFunc(reported, isRefusal), slices.ContainsFunc(reported, isOfficeWait): // which say why nothing moves
+	case slices.ContainsFunc(reported, isRefusal), slices.ContainsFunc(reported, isOfficeWait): // these already explain the stall
 	case t.stuck.Failures >= stuckFailures:
 		add(stageFlow, problem.LaneStuck, "lane %q has failed %d times in a row: %s. Other lanes go on.",
 			uplink.Excerpt(t.stuck.Name), t.stuck.Failures, uplink.Excerpt(t.stuck.LastError))
@@ -163,7 +163,7 @@ func (f *findings) ofUpstream(up api.Upstream, reported []problem.Problem, stats
 	case up.ShareBytes == 0:
 	case filling && left < secondsPerDay && (up.State != api.BetweenCalls || left < up.NextCall.Sub(f.now).Seconds()):
 		add(stageRoom, problem.QueueFilling, "at this rate its queue is full in %s.", api.Span(left))
-	case up.UsedBytes > up.ShareBytes/4*3: // the biggest lanes find no room from nine tenths on
+	case up.UsedBytes > up.ShareBytes/4*3: // warn early: the biggest lanes are refused from 90% full
 		add(stageRoom, problem.QueueFilling, "its queue is %d%% full.", min(100, up.UsedBytes*100/up.ShareBytes))
 	}
 	if ago := f.now.Sub(t.lastLoss); !t.lastLoss.IsZero() && ago < lossShownFor {
@@ -177,8 +177,9 @@ func (f *findings) ofUpstream(up api.Upstream, reported []problem.Problem, stats
 	}
 }
 
-// outrunsCap reports whether a forecast passes its cap even if the bytes that it goes by are spread over at least a day, or
-// for a daily cap an hour. So the handshakes of a first start raise no alarm, and a real flood does at once.
+// outrunsCap reports whether a forecast exceeds its data cap by enough to report a problem. If the rate was measured over
+// less than a day (an hour, for a daily cap), the measured bytes are spread over that whole time. So the handshakes of a
+// first start raise no alarm, but a real flood does at once.
 func outrunsCap(forecast api.Forecast) bool {
 	least := 24 * time.Hour
 	if forecast.Period == string(dial.Day) {

@@ -14,12 +14,14 @@ import (
 )
 
 const (
-	// The history is saved when an outage starts or ends. While the backlog changes, the next saves come after a quarter of
-	// the time since then: at least shortestSaveGap, and in an outage at most outageSaveGap. Otherwise it is longestSaveGap.
+	// The history is saved when an outage starts or ends. After that, while the backlog keeps changing, the gap between
+	// saves is a quarter of the time since that start or end. The gap is at least shortestSaveGap, and during an outage at
+	// most outageSaveGap. While the backlog does not change, the gap is longestSaveGap.
 	shortestSaveGap = 5 * time.Second
 	outageSaveGap   = 15 * time.Minute
 	longestSaveGap  = time.Hour
-	// An outage is drawn across a stop of up to bridgedStop, which covers the time between a crash and the save before it.
+	// An outage that was open at the last save stays open after a restart, if that save is at most bridgedStop old. The
+	// limit allows for the time between a crash and the save before it.
 	bridgedStop = longestSaveGap + outageSaveGap
 )
 
@@ -29,7 +31,7 @@ var historyKey = []byte("a/history")
 // affect them.
 type savedHistory struct {
 	Moment queue.Moment
-	// Points are seconds ago, messages and bytes.
+	// Each point is three numbers: seconds before Moment, pending messages and pending bytes.
 	Points    [][3]uint64
 	Outages   []savedOutage
 	Upstreams map[string]savedUpstream `json:",omitempty"`
@@ -44,7 +46,8 @@ type savedOutage struct {
 
 // savedUpstream is what status should still say of an upstream after a restart.
 type savedUpstream struct {
-	// Delivered is the ledger's count. If that has moved on, LastDelivery and OfflineSince are out of date.
+	// Delivered is the ledger's count of delivered messages at the time of the save. If the count differs after the
+	// restart, LastDelivery and OfflineSince are out of date.
 	Delivered    uint64
 	LastDelivery *uint64 `json:",omitempty"`
 	// OfflineSince, Address and LastError are set in an outage.

@@ -30,7 +30,8 @@ func (f *findings) ofSessions(room broker.SessionRoom) {
 	}
 }
 
-// nameSessions gives each with a figure: "panel" (2 MiB, away), "logger" (1 MiB).
+// nameSessions lists sessions for a message, each with the text that figure returns: "panel" (2 MiB, away), "logger" (1
+// MiB).
 func nameSessions(sessions []broker.SessionUse, figure func(broker.SessionUse) string) string {
 	var names []string
 	for _, use := range sessions {

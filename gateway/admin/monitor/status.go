@@ -67,7 +67,9 @@ func (m *Monitor) describe(now time.Time, state GatewayState, counters queue.Sta
 		}
 		t.fillRates(&up, present, batchDelay)
 		if link.LimitedBy.Per > rateSpan/2 || link.Usage.Capped {
-			up.DrainSeconds = nil // the last minute says nothing of the next hour
+			// A data cap, or a rate limit with a long period, makes sending uneven, so the last minute's rate predicts
+			// nothing.
+			up.DrainSeconds = nil
 		}
 		found.ofUpstream(up, link.Problems, stats, t, sinceProgress)
 		if days := up.RoomDays; days != nil && (status.Disk.RoomDays == nil || *days < *status.Disk.RoomDays) {

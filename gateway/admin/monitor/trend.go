@@ -10,15 +10,17 @@ import (
 )
 
 const (
-	// Rates are taken over rateSpan, growth over growthSpan, and room over trendSpan.
+	// Message rates are measured over rateSpan, and the backlog's growth over growthSpan. The estimates of how long the
+	// room will last use trendSpan.
 	rateSpan   = time.Minute
 	growthSpan = 5 * time.Minute
 	trendSpan  = 15 * time.Minute
 	// A message that has been pending for less than passingTime, besides any batch delay, is no backlog.
 	passingTime = 2 * time.Second
-	// A flow has stopped once its rate would have brought missedMessages since the last one.
+	// Traffic counts as stopped once it has been quiet for so long that, at its recent rate, more than missedMessages would
+	// have come.
 	missedMessages = 3
-	// lossShownFor is how long a drop stays a problem.
+	// lossShownFor is how long status reports dropped messages as a problem.
 	lossShownFor  = time.Hour
 	secondsPerDay = 24 * 60 * 60
 )
@@ -55,12 +57,12 @@ type trend struct {
 	oldest queue.Age
 	stuck  queue.LaneInfo
 
-	// These are from before the restart.
+	// lastRun and earlierIntake are restored from what the previous run saved.
 	lastRun       lastRun
 	earlierIntake intake
 }
 
-// intake is what was added to an upstream's use of its share in some time.
+// intake is a rate of incoming data: Bytes were added to an upstream's queue in Seconds.
 type intake struct{ Bytes, Seconds float64 }
 
 func (t *trend) add(now sample) {
@@ -88,14 +90,14 @@ func (t *trend) observe(now sample, pause queue.Pause, link uplink.State) {
 	}
 }
 
-// index finds the first sample from a time on, or else the last.
+// index returns the index of the first sample at or after from. If there is none, it returns that of the last sample.
 func (t *trend) index(from time.Time) int {
 	at, _ := slices.BinarySearchFunc(t.samples, from, func(s sample, from time.Time) int { return s.at.Compare(from) })
 	return min(at, len(t.samples)-1)
 }
 
-// since returns the sample from a span ago, and the seconds since then. Those are at least one sampling interval, so
-// that a rate is not inflated.
+// since returns the sample from span ago, and the seconds that have passed since it. The seconds are at least one sampling
+// interval, so that a rate computed from them is not inflated.
 func (t *trend) since(now sample, span time.Duration) (then sample, seconds float64) {
 	then = t.samples[t.index(now.at.Add(-span))]
 	return then, max(now.at.Sub(then.at), sampleEvery).Seconds()
@@ -123,8 +125,9 @@ func (t *trend) fillRates(up *api.Upstream, now sample, batchDelay time.Duration
 	}
 }
 
-// rates gives the messages a second that come in and go out. They cover only the upstream's present state, so that an outage
-// does not dilute the rate of its drain, and a drain is not still claimed when it is over.
+// rates returns how many messages a second are accepted and delivered. It measures only since the upstream entered its
+// present state. So an outage does not lower the rate of the drain that follows it, and a drain's rate is not reported
+// after the drain has ended.
 func (t *trend) rates(up *api.Upstream, now sample, backlog bool) (in, out float64) {
 	from, canSend := now.at.Add(-rateSpan), up.Connected && up.State != api.Paused
 	if up.Connected && up.Pause == "" {
@@ -144,7 +147,8 @@ func (t *trend) rates(up *api.Upstream, now sample, backlog bool) (in, out float
 	return in, out
 }
 
-// intake covers trendSpan. What this run lacks of that is made up from the run before.
+// intake returns the upstream's intake over the last trendSpan. If this run is shorter than that, the missing time is
+// filled in at the previous run's rate.
 func (t *trend) intake(now sample) intake {
 	then, seconds := t.since(now, trendSpan)
 	in := intake{float64(now.intake - then.intake), seconds}

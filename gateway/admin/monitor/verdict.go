@@ -14,8 +14,9 @@ import (
 	"layover/internal/problem"
 )
 
-// verdictOf sums up the status by the upstreams that are not delivering, the worst first. It says "Healthy" only if
-// nothing needs attention, and every upstream is acknowledging messages, has none to take, or waits as it is configured to.
+// verdictOf sums up the status in a few sentences, which name the upstreams that are not delivering, the worst first. It
+// says "Healthy" only if there is no problem, and every upstream is acknowledging messages, has none to send, or is waiting
+// as configured.
 func verdictOf(status api.Status) api.Verdict {
 	has := func(codes ...problem.Code) bool {
 		return slices.ContainsFunc(status.Problems, func(p api.Problem) bool { return slices.Contains(codes, p.Code) })
@@ -60,13 +61,13 @@ type upstreamStatus struct {
 	problems []api.Problem
 }
 
-// waitsFor reports whether it would be sending, but for a problem.
+// waitsFor reports whether the upstream has messages to send, is not paused, and has the problem with the given code.
 func (up upstreamStatus) waitsFor(code problem.Code) bool {
 	return up.Pending > up.HeldBack && up.State != api.Paused && slices.ContainsFunc(up.problems, func(p api.Problem) bool { return p.Code == code && p.Upstream == up.Name })
 }
 
-// obstacles are the reasons why data may not be flowing, the worst first. Each has its text for one upstream, and if that
-// differs, for several.
+// obstacles are the reasons why data may not be flowing, the worst first. The field one is the text for a single upstream.
+// The field several is the text for more than one, and is empty if the same text serves.
 var obstacles = []struct {
 	applies      func(upstreamStatus) bool
 	one, several string
@@ -174,7 +175,8 @@ func pendingOf(upstreams []api.Upstream) (pending uint64) {
 	return pending
 }
 
-// progressOf describes upstreams that have no obstacle. What a standby holds is only copies of what its main one is sending.
+// progressOf describes upstreams that have no obstacle. It leaves out a waiting standby, whose backlog is only copies of
+// what its main upstream is sending.
 func progressOf(upstreams []api.Upstream) string {
 	var connected, calling, limited []api.Upstream
 	for _, up := range upstreams {

@@ -51,7 +51,8 @@ func serve(w http.ResponseWriter, r *http.Request) {
 	header.Set("Content-Type", contentTypes[path.Ext(name)])
 	header.Set("Content-Security-Policy", policy)
 	header.Set("Cross-Origin-Opener-Policy", "same-origin")
-	// A browser asks every time, so an upgrade shows at once, and a slow link carries each file only once.
+	// The browser revalidates each file by its ETag on every load. So an upgrade shows at once, and an unchanged file
+	// crosses a slow link only once.
 	header.Set("Cache-Control", "no-cache")
 	header.Set("ETag", fmt.Sprintf(`"%.12x"`, sha256.Sum256(content)))
 	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(content))

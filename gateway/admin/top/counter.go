@@ -10,7 +10,7 @@ import (
 const (
 	// keptNames is how many topics, and how many devices, a bucket has rows for.
 	keptNames = 200
-	// A Counter follows up to countedNames, and then evicts half of them.
+	// A Counter tracks up to countedNames topics, and as many devices. When one more arrives, it evicts half of them.
 	countedNames = 1024
 	// Names that agree in their first maxNameBytes share a row.
 	maxNameBytes = 200

@@ -9,7 +9,8 @@ import (
 
 const day = 24 * time.Hour
 
-// scale is a length of bucket, and how long such buckets are kept. Buckets start at whole steps of UTC, as billing months do.
+// scale describes one size of bucket: step is the time that a bucket covers, and span is how long buckets are kept. Buckets
+// start at multiples of step in UTC, so they line up with billing months.
 type scale struct{ step, span time.Duration }
 
 var scales = map[api.Window]scale{
@@ -46,7 +47,7 @@ type flow struct {
 	buckets map[api.Window][]*bucket // in the order of their opening
 }
 
-// add puts the counts of a short time that ends now in the present bucket of each scale.
+// add adds latest, the counts of the short span that ends now, to the current bucket of each scale.
 func (f *flow) add(now time.Time, span time.Duration, latest counts) {
 	for window, s := range scales {
 		at := slices.IndexFunc(f.buckets[window], func(b *bucket) bool { return b.First.Truncate(s.step).Equal(now.Truncate(s.step)) })
@@ -60,8 +61,8 @@ func (f *flow) add(now time.Time, span time.Duration, latest counts) {
 	}
 }
 
-// expire removes the buckets that no window reaches, and calls removed for each. A bucket that seems to be in the future
-// is kept while there is room, since it may be the present clock that is wrong.
+// expire removes the buckets that are too old for their window, and calls removed for each. A bucket that seems to be in
+// the future is kept unless there are too many buckets, since it may be the present clock that is wrong.
 func (f *flow) expire(now time.Time, removed func(api.Window, *bucket)) {
 	for window, s := range scales {
 		surplus := len(f.buckets[window]) - int(s.span/s.step) - 2

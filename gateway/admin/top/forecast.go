@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	// A forecast goes by the rate of up to longestBasis, which evens out nights, weekends and the drains after outages.
+	// A forecast uses the average rate over the recent past, up to longestBasis. That evens out nights, weekends and the
+	// drains after outages. With less than shortestBasis of data there is no forecast.
 	longestBasis  = 7 * day
 	shortestBasis = collectEvery
 )

@@ -16,7 +16,8 @@ import (
 
 const (
 	collectEvery = 10 * time.Second
-	// New messages are saved after saveEvery, if the budget allows. Keepalives alone are saved after idleSaveEvery.
+	// The counts are saved after saveEvery if there are new messages, and after idleSaveEvery if the only traffic was
+	// keepalives. Either save also waits until the wear budget allows it.
 	saveEvery     = time.Minute
 	idleSaveEvery = time.Hour
 )
@@ -38,10 +39,11 @@ type Recorder struct {
 
 	mutex sync.Mutex
 	flows map[flowID]*flow
-	// readLinks is nil until Start, and links is what it last gave.
+	// readLinks is the function given to Start, and is nil until then. links is its latest result.
 	readLinks func() []Link
 	links     []Link
-	// date is the best guess at the date as of datedAt, which has a monotonic clock reading.
+	// date is the best estimate of the wall-clock time at the moment datedAt. datedAt has a monotonic clock reading, so the
+	// time since then can be measured even if the clock is set.
 	date, datedAt time.Time
 	collectedAt   time.Time
 
@@ -54,7 +56,7 @@ type Recorder struct {
 	running sync.WaitGroup
 }
 
-// Open carries on from the counts that the queue holds. Until Start it writes nothing.
+// Open returns a Recorder that continues from the counts saved in the queue. It writes nothing until Start.
 func Open(ctx context.Context, q *queue.Queue, clock dial.Clock) (*Recorder, error) {
 	r := &Recorder{queue: q, clock: clock, flows: map[flowID]*flow{}, datedAt: time.Now(), collectedAt: time.Now(), savedAt: time.Now()}
 	return r, r.load(ctx)
@@ -107,8 +109,8 @@ func (r *Recorder) flow(id flowID) *flow {
 	return r.flows[id]
 }
 
-// now is the clock's date. While that is not trusted, it is no earlier than the last date plus the running time since, so
-// that a box that boots in 1970 goes on from where it stopped.
+// now returns the clock's time. While the clock is not trusted, the result is at least the previous result plus the running
+// time since. So a box that boots in 1970 continues from the time at which it stopped.
 func (r *Recorder) now() time.Time {
 	date, trusted := r.clock()
 	if least := r.date.Add(time.Since(r.datedAt)); !trusted && date.Before(least) {
@@ -128,7 +130,8 @@ func (r *Recorder) collect() time.Time {
 		for _, link := range r.links {
 			id := flowID{api.Sent, link.Name}
 			r.flow(id)
-			// A count that has fallen belongs to a new period, or lost its last minutes in a crash.
+			// A link's byte count falls when a new period starts, or when a crash has lost its last minutes. Count no new
+			// bytes then.
 			if at := slices.IndexFunc(before, func(l Link) bool { return l.Name == link.Name }); at >= 0 {
 				wire[id] = uint64(max(link.wireBytes()-before[at].wireBytes(), 0))
 			}
@@ -176,8 +179,8 @@ func (r *Recorder) Report(window api.Window, upstream string, limit int) api.Top
 	return report
 }
 
-// linkOf finds a flow's upstream. What is published goes by the billing month of the first upstream that has a cap, or
-// else of the first.
+// linkOf returns the upstream of a flow. The flow of published messages has none, but needs a billing month, so it borrows
+// the first upstream that has a data cap, or else the first upstream.
 func (r *Recorder) linkOf(id flowID) (link Link, found bool) {
 	at := r.position(id.Upstream)
 	if id.Direction == api.Published {
@@ -189,7 +192,8 @@ func (r *Recorder) linkOf(id flowID) (link Link, found bool) {
 	return r.links[at], true
 }
 
-// position is an upstream's place in the configuration. Removed ones come after those, and no upstream at all comes last.
+// position returns an upstream's index in the configuration, for sorting. Removed upstreams sort after the configured ones,
+// and the empty name sorts last.
 func (r *Recorder) position(upstream string) int {
 	if upstream == "" {
 		return len(r.links) + 1

@@ -11,7 +11,7 @@ import (
 	"layover/queue"
 )
 
-// Each bucket is a record of its own, so that a save writes only the open ones.
+// Each bucket is stored as a separate record, so that a save writes only the buckets that are still being filled.
 const bucketPrefix = "a/top/"
 
 var headKey = []byte("a/top-head")
@@ -61,7 +61,8 @@ func (r *Recorder) save() {
 	r.expired, r.newMessages = nil, false
 }
 
-// load leaves out a record that is damaged, since these counts are no reason to keep a site off the air.
+// load reads the saved counts. It skips a damaged record, because these counts are not worth failing the gateway's start
+// for.
 func (r *Recorder) load(ctx context.Context) error {
 	value, _, err := r.queue.Record(ctx, headKey)
 	if err != nil {

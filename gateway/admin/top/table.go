@@ -13,7 +13,7 @@ type row struct {
 	Name     string `json:"n"`
 	Messages uint64 `json:"m"`
 	Bytes    uint64 `json:"b"`
-	// Uncounted is the most bytes that it can have had before that.
+	// Uncounted is an upper bound on the bytes that the name had before it was admitted, which Bytes leaves out.
 	Uncounted uint64 `json:"u,omitempty"`
 }
 
@@ -26,7 +26,7 @@ type table struct {
 	Floor uint64 `json:"floor,omitempty"`
 }
 
-// trim evicts all but the rows that may have the most bytes.
+// trim cuts the table down to keep rows. It keeps those with the highest upper bound on their bytes.
 func (t *table) trim(keep int) {
 	if len(t.Rows) <= keep {
 		return
@@ -50,7 +50,8 @@ func sum(tables ...table) (total table) {
 				at, index[r.Name] = len(total.Rows), len(total.Rows)
 				total.Rows = append(total.Rows, row{Name: r.Name, Uncounted: total.Floor})
 			}
-			// A row may lack the floor of each table that it is absent from. This table has a closer bound.
+			// A new row starts with the sum of all the floors as Uncounted, as if every table had missed the name. This
+			// table does have the name, so replace its floor with the row's own Uncounted, which is a tighter bound.
 			into := &total.Rows[at]
 			into.Messages, into.Bytes, into.Uncounted = into.Messages+r.Messages, into.Bytes+r.Bytes, into.Uncounted-t.Floor+r.Uncounted
 		}

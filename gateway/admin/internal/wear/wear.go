@@ -1,4 +1,5 @@
-// Package wear bounds what records that are only for the operator's eyes may write to the card.
+// Package wear limits how much is written to disk for records that only inform the operator, such as history and traffic
+// counts, so that they do not wear out an SD card.
 package wear
 
 import "time"
@@ -6,9 +7,9 @@ import "time"
 const (
 	// BytesPerDay is what one Budget allows in the long run.
 	BytesPerDay = 2 << 20
-	// burst is how far ahead of that rate it may be.
+	// burst is how far writing may run ahead of that rate: up to this much time's worth of bytes.
 	burst = 3 * time.Hour
-	// pageBytes is what a sync costs, however little it holds.
+	// pageBytes is added to the size of every save, because a sync writes a whole page however little it holds.
 	pageBytes = 4096
 )
 
