@@ -71,11 +71,12 @@ type Queue struct {
 
 // Listener is one address that devices connect to.
 type Listener struct {
-	// Options lacks only Now and Log.
+	// Options is complete except for Now and Log, which the gateway sets when it opens the listener.
 	listen.Options
 	// Auth has the listener's own files, and those under [auth] where it has none.
 	Auth Auth
-	// AllowAnonymous admits clients with no user name and, if there is no password file, with any.
+	// AllowAnonymous admits clients that give no user name. If there is no password file, it also admits clients with any
+	// user name.
 	AllowAnonymous bool
 }
 

@@ -23,7 +23,8 @@ const (
 // Login is a user that is in no password file. It is zero if there is none.
 type Login struct{ User, Password string }
 
-// variable is empty if there is a file, since that may use the same names for its own ${VARIABLE}.
+// variable returns the value of one of the variables above. It returns "" if there is a configuration file, because the
+// file may use the same names for its own ${VARIABLE} substitutions.
 func (d *document) variable(name string) string {
 	if d.file != "" {
 		return ""
@@ -46,7 +47,8 @@ func (d *document) switchVariable(name string) bool {
 	return on
 }
 
-// commaList finds URLs with commas between them. Taken for one URL, a list of HTTP addresses would post to a wrong path.
+// commaList matches URLs that are separated by commas, which is refused. Such a list of HTTP addresses would otherwise be
+// read as one URL, and messages would be posted to a wrong path.
 var commaList = regexp.MustCompile(`(?i),\s*[a-z]+://`)
 
 func (d *document) urlsVariable(name string) []string {

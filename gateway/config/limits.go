@@ -12,7 +12,7 @@ var limitKeys = []string{
 }
 
 func readLimits(t table) broker.Limits {
-	// It fits an int on 32-bit ARM, so that one file serves every kind of box.
+	// mostBytes fits in an int on 32-bit ARM, so that the same configuration file is valid on every platform.
 	const mostBytes = 1 << 30
 	size := func(key string, fallback int, least, most int64) int {
 		return int(t.size(key, int64(fallback), least, most))

@@ -66,7 +66,8 @@ func checkSharedSessions(tables []table, upstreams []Upstream, routes *route.Tab
 	}
 }
 
-// MainsOf lists the upstream that one is a standby for, the one that this is a standby for, and so on.
+// MainsOf follows standby_for from the named upstream, and returns the chain: its main upstream, that one's main upstream,
+// and so on. It stops if the chain goes in a circle.
 func MainsOf(upstreams []Upstream, name string) (mains []string) {
 	for {
 		at := slices.IndexFunc(upstreams, func(u Upstream) bool { return u.Name == name })

@@ -126,8 +126,9 @@ func (c *Config) AuthFiles() (passwords, acls []string) {
 	return slices.Compact(passwords)[1:], slices.Compact(acls)[1:] // without ""
 }
 
-// readAnonymous returns allow_anonymous, which defaults to true only on loopback with no authentication. It is a fault
-// if a listener has neither that nor authentication, unless it is an office's, which invited sites can log in to.
+// readAnonymous returns allow_anonymous, which defaults to true only on loopback with no authentication. A listener that
+// neither allows anonymous clients nor authenticates is a fault, because nobody could connect. An office's listener is
+// exempt, because invited sites can log in to it.
 func readAnonymous(t table, endpoint listen.Endpoint, authenticates, office bool) bool {
 	const addPasswords = `add password_file = "passwd" under [auth] and run "layover passwd USER"`
 	allowed := t.boolean("allow_anonymous", endpoint.Loopback() && !authenticates) || t.doc.options.Overrides.AllowAnonymous

@@ -77,7 +77,8 @@ func load[T Config | Site](o Options, defaultPath string, read func(root table) 
 	return decode(o, path, text, read)
 }
 
-// find gives an empty path if there is no file, and none was asked for.
+// find locates and reads the configuration file. It returns an empty path, and no error, if no path was given and the
+// default file does not exist.
 func find(o Options, defaultPath string) (path string, text []byte, err error) {
 	path = cmp.Or(o.Path, defaultPath)
 	text, err = textfile.Read(path, maxFileSize)

@@ -29,7 +29,8 @@ func readRoutes(root table, upstreams []Upstream) *route.Table {
 	if fault, ok := errors.AsType[*route.Error](err); ok && fault.Rule >= 0 {
 		tables[fault.Rule].fail(fault.Key, "%v", fault)
 	} else if ok {
-		// It is the second upstream that makes a route necessary.
+		// The fault is a missing route, which has no line of its own. Report it at the second upstream, because having more
+		// than one is what makes the route necessary.
 		root.doc.fail(root.at.key("upstream").index(1), fault.Message)
 	} else {
 		for i := range upstreams {
@@ -82,7 +83,8 @@ func readTags(rule table) map[string]string {
 	return tags
 }
 
-// readKeep reads one word for the directions that the route has, or a table with a word for each.
+// readKeep reads the key keep. Its value is either one word, which applies to every direction that the route has, or a
+// table with a word for up and a word for down.
 func readKeep(t table, rule *route.Rule) {
 	goesUp, comesDown := rule.Direction != route.Down, rule.Direction == route.Down || rule.Direction == route.Both
 	each := t.table("keep")

@@ -23,7 +23,8 @@ func readSite(root table) *Site {
 		site.UpstreamNames = append(site.UpstreamNames, readUpstreamName(t))
 	}
 	if site.DataDir == "" {
-		// The real user decides, since root goes on to act as the directory's owner.
+		// Use the real user id and not the effective one, because a command run by root goes on to act as the directory's
+		// owner.
 		site.DataDir = defaultDataDir(runtime.GOOS, os.Getuid() == 0, root.doc.options.LookupEnv)
 	}
 	if site.DataDir == "" {
@@ -72,7 +73,7 @@ func readQueue(t table) Queue {
 	return Queue{
 		MaxSize:    t.size("max_size", 0, 1<<20, 1<<50),
 		DropOldest: t.choice("when_full", "refuse", "drop-oldest") == "drop-oldest",
-		// The ceiling leaves time to sync QoS 0 within a second.
+		// The maximum of 900ms leaves time for the sync, so that a QoS 0 message is on disk within a second.
 		MaxAckDelay: t.duration("max_ack_delay", 200*time.Millisecond, 0, 900*time.Millisecond),
 	}
 }

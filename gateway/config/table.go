@@ -49,7 +49,7 @@ func (t table) forbid(reason string, keys ...string) {
 	}
 }
 
-// table has nil values if there is no table at key.
+// table returns the table at key. Its values field is nil if there is no table there.
 func (t table) table(key string) table {
 	values, _ := t.values[key].(map[string]any)
 	return table{doc: t.doc, at: t.at.key(key), values: values}
@@ -97,7 +97,7 @@ func (t table) text(key string) string {
 	return value
 }
 
-// choice defaults to the first of its choices.
+// choice reads a value that must be one of choices. The first choice is the default.
 func (t table) choice(key string, choices ...string) string {
 	value, _ := t.values[key].(string)
 	if slices.Contains(choices, value) {
@@ -149,7 +149,7 @@ func parseOne[T any](t table, key string, parse func(string) (T, error)) (value 
 	return value
 }
 
-// path is absolute, or empty if the key is missing.
+// path reads a file path and makes it absolute. It returns "" if the key is missing.
 func (t table) path(key string) string {
 	return parseOne(t, key, func(path string) (string, error) {
 		switch {

@@ -22,7 +22,8 @@ const maxUpstreams = 32
 // upstreamName keeps names fit for a topic level, a key in the store and a command line.
 var upstreamName = regexp.MustCompile(`^[\pL\pN][\pL\pN._-]*$`)
 
-// maxUpstreamName is in characters. As a count in the pattern, it would cost every start megabytes.
+// maxUpstreamName is the longest name, in characters. It is checked apart from upstreamName, because a repeat count in that
+// pattern would make it take megabytes to compile at every start.
 const maxUpstreamName = 64
 
 func readUpstreams(root table) []Upstream {

@@ -17,7 +17,8 @@ import (
 	"layover/internal/problem"
 )
 
-// installedDataDir is made by the package, by "service install" and by the unit.
+// installedDataDir is the service's usual data directory. It may be missing without harm, because the package, "service
+// install" and the systemd unit all create it.
 const installedDataDir = "/var/lib/layover"
 
 func (r *Report) checkAccess(cfg *config.Config, name string) {
@@ -31,7 +32,7 @@ func (r *Report) checkAccess(cfg *config.Config, name string) {
 	a := &account{credential: credentialOf(found)}
 	for _, file := range filesOf(cfg) {
 		if _, err := os.Stat(file); err != nil || a.may("-r", file) {
-			continue // a missing file has its fault already
+			continue // a missing file has been reported already
 		}
 		if dir := a.inaccessibleParent(file); dir != "" {
 			r.fault(problem.ServiceUserDenied, "the user %s cannot read %s, because it may not enter %s. Copy the file beside the configuration, "+
@@ -114,8 +115,8 @@ func (a *account) inaccessibleParent(file string) (closed string) {
 	return closed
 }
 
-// unwritable returns the first path that the user must be able to write to in order to open the data, and cannot, or
-// "".
+// unwritable checks the paths that the user must be able to write to in order to open the data directory. It returns the
+// first one that the user cannot write to, or "" if there is none.
 func (a *account) unwritable(dataDir string) string {
 	missing := func(path string) bool {
 		_, err := os.Stat(path)

@@ -31,10 +31,11 @@ type ConnectOptions struct {
 	// Gateway is the running gateway's status, or nil if none runs. GatewayErr is set if that is not known.
 	Gateway    *api.Status
 	GatewayErr error
-	// OwnClientID logs in under the configured client id, and so disconnects whoever has it, unless a gateway runs.
+	// OwnClientID logs in under the configured client id, which disconnects any other client that is using it. It is
+	// ignored if a gateway is running, or may be.
 	OwnClientID bool
 
-	// Timeout bounds each step: 15 seconds.
+	// Timeout bounds each step. The default is 15 seconds.
 	Timeout time.Duration
 	// Clock and Resolver default to the system's.
 	Clock    dial.Clock

@@ -30,7 +30,8 @@ type Copy struct {
 	Upstream string            `json:"upstream"`
 	Lane     string            `json:"lane"`
 	Priority int               `json:"priority"`
-	// Thinned says that the route may leave it out. Compared is set if deadband or the fields of on_change apply to its payload.
+	// Thinned means that the route's thinning may leave the message out. Compared is set if deadband, or the fields of
+	// on_change, can be applied to this payload.
 	Thinned  bool `json:"thinned,omitempty"`
 	Compared bool `json:"compared,omitempty"`
 	uplink.Preview

@@ -29,8 +29,9 @@ func NewManager() (*Manager, error) {
 	return &Manager{platform: kardianos.Platform(), control: control}, err
 }
 
-// Install makes the service start at boot, and creates its user and data directory. It does not start it. Once those
-// exist it calls check with the user's name, which is empty where the service has none, and goes no further if that fails.
+// Install creates the service's user and data directory, and sets the service to start at boot, but does not start it now.
+// Once the user and the directory exist, it calls check with the user's name, and stops if check fails. The name is empty
+// on platforms where the service has no user of its own.
 func (m *Manager) Install(paths Paths, check func(user string) error) error {
 	if err := m.CanInstall(); err != nil {
 		return err
@@ -51,7 +52,7 @@ func (m *Manager) Install(paths Paths, check func(user string) error) error {
 		return err
 	}
 	if err := installer.Install(); err != nil {
-		// What is half written would block the next try.
+		// Remove the partial installation, which would block the next attempt.
 		_ = installer.Uninstall()
 		return fmt.Errorf("installing the service: %w", err)
 	}
@@ -85,7 +86,7 @@ func (m *Manager) Uninstall() error {
 		return err
 	}
 	if m.platform == systemd && status.State == Failed {
-		// Or systemd would go on listing a unit that is gone.
+		// Clear the failed state, or systemd would go on listing the unit after it is removed.
 		_, _ = execute("systemctl", "reset-failed", Name+".service")
 	}
 	return m.withLogHint("uninstall", m.control.Uninstall())
@@ -106,7 +107,8 @@ func (m *Manager) Stop() error {
 	if err != nil {
 		return err
 	}
-	// launchd calls a job stopped while it waits to restart it, so ask in any case. Some managers take that as an error.
+	// Send the stop even if the state is Stopped, because launchd reports that state while it waits to restart a job.
+	// Ignore the error in that case, since some managers refuse to stop a stopped service.
 	if err := m.control.Stop(); status.State != Stopped {
 		return m.withLogHint("stop", err)
 	}

@@ -15,8 +15,8 @@ import (
 // Name is what the service and its user are called.
 const Name = "layover"
 
-// Program is what Run keeps running. Status is called at any time, and Progress between Start and Stop, each from a
-// goroutine of its own, and they must not block. The other methods are called one at a time.
+// Program is what Run keeps running. Status may be called at any time, and Progress at any time between Start and Stop.
+// Each of those two is called from its own goroutine, and must not block. The other methods are called one at a time.
 type Program interface {
 	// Start returns once the program serves. If it fails, it leaves nothing to stop.
 	Start() error

@@ -4,7 +4,8 @@ package service
 
 import kardianos "github.com/kardianos/service"
 
-// runManaged returns when j has ended. The library's own wait would hook signals late, and miss a failure.
+// runManaged runs j, and returns when it has ended. It replaces the library's own wait, which would hook signals too late,
+// and would not notice that j had failed.
 func runManaged(j *job) error {
 	s, err := kardianos.New(j, &kardianos.Config{Name: Name, Option: kardianos.KeyValue{"RunWait": func() { <-j.done }}})
 	if err != nil {

@@ -28,6 +28,7 @@ func WriteSample(path string) (written bool, err error) {
 		sample = strings.Replace(sample, "\ndata_dir", "\n#data_dir", 1)
 	}
 	_, err = file.WriteString(sample)
-	// The service must read it, whatever root's umask. The directory keeps others out.
+	// Set the mode explicitly, so that the service can read the file whatever root's umask is. The directory's mode keeps
+	// other users out.
 	return true, cmp.Or(err, file.Chmod(0o644), file.Sync(), file.Close())
 }

@@ -41,7 +41,8 @@ type Status struct {
 // Status asks the service manager.
 func (m *Manager) Status() (status Status, err error) {
 	if m.platform == systemd {
-		// The library takes a crash loop for running, and a reload for not installed.
+		// Ask systemctl directly. kardianos/service reports a crash loop as running, and a reloading service as not
+		// installed.
 		var properties string
 		properties, err = execute("systemctl", "show", "--property=LoadState,ActiveState,SubState,FragmentPath,StatusText", Name+".service")
 		status = systemdStatus(properties)
