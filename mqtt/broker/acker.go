@@ -5,15 +5,16 @@ import (
 	"sync"
 )
 
-// acker writes the acknowledgements that a save has released, for one connection after another. A goroutine for each
-// connection would cost about as much again as its write.
+// acker writes the acknowledgements that were waiting for a save. One goroutine serves all connections in turn, because
+// starting a goroutine for each would cost about as much as the write itself.
 type acker struct {
 	mu      sync.Mutex
 	waiting []*conn
 	running bool
 }
 
-// add takes a connection's turn at writing. It needs the connection's lock.
+// add queues a connection for the acker, and marks it as flushing so that no other writer starts. The caller must hold the
+// connection's lock.
 func (a *acker) add(c *conn) {
 	c.flushing = true
 	c.helpers.Add(1)
@@ -44,8 +45,8 @@ func (a *acker) run() {
 	}
 }
 
-// flushAtOnce is one turn of flush, unless that would have to wait, which it leaves to a goroutine. A connection with more
-// to send goes behind the others, so that a busy one cannot hold them up.
+// flushAtOnce does one iteration of flush without blocking. Work that could block is handed to a new goroutine. A connection
+// that has more to send goes to the back of the acker's queue, so that a busy one cannot hold up the others.
 func (c *conn) flushAtOnce(out *batch) {
 	*out = batch{bytes: out.bytes[:0]}
 	turn, ok := c.takeReplies(out)

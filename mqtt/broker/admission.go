@@ -8,24 +8,28 @@ import (
 	"layover/queue"
 )
 
-// Most publishes are accepted as they are read. One that must wait for room, or for the queue to say whether it is
-// a repeat, goes into its sender's admission queue, and so does all that follows it. The reader goes on meanwhile,
-// as far as memory allows: it may be a subscriber too, whose acknowledgements are what makes room.
+// Most publishes are accepted as they are read. A publish that must wait for room, or for the queue to say whether it is a
+// repeat, goes into its sender's admission queue, and so do that sender's later publishes. The reader keeps reading
+// meanwhile, as far as memory allows, because the client may also be a subscriber whose acknowledgements are what frees the
+// room.
 
 const (
-	// A reader may always be minAdmission bytes ahead. Beyond that it takes from memory that all of them share.
+	// A sender may always have minAdmission bytes in its admission queue. Anything more comes out of memory that all senders
+	// share.
 	minAdmission = 2 << 10
-	// publisherAdmission bounds a sender that has no subscriptions, and so gains little from being read.
+	// publisherAdmission bounds the admission queue of a sender that has no subscriptions. Such a sender acknowledges
+	// nothing, so there is little to gain from reading further ahead.
 	publisherAdmission = 256 << 10
 )
 
 // step is a publish, or another packet that must keep its place among them.
 type step struct {
-	// p is nil if it is no publish.
+	// p is nil if the step is not a publish.
 	p *publication
-	// size is the memory that another packet takes.
+	// size is the memory that the packet takes, if it is not a publish.
 	size int
-	// run may be called again after an error that waitsForRoom. Any other error ends the sender's connection.
+	// run is called again later if it returns an error for which waitsForRoom is true. Any other error ends the sender's
+	// connection.
 	run func() error
 }
 
@@ -75,7 +79,7 @@ func (a *admission) inTurn(action func()) {
 	a.add(step{run: func() error { action(); return nil }})
 }
 
-// await returns when enough holds for the bytes that are waiting, or when cancel is closed.
+// await blocks until enough returns true for the number of bytes queued, the queue is empty, or cancel is closed.
 func (a *admission) await(cancel <-chan struct{}, enough func(bytes int) bool) {
 	for a.busy.Load() {
 		a.mu.Lock()
@@ -176,14 +180,15 @@ func (a *admission) run(next step) error {
 	}
 }
 
-// ownID is a fingerprint that publications in admission have.
+// ownID tracks one fingerprint of a publisher-supplied message id, while publications with it are being admitted. holders
+// counts those publications, and accepted says that one of them has been accepted.
 type ownID struct {
 	holders  int
 	accepted bool
 }
 
-// findRepeats marks the publications that the queue has had before. Until forget is called, the broker itself
-// notes which of them it accepts, since the queue's answer cannot cover those.
+// findRepeats asks the queue which publications in a batch it has had before, and marks them as repeats. That answer cannot
+// cover publications that are accepted after the question, so the broker tracks those in ownIDs until forget is called.
 func (b *Broker) findRepeats(batch []step) (forget func()) {
 	var named []*publication
 	var writes []*queue.Write
@@ -220,7 +225,8 @@ func (b *Broker) countOwnIDs(fingerprints []queue.Fingerprint, change int) {
 	}
 }
 
-// noteOwnID is called as a publication is accepted. It makes a repeat of one that was accepted meanwhile.
+// noteOwnID records that a publication is being accepted. If another with the same fingerprint has been accepted since
+// findRepeats, this one is marked as a repeat.
 func (b *Broker) noteOwnID(p *publication) {
 	if p.fingerprint == nil {
 		return

@@ -4,5 +4,5 @@ package broker
 
 import "net"
 
-// writeAtOnce leaves everything to the connection's writer, where a write cannot be kept from waiting.
+// writeAtOnce writes nothing, because this platform has no non-blocking write. The connection's writer sends everything.
 func writeAtOnce(net.Conn, []byte) (written int) { return 0 }

@@ -39,7 +39,8 @@ type Broker struct {
 	counters  counters
 	traffic   traffic
 	acker     acker
-	// attempts is held from the check of a client's password until it has joined.
+	// attempts has a lock for each client that is logging in. It is held from the password check until the client has joined
+	// its session.
 	attempts keyedlock.Locks[attemptKey]
 	// verify is Passwords.Verify, unless a test needs logins that wait.
 	verify func(p *auth.Passwords, ctx context.Context, host, user string, password []byte) error
@@ -53,7 +54,9 @@ type Broker struct {
 	closeDeadline       context.Context // ends when Close can wait no longer
 	expireCloseDeadline context.CancelFunc
 	workers             sync.WaitGroup
-	feeds               sync.WaitGroup // apart, since nothing but the queue's writer can end their wait
+	// feeds is separate from workers, because a feed may be blocked on the queue's writer and Close must be able to give up
+	// on it.
+	feeds sync.WaitGroup
 
 	// mu guards what follows, and every session, will, outbox and shared message. Writes are submitted
 	// under it, so the queue's order is the order that subscribers see. It is never held during I/O, is taken
@@ -64,7 +67,7 @@ type Broker struct {
 	conns         map[*conn]struct{}
 	awaitingLogin list.List // of the conns that have yet to send CONNECT or pass its login, oldest first
 	clients       int
-	siteLinks     int // of those
+	siteLinks     int // how many of the clients are sites' links
 	sessions      map[string]*session
 	persistent    int
 	sessionBytes  int
@@ -74,16 +77,16 @@ type Broker struct {
 	clears        clears
 	batch         *[]queue.Write     // collects the writes while a site's messages are being distributed
 	wills         map[string]*will   // of clients that are away, by client id
-	lastRunWills  map[string][]*will // those of them that a restart left behind, by topic
+	lastRunWills  map[string][]*will // the wills whose clients were connected at the last stop, by topic
 	buffered      int                // bytes in outboxes
-	busy          int                // sessions that are being fed from their lanes, and those that are being given retained messages
+	busy          int                // feeds that hold messages, plus running replays; see allowance
 	matcher       matcher
 	room          room
 	version       uint64 // orders retained messages and subscriptions
 	ownIDs        map[queue.Fingerprint]ownID
 	injected      map[string]*admission // by upstream
-	ended         []*lane               // whose sessions have ended, and whose messages may go to others
-	heldLanes     map[string]bool       // those of them whose next message the queue is holding back
+	ended         []*lane               // lanes of ended sessions, waiting for handOverLanes
+	heldLanes     map[string]bool       // the ended lanes whose next message the queue is holding back
 	laneEnded     chan struct{}
 	received      uint64
 	sent          uint64
@@ -214,7 +217,7 @@ func (b *Broker) Close(ctx context.Context) error {
 	var injected []*admission
 	b.locked(func() { injected = slices.Collect(maps.Values(b.injected)) })
 	for _, a := range injected {
-		_ = a.drain() // an upstream hears of each message's error by itself
+		_ = a.drain() // each message's error goes to its own done callback
 	}
 	cutOff()
 	fed := make(chan struct{})
@@ -224,7 +227,7 @@ func (b *Broker) Close(ctx context.Context) error {
 	}()
 	select {
 	case <-fed:
-	case <-ctx.Done(): // the disk hangs, and they will end with the queue
+	case <-ctx.Done(): // the disk is hanging; the feeds will end when the queue closes
 	}
 	b.expireCloseDeadline()
 	b.locked(func() {
@@ -256,7 +259,8 @@ func (b *Broker) locked(action func()) {
 	action()
 }
 
-// startTimer runs an action under the lock after a delay, unless stopTimer comes first. Both need the lock.
+// startTimer runs an action under the broker's lock after a delay, unless stopTimer is called first. The caller of either
+// function must hold that lock.
 func (b *Broker) startTimer(slot **time.Timer, delay time.Duration, action func()) {
 	var timer *time.Timer
 	timer = time.AfterFunc(delay, func() {

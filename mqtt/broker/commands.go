@@ -15,11 +15,12 @@ import (
 	"layover/queue"
 )
 
-// A site's commands wait in the lane of a persistent session, like any subscriber's messages. That session never has a
-// conn and never expires. The office reads its lane.
+// Commands are the messages that an office sends down to a site. They wait in the lane of a persistent session, like any
+// subscriber's messages. That session never has a conn and never expires. The office reads the lane itself.
 
-// ExpectSite keeps commands for a site that has just been invited, unless it has a session already. Its filters are not known
-// yet, so a provisional subscription takes all that is under its prefix. It returns once that is on disk.
+// ExpectSite creates the session of a site that has just been invited, unless it has one, so that commands are kept until it
+// first connects. The site's filters are not known yet, so a provisional subscription matches everything under its prefix.
+// ExpectSite returns once the session is on disk.
 func (b *Broker) ExpectSite(ctx context.Context, name string, prefix auth.SitePrefix) error {
 	var err error
 	b.locked(func() {
@@ -53,8 +54,8 @@ func (b *Broker) addExpectedSite(name, filter string) error {
 	return nil
 }
 
-// endProvisional removes a site's provisional subscription, if it has one. It returns the version up to which retained
-// messages have not reached the site's session as ordinary publishes.
+// endProvisional removes a site's provisional subscription, if it has one. It returns the version to use as replay.Since for
+// the site's real subscriptions. Retained messages newer than that have already reached the session as ordinary publishes.
 func (b *Broker) endProvisional(s *session) (since uint64) {
 	if s == nil || len(s.replays) == 0 || !s.replays[0].replay.Provisional {
 		return b.nextVersion()
@@ -70,8 +71,9 @@ func newSiteSubscription(s *session, filter string) (*subscription, error) {
 	return newSubscription(s, wire.Subscription{Filter: filter, QoS: 1, NoLocal: true, RetainAsPublished: true}, 0)
 }
 
-// Subscribe makes the filters the only ones of the site's session. The retained messages of a new filter are added to
-// the commands, and with resendRetained those of every filter. The error is for the first filter that was refused.
+// Subscribe replaces the subscriptions of the site's session with the given filters. The retained messages that match a new
+// filter are added to the site's commands. With resendRetained, that is done for every filter. The error is for the first
+// filter that was refused.
 func (site *SiteConn) Subscribe(filters []string, resendRetained bool) error {
 	b := site.broker
 	owed, refused := site.replaceFilters(filters, resendRetained)
@@ -119,8 +121,8 @@ func (site *SiteConn) replaceFilters(filters []string, resendRetained bool) (owe
 
 var errReplayWaits = errors.New("so much waits for the site that the rest of its retained messages are left for its next connection")
 
-// replayRoom is how many bytes of retained messages may be added to the site's commands. A site can ask for them again and
-// again, so they may take its lane only to a sixteenth of the sessions' room.
+// replayRoom is how many bytes of retained messages may still be added to the site's commands. A site can ask for them again
+// and again, so they are added only until its lane fills a sixteenth of the room for sessions.
 func (site *SiteConn) replayRoom() int64 {
 	b := site.broker
 	_, room := b.queue.LocalRoom()
@@ -165,8 +167,8 @@ func (b *Broker) subscribeSite(s *session, filter string, resendRetained bool, s
 	return sub, nil
 }
 
-// replayStep adds some of a subscription's retained messages to the commands, and takes them off room. It reports whether
-// there are more.
+// replayStep adds some of a subscription's retained messages to the site's commands, and subtracts their size from *room. It
+// reports whether there are more.
 func (site *SiteConn) replayStep(sub *subscription, room *int64) (more bool) {
 	b := site.broker
 	b.mu.Lock()
@@ -195,8 +197,8 @@ func (site *SiteConn) AttachCommands() *queue.Link {
 	return site.broker.queue.Attach(queue.Local, queue.LinkOptions{Lane: site.session.lane.name})
 }
 
-// Command gives a delivery from AttachCommands the topic, payload, properties and age that go to the site. If it must not go, the
-// result is the outcome to settle it with, and otherwise nil.
+// Command rewrites a delivery from AttachCommands in place, setting the topic, payload, properties and age that go to the
+// site, and returns nil. If the delivery must not be sent, Command returns the outcome to settle it with.
 func (site *SiteConn) Command(delivery *queue.Delivery) *queue.Outcome {
 	b := site.broker
 	n, ok := noteOf(delivery)
@@ -219,5 +221,6 @@ func (site *SiteConn) Command(delivery *queue.Delivery) *queue.Outcome {
 	return nil
 }
 
-// NoteProgress says that the site is taking its commands. While it does, their publishers wait for room, and none is trimmed.
+// NoteProgress records that the site is taking its commands. As long as it does, none of them is trimmed when the room is
+// full, and their publishers wait instead.
 func (site *SiteConn) NoteProgress() { site.session.noteProgress(site.broker.uptime()) }

@@ -27,12 +27,14 @@ var (
 	errReadAbandoned = errors.New("the read was abandoned")
 )
 
-// readAbandoned in conn.waitingSince means that the reader's turn is over.
+// readAbandoned is stored in conn.waitingSince when drain gives up on a blocked read. drain then ends the connection, and
+// the reader must do nothing more when its read returns.
 const readAbandoned = -1
 
-// A connection that is told to stop first reads what has already arrived. No portable call says when that
-// is done, so its reader is watched: until it has waited quietTicks in one read, or has spent busyTicks in
-// all waiting for a client that keeps sending, or has read more than kernel buffers hold.
+// A connection that is told to stop first reads what has already arrived. No portable call says when that is done, so drain
+// checks the reader every drainTick. It stops the reader once a single read has blocked for quietTicks, or all reads
+// together have blocked for busyTicks (the client keeps sending), or more than drainBytes have been read, which is more than
+// kernel buffers hold.
 const (
 	drainTick  = 5 * time.Millisecond
 	quietTicks = 10
@@ -45,7 +47,7 @@ const (
 	lingerTime = 250 * time.Millisecond
 )
 
-// conn is one client's socket. Its one lasting goroutine reads; another exists only while there is
+// conn is one client's connection. A reader goroutine runs for its whole life. A writer goroutine runs only while there is
 // something to write.
 type conn struct {
 	broker   *Broker
@@ -60,12 +62,13 @@ type conn struct {
 	name        string // the user, or else the name that the client gave and did not prove
 	invited     bool   // the user has proved its name with the secret of an invitation
 	fingerprint string // of the password entry or secret that the user was checked against
-	// alsoProvedTo is another listener's password file, in which the same name and password are good.
+	// alsoProvedTo is another listener's password file that also accepted this name and password. It lets the client resume
+	// a session that it began on that listener.
 	alsoProvedTo *auth.Passwords
 	version      wire.Version
 	bridge       bool
 	keepAlive    time.Duration
-	maxPacket    uint32 // that the client takes; zero is any
+	maxPacket    uint32 // the largest packet that the client accepts; zero is no limit
 	session      *session
 	// site and serveSite are set, in place of session, for another layover's link.
 	site      *SiteConn
@@ -75,7 +78,7 @@ type conn struct {
 
 	// These belong to the reader.
 	input *wire.Reader
-	// endAttempt, if set, lets the same client's next login be checked.
+	// endAttempt, if set, releases the lock in Broker.attempts, so that the same client's next login can be checked.
 	endAttempt func()
 	// largePacket is set while the present packet has memory of its own, which a handler may keep.
 	largePacket bool
@@ -85,18 +88,19 @@ type conn struct {
 
 	// These belong to whoever accepts its publishes: the reader, or its admission queue while that is busy.
 	admission admission
-	// gate is set from the first publish that brings its own id. After a refusal the queue takes nothing
-	// more that has it.
+	// gate is created at the first publish that brings its own message id, and is put on that write and the later ones. Once
+	// the queue has refused one of them, it refuses those that follow.
 	gate *queue.Gate
-	// onceGate does the same for the upstream copies of QoS 2 publishes that a 3.x client will send again.
+	// onceGate does the same for the upstream copies of a 3.x client's QoS 2 publishes, which the client sends again after a
+	// refusal.
 	onceGate queue.Gate
 
 	submitted       atomic.Bool  // whether the last packet gave the queue work
 	waitingSince    atomic.Int64 // the uptime at which the present read or login began, or zero, or readAbandoned
 	midPacket       atomic.Bool
 	bytesRead       atomic.Int64
-	readsStopped    atomic.Bool // read no more
-	handlingStopped atomic.Bool // nor handle what has been read
+	readsStopped    atomic.Bool // nothing more is read from the socket
+	handlingStopped atomic.Bool // packets that were already read are not handled either
 
 	// These are under the broker's lock.
 	loginEntry *list.Element
@@ -104,10 +108,11 @@ type conn struct {
 	aliasBytes int
 	published  uint64
 	out        outbox
-	displaced  bool // by a client with the same id, while still open
-	// checkedOwnFiles is ownFiles as checkAccess last saw it. The identity itself belongs to the reader.
+	displaced  bool // a client with the same id took over while this connection was open
+	// checkedOwnFiles is the value of identity.ownFiles that checkAccess last saw. It is a separate copy because only the
+	// reader may use the identity.
 	checkedOwnFiles bool
-	resendsOver     bool // it has published something that is no repeat
+	resendsOver     bool // the client has published without DUP, so no more resends will come
 
 	mu       sync.Mutex
 	changed  sync.Cond
@@ -129,7 +134,7 @@ func newConn(b *Broker, socket net.Conn, listener net.Listener) *conn {
 	return c
 }
 
-// admitted needs the broker's lock.
+// admitted reports whether the connection has been accepted, as a client or as a site's link. It needs the broker's lock.
 func (c *conn) admitted() bool { return c.session != nil || c.site != nil }
 
 func (c *conn) peer() string { return c.socket.RemoteAddr().String() }
@@ -192,7 +197,7 @@ func (c *conn) ending() bool {
 	return c.cause != nil
 }
 
-// refuseRest ends a connection whose admission queue has met an error. Nothing more of it is acknowledged.
+// refuseRest ends a connection after a step in its admission queue has failed. None of its later publishes is acknowledged.
 func (c *conn) refuseRest(cause error) {
 	c.abort(cause)
 	c.handlingStopped.Store(true)
@@ -200,7 +205,7 @@ func (c *conn) refuseRest(cause error) {
 
 // abort is stop without reading any more.
 func (c *conn) abort(cause error) {
-	c.stop(cause) // first, so that a reader that finds itself readsStopped also finds the cause
+	c.stop(cause) // before the flag, so that a reader that sees readsStopped also sees the cause
 	c.readsStopped.Store(true)
 }
 
@@ -263,7 +268,8 @@ func (c *conn) drain() {
 	}
 }
 
-// settleCause fixes why the connection ends. What the reader found outranks what stop was told.
+// settleCause decides the final reason why the connection ends. An error that the reader met replaces the cause given to
+// stop.
 func (c *conn) settleCause(cause error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -16,9 +16,9 @@ type publication struct {
 	message
 	clientID string // empty unless a client published it
 	origin   string // the upstream that it came from, if any
-	// age is how old an upstream's message was at the uptime agedAt.
+	// age is how old a message from an upstream was when the broker's uptime was agedAt.
 	age, agedAt time.Duration
-	// id is the publisher's own, and fingerprint is set for one that has been through findRepeats.
+	// id is the message id that the publisher supplied, if any. findRepeats sets fingerprint for a publication that has one.
 	id          string
 	fingerprint *queue.Fingerprint
 	write       queue.Write
@@ -26,17 +26,18 @@ type publication struct {
 	repeat bool
 	// storeOnly marks a repeat whose first copy was delivered, but never stored.
 	storeOnly bool
-	// behindWrite marks one that has a copy in an earlier write.
+	// behindWrite means that a copy of the message was submitted in an earlier write, which its acknowledgement must wait
+	// for.
 	behindWrite bool
-	// closing marks one whose connection or broker is stopping, so that it cannot wait for room.
+	// closing means that the connection or the broker is stopping, so the publication cannot wait for room.
 	closing bool
-	// reached and held are Message's Reached and Held. reach is what reached was told.
+	// reached and held are the callbacks Message.Reached and Message.Held. reach is the value that was passed to reached.
 	reached func(Reach)
 	held    func(id string, lanes []string)
 	reach   Reach
 }
 
-// route starts the write afresh, with the upstreams' copies.
+// route resets p.write to hold the copies that the routes make for upstreams.
 func (p *publication) route(policy *Policy) {
 	p.write = queue.Write{
 		Messages: policy.Route(p.clientID, p.topic, p.origin), Producer: cmp.Or(p.clientID, p.origin),
@@ -54,7 +55,8 @@ func (p *publication) takeOwnID() {
 	}
 }
 
-// durable reports whether its acknowledgement has to wait for a save. A repeat's waits for that of the first.
+// durable reports whether the publication's acknowledgement has to wait for a save. A repeat waits too, since the original
+// may not be on disk yet.
 func (p *publication) durable() bool {
 	return len(p.write.Messages)+len(p.write.Records) > 0 || p.fingerprint != nil || p.repeat || p.behindWrite
 }
@@ -104,7 +106,7 @@ func (b *Broker) distribute(p *publication) (heard bool) {
 				b.deliver(target.session, shared, target.grant, &p.write, p.storeOnly)
 				continue
 			}
-			// A write has one message for a lane. A further one goes just ahead of it.
+			// A write can hold only one message for each lane. An extra copy gets a write of its own, submitted just before.
 			var write queue.Write
 			b.deliver(target.session, shared, target.grant, &write, p.storeOnly)
 			if len(write.Messages) > 0 {
@@ -144,7 +146,8 @@ func (b *Broker) deliver(s *session, m *message, how grant, write *queue.Write, 
 		write.Patient = write.Patient && s.links == 0
 		return
 	}
-	// QoS 2 that outlives a connection comes only from the lane: a crash must not forget what the client has seen.
+	// A QoS 2 message that must be stored is sent only once it has been read back from the lane. Otherwise a crash could
+	// make the broker forget a message that the client has already seen.
 	if !storeOnly && (how.qos == 1 || !mustStore) {
 		b.offerAhead(c, entry)
 	}

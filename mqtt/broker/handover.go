@@ -14,7 +14,7 @@ import (
 // When a session ends, what it was given through a shared subscription and has not acknowledged goes to the
 // group's other members (MQTT 5, section 4.8.2). The rest of its lane is counted as abandoned.
 
-// handoverPause is how long a lane that yields nothing, or a failing disk, is waited for before the next is tried.
+// handoverPause is how long to wait for a lane that yields no message, or after a disk error, before trying the next lane.
 const handoverPause = time.Second
 
 // retireLane disposes of the lane of a session that is ending.
@@ -69,7 +69,8 @@ func (b *Broker) handOverLanes() {
 	}
 }
 
-// findEndedLanes looks for those that a stop or a crash left with no session, and reports whether it could.
+// findEndedLanes adds to b.ended the lanes that a stop or a crash left without a session. It reports whether the lanes could
+// be listed.
 func (b *Broker) findEndedLanes() bool {
 	if b.queue.Status().Upstreams[queue.Local].Lanes == 0 {
 		return true
@@ -85,7 +86,8 @@ func (b *Broker) findEndedLanes() bool {
 	})
 }
 
-// unknownProgress stands in lane.sent where only the queue's in-flight mark says what may have been sent.
+// unknownProgress is the value of lane.sent for a lane whose session is no longer known. Only Delivery.Repeat then says
+// whether a message may have been sent.
 const unknownProgress = ^uint64(0)
 
 // sessionOf is the session that has a lane, or nil.

@@ -91,7 +91,7 @@ func (c *conn) readConnect() (*wire.Connect, error) {
 func (c *conn) refuseConnection(cause error) {
 	c.mu.Lock()
 	if c.cause != nil {
-		cause = c.cause // the socket was closed for this, which is what the reader ran into
+		cause = c.cause // the reader only saw the socket close; this is why it was closed
 	}
 	c.cause = cause
 	c.mu.Unlock()

@@ -6,16 +6,16 @@ import (
 	"layover/mqtt/auth"
 )
 
-// identity is who a client is, with its rights under the policy that was last asked about. A session has the identity of its
-// latest connection. So what waits for it has passed the ACL of the listener that it left, and must pass that of the listener
-// to which it returns.
+// identity is who a client is. It also caches the client's rights under the last policy passed to rights. A session takes
+// the identity of its latest connection. So a message that waits for an absent client is checked twice: against the ACL of
+// the listener that the client left, and against that of the listener to which it returns.
 type identity struct {
 	clientID  string
 	user      string // empty for anonymous
-	certified bool   // a certificate stood for its login, and the user is the name in that
-	realmName string // its listener's
-	// ownFiles says that the listener had a realm of its own. That is kept in realm, for when the listener has been removed,
-	// and is nil if that was before the start.
+	certified bool   // it logged in with a certificate, and user is the name in it
+	realmName string // the RealmName of its listener
+	// ownFiles says that the listener had a realm of its own, not the shared one. realm keeps that realm, so that its rules
+	// still apply after the listener is removed. realm is nil if the listener was removed before the broker started.
 	ownFiles bool
 	realm    *auth.Realm
 	policy   *Policy
@@ -31,7 +31,8 @@ func (p *Policy) lacks(realmName string) bool {
 	return !found && len(p.Realms) > 0
 }
 
-// follow takes up the realm that the client's listener has under a policy. The rules of a removed listener stay in force.
+// follow updates the identity to the realm that its listener has under a policy. If a listener with its own realm has been
+// removed, the identity keeps that realm.
 func (i *identity) follow(policy *Policy) {
 	if !i.ownFiles || !policy.lacks(i.realmName) {
 		i.realm, i.ownFiles = policy.realmNamed(i.realmName), policy.Realms[i.realmName] != nil
@@ -58,7 +59,8 @@ func (i *identity) rights(policy *Policy) *auth.Rights {
 	return i.cached
 }
 
-// passwordsOf gives the password file that made a client its user. It is nil if none did, or that file no longer has the user.
+// passwordsOf returns the password file that a client logged in against. It is nil if the client logged in some other way,
+// or if that file no longer has the user.
 func (p *Policy) passwordsOf(i *identity) *auth.Passwords {
 	realm := p.realmNamed(i.realmName)
 	if i.ownFiles && p.lacks(i.realmName) || i.certified || p.invited(i.user) || realm.Passwords.Fingerprint(i.user) == "" {

@@ -10,19 +10,19 @@ import (
 )
 
 const (
-	// Packets up to mediumPacket have a quarter of the inbound pool's memory to themselves.
+	// A quarter of the inbound pool's memory is reserved for packets of up to mediumPacket bytes.
 	mediumPacket = 256 << 10
-	// While others wait, a packet loses its place if less than progressBytes of it come in stalledAfter, or in
-	// loginStalledAfter from a client that has yet to log in.
+	// While other packets wait for memory, a connection is closed if less than progressBytes of its packet arrive within
+	// stalledAfter. For a client that has yet to log in, the time is loginStalledAfter.
 	progressBytes     = 4 << 10
 	stalledAfter      = 5 * time.Second
 	loginStalledAfter = 500 * time.Millisecond
 	reviewInterval    = 100 * time.Millisecond
 )
 
-// inbound finds a place for the large packets that are still arriving: in memory, or when that is short in a spool
-// file. When there is room for neither, readers wait. One of them at a time may then overdraw, since they could all
-// be holding half a packet.
+// inbound is the pool of memory for large packets that are still arriving. When memory is short, a packet goes to a spool
+// file. When there is no room there either, its reader waits. One reader at a time may exceed the memory limit (overdraw),
+// because otherwise every reader could hold half a packet and none could finish.
 type inbound struct {
 	broker *Broker
 	// loading admits one whole packet at a time from the spool into memory.
@@ -45,7 +45,7 @@ type claim struct {
 	maySpool, spooled, loaded bool
 	began                     time.Duration
 	granted                   chan struct{}
-	// The connection had read progress bytes at progressAt.
+	// progress is the connection's bytesRead at the uptime progressAt, when the packet was last seen to advance.
 	progress   int64
 	progressAt time.Duration
 }
@@ -137,7 +137,7 @@ func (m *inbound) movedToSpool(c *conn) {
 	m.grantWaiting()
 }
 
-// awaitLoad waits for a whole spooled packet's turn in memory, which lasts until release.
+// awaitLoad waits until a fully spooled packet may be loaded into memory. No other is loaded until release is called.
 func (m *inbound) awaitLoad(c *conn) {
 	m.loading <- struct{}{}
 	m.mu.Lock()
@@ -165,8 +165,9 @@ func (m *inbound) release(c *conn) {
 	m.grantWaiting()
 }
 
-// grantWaiting takes the oldest and the newest by turns. So nobody waits for ever, and a live client does not queue
-// behind the whole of a crowd that will turn out to be stalled.
+// grantWaiting gives room to the waiting claims, starting from the oldest and from the newest on alternate calls. Oldest
+// first means that nobody waits for ever. Newest first means that a live client does not wait behind a whole crowd of
+// stalled ones.
 func (m *inbound) grantWaiting() {
 	if len(m.waiting) == 0 {
 		return

@@ -24,27 +24,29 @@ type Message struct {
 	Properties []byte
 	// Expiry is how long it has left; zero is for ever.
 	Expiry time.Duration
-	// Age is how long ago it was published, or UnknownAge. A site that gets it as a command is told.
+	// Age is how long ago it was published, or UnknownAge. The age is passed on to a site that gets the message as a
+	// command.
 	Age time.Duration
 	// Marker, if set, is the key of a record that Inject creates in the same save as the message.
 	Marker []byte
 	// Reached, if set, is told by Inject how far the message got, unless it is a repeat. It must not block or call the broker.
 	Reached func(Reach)
-	// Held, if set with Reached, is told the id and the lanes under which a message that is ReachedSession has been stored. It
-	// is called as done is, just before it.
+	// Held is used only together with Reached. If the result is ReachedSession, Held is given the stored message's id and
+	// the lanes that have it. It is called just before Inject's done, and under the same rules.
 	Held func(id string, lanes []string)
-	// FromSite is set, for Retain, on a message from a site's export.
+	// FromSite is set on a message from a site's export. Only Broker.Retain uses it.
 	FromSite *FromSite
 }
 
-// FromSite says which site had a message, and what its queue gave it. Received may be zero.
+// FromSite names the site that a message came from, with the id and receive time that the site's queue gave it. Received may
+// be zero.
 type FromSite struct {
 	Name, ID          string
 	Received          time.Time
 	ReceivedUncertain bool
 }
 
-// UnknownAge is that of a message that may have waited for any length of time.
+// UnknownAge is the age of a message that may have waited for any length of time.
 const UnknownAge = time.Duration(math.MaxInt64)
 
 // Inject publishes a message from an upstream. It waits while the disk is behind, and while earlier messages from
@@ -76,7 +78,7 @@ func (b *Broker) Inject(ctx context.Context, m Message, done func(error)) error 
 			return err
 		}
 		if err != nil {
-			b.queue.Submit(queue.Write{}, func(queue.Receipt, error) { done(ErrClosed) }) // in its turn
+			b.queue.Submit(queue.Write{}, func(queue.Receipt, error) { done(ErrClosed) }) // keeps done calls in order
 		}
 		return nil
 	}})
@@ -114,7 +116,9 @@ func (b *Broker) inject(p *publication, marker []byte, done func(error)) error {
 			p.held(receipt.ID, holders)
 		}
 		if !durable {
-			err = nil // the save was others', and the caller would offer a delivered command again
+			// The message had nothing to store, so a failed save is not its failure. An error would make the caller offer a
+			// command again that was already delivered.
+			err = nil
 		}
 		done(err)
 	})

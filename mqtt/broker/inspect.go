@@ -99,7 +99,7 @@ func (b *Broker) PurgeSession(ctx context.Context, clientID string, before uint6
 		b.mu.Unlock()
 		return purged, ErrNoSession
 	}
-	// The queue purges nothing that is out of its lane, so all of that is given back first.
+	// The queue cannot purge messages that a feed has taken, so the feed is stopped first, which gives them back.
 	s.lane.purges++
 	b.stopFeed(s)
 	if s.conn != nil {

@@ -22,7 +22,7 @@ func (p *Policy) invited(name string) bool {
 	return name != "" && p.Invitations != nil && p.Invitations.Has(name)
 }
 
-// siteSessions starts the client id of every session that belongs to a site. No client may choose such an id.
+// siteSessions is the prefix of the client id of every session that belongs to a site. No client may choose such an id.
 const siteSessions = "$site/"
 
 // SiteSession is the client id of the session in which a site's commands wait. If an invited site speaks MQTT, its

@@ -2,8 +2,8 @@ package broker
 
 import "bytes"
 
-// RecordKind is the queue.RecordKind of the broker's records. The kinds are stored, and are nouns that a message to
-// the operator can count.
+// RecordKind is the queue.RecordKind of the broker's records. The kind names are stored on disk. Each is a countable noun,
+// because messages to the operator say how many records of a kind there are.
 func RecordKind(key []byte) (kind string, byValue bool) {
 	switch {
 	case bytes.HasPrefix(key, []byte(retainedPrefix)):

@@ -15,40 +15,43 @@ import (
 )
 
 const (
-	// The feeds share an eighth of the memory for subscribers, and each gets from minTake to maxTake bytes of it.
+	// All feeds together may use an eighth of the memory for subscribers. Each gets between minTake and maxTake bytes.
 	minTake = 4 << 10
 	maxTake = 512 << 10
-	// heldOverhead is roughly what a message costs, here and in the queue, while it is out of its lane.
+	// heldOverhead is roughly the memory that a message costs, in the broker and the queue, from when a feed takes it until
+	// it is settled.
 	heldOverhead = 768
 	// maxEarly is how many messages a persistent session may acknowledge ahead of one that it has not.
 	maxEarly = 1024
-	// catchUpTime is how long a lane stays attached after its client left, to settle what was sent before it was saved.
+	// catchUpTime is how long a feed keeps running after its client has left. The client may have acknowledged messages
+	// before they were saved, and the feed still has to read and settle their stored copies.
 	catchUpTime = time.Second
 )
 
-// lane is a session's view of its messages at QoS 1 and 2. Each has a number. In a persistent session the packet
-// id follows from that, so that a repeat has the same id even after a restart.
+// lane tracks a session's messages at QoS 1 and 2. Each message has a sequence number. In a persistent session the packet id
+// is derived from that number, so that a resent message has the same id even after a restart.
 //
-// A persistent session's messages are all stored in its lane in the queue. A clean one's are stored when memory
-// is short or it is behind. A stored message for a connected session is also put straight into the outbox, if
-// there is memory for it. The cursor sees to it that only the first of the two copies is sent. The stored one is
-// settled once the client has acknowledged the message.
+// All of a persistent session's messages are stored in its lane in the queue. A clean session's are stored only when memory
+// is short or the client is behind. If the client is connected and there is memory, a stored message also goes straight into
+// the outbox. It then arrives twice, directly and from the queue, and cursor ensures that only the first copy is sent. The
+// stored copy is settled once the client has acknowledged the message.
 type lane struct {
-	// name is the lane's in the queue. A clean session has none until something is stored for it.
+	// name identifies the lane in the queue. A clean session has no name until something is stored for it.
 	name       string
 	counterKey []byte
 	last       uint64   // the newest number given out
 	cursor     uint64   // all up to here have been through the outbox of the present connection
 	sent       uint64   // all up to here may have been sent
 	done       uint64   // all up to here are finished with
-	early      []uint64 // finished, but behind one that is not
+	early      []uint64 // finished out of order, while an older message is not
 	releasing  []uint16 // packet ids that await PUBCOMP
-	// lastFromSite is the newest number of a message that a site published. It is kept only in persistent sessions that are no site's.
+	// lastFromSite is the number of the newest message that a site published. It is kept only for persistent sessions that
+	// do not themselves belong to a site.
 	lastFromSite uint64
 	// verdicts are for the messages that were finished without being delivered.
 	verdicts map[uint64]queue.Verdict
 	feed     *feed
-	purges   int // that are under way; the lane has no feed meanwhile
+	purges   int // how many purges are running; the lane has no feed meanwhile
 }
 
 // newLaneName is unique, so that a lane can outlive its session while the client already has another.
@@ -80,8 +83,9 @@ const packetIDs = 65535
 
 func packetID(seq uint64) uint16 { return uint16((seq-1)%packetIDs + 1) }
 
-// skipUsedNumbers moves the numbering past all that can have been given out before now, and leaves the next packet id as
-// it is. If damage had set the counter back, new messages would otherwise be taken for ones already sent.
+// skipUsedNumbers advances l.last past every number that can have been given out before now, without changing the next
+// packet id. If damage to the store had set the counter back, new messages would otherwise be mistaken for ones already
+// sent.
 func (l *lane) skipUsedNumbers(now queue.Moment) {
 	l.last = max(l.last, (now.Run+1)*packetIDs+l.last%packetIDs)
 }
@@ -115,7 +119,8 @@ func (b *Broker) store(s *session, entry outgoing, write *queue.Write) {
 	write.Records = append(write.Records, queue.Change{Key: s.lane.counterKey, Value: counter})
 }
 
-// promote moves on the waiting messages up to a number, and then those that follow without a gap.
+// promote moves messages from out.ahead to out.ready: those numbered up to through, and then any that follow the cursor
+// without a gap.
 func (c *conn) promote(through uint64) {
 	out, lane := &c.out, &c.session.lane
 	for len(out.ahead) > 0 && out.ahead[0].seq <= max(through, lane.cursor+1) {
@@ -177,17 +182,17 @@ func (b *Broker) stopFeed(s *session) {
 	s.lane.feed = nil
 }
 
-// allowance is how much one session may have out of its lane, or be given of its retained messages, at a time.
+// allowance is how many bytes one session may have in memory at a time from its lane, or from a replay of retained messages.
 func (b *Broker) allowance() int {
 	fair := b.limits().outboundMemory() / 8 / max(1, b.busy)
-	// What is out of a lane cannot be trimmed, so it is also kept to a small part of the room.
+	// Messages that a feed has taken cannot be trimmed, so the allowance is also limited to a small part of the room.
 	if _, room := b.queue.LocalRoom(); room > 0 {
 		fair = int(min(int64(fair), room/16))
 	}
 	return min(max(fair, minTake), maxTake)
 }
 
-// runFeed reads a lane. It starts with small reads, so that a crowd that wakes at once costs little.
+// runFeed reads a lane. It starts with small reads, so that little memory is needed when many clients reconnect at once.
 func (b *Broker) runFeed(ctx context.Context, s *session, f *feed) {
 	for readSize := minTake; ; {
 		var free int
@@ -286,7 +291,7 @@ func (b *Broker) advance(s *session) {
 	b.settle(s)
 }
 
-// measureProgress moves done up to just before the oldest message that the client has yet to acknowledge.
+// measureProgress advances lane.done to just before the oldest message that the client has yet to acknowledge.
 func (s *session) measureProgress() {
 	if s.conn == nil || s.conn.out.closed {
 		return
@@ -323,7 +328,7 @@ func (b *Broker) settle(s *session) {
 	wakeup.Signal(f.settled)
 }
 
-// outcomeOf is for a message that is finished with.
+// outcomeOf returns the outcome to settle a finished message with.
 func (l *lane) outcomeOf(seq uint64) queue.Outcome {
 	if verdict, skipped := l.verdicts[seq]; skipped {
 		return queue.Outcome{Verdict: verdict, Reason: "the subscriber cannot take it"}

@@ -53,7 +53,8 @@ func (c *conn) isUserOf(owner *identity) bool {
 	return owner.user == c.user && (!policy.namesakes(owner, &c.identity) || policy.passwordsOf(owner) == c.alsoProvedTo)
 }
 
-// namesakesFile gives the password file of a namesake who has the client's id, if there is one.
+// namesakesFile looks for a session or will under this client id whose user has the same name, but from another password
+// file. It returns that file, or nil.
 func (c *conn) namesakesFile(policy *Policy) *auth.Passwords {
 	b := c.broker
 	if len(policy.Realms) == 0 {
@@ -71,10 +72,11 @@ func (c *conn) namesakesFile(policy *Policy) *auth.Passwords {
 	return nil
 }
 
-// checkSecret logs an invited site in, and moves its client id to where no other client can have it.
+// checkSecret logs an invited site in. It prefixes the client id with the site's session id, so that no other client can
+// take it.
 func (c *conn) checkSecret(policy *Policy, site string, secret []byte) error {
 	c.name, c.user = site, site
-	if strings.HasPrefix(c.clientID, "$") { // which the sessions of a site's further links have
+	if strings.HasPrefix(c.clientID, "$") { // reserved for the sessions of a site's further links
 		return wire.Errorf(wire.ClientIDNotValid, "a site's client id may not start with $")
 	}
 	fingerprint, replaced, err := policy.Invitations.Verify(site, secret)
@@ -104,7 +106,8 @@ func (c *conn) checkPassword(policy *Policy, user string, password []byte) error
 	ctx, cancel := context.WithTimeout(c.broker.running, passwordWait)
 	defer cancel()
 	c.cancelOnStop(cancel)
-	// A large CONNECT holds memory of the inbound pool, which takes that back from whoever stands still.
+	// A large CONNECT holds memory from the inbound pool. Counting the login as a wait for the client lets the pool close
+	// this connection as stalled if others need the memory.
 	c.waitingSince.Store(int64(c.broker.uptime()))
 	defer c.waitingSince.Store(0)
 	host, _, _ := net.SplitHostPort(c.peer()) // peers with no address count as one

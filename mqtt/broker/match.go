@@ -17,7 +17,7 @@ type matcher struct {
 	round     uint64
 }
 
-// mark is a session's place among the targets, if it is from the present round.
+// mark is the index of a session's entry in matcher.targets. It is valid only if its round equals matcher.round.
 type mark struct {
 	round uint64
 	index int
@@ -66,7 +66,7 @@ func (a *matcher) add(sub *subscription, m *message) {
 		earlier := &a.targets[s.mark.index]
 		earlier.extra = earlier.grant.qos > 0 && next.grant.qos > 0
 		if next.grant.qos == 0 {
-			a.targets = append(a.targets, next) // it is not stored, so the mark stays on the one that may be
+			a.targets = append(a.targets, next) // QoS 0 is never stored, so the mark stays on the earlier copy
 			return
 		}
 	}
@@ -88,7 +88,8 @@ func (g *grant) widen(sub *subscription, m *message) {
 	}
 }
 
-// choose takes the members in turn. It passes over those that are away, stuck or behind while there are others.
+// choose picks the member of a shared subscription that gets a message, round robin. It skips members that are away, stuck
+// or behind, as long as a better one exists.
 func (m *members) choose(b *Broker, name string) *subscription {
 	const unfit, away, stuck, behind, free = 0, 1, 2, 3, 4
 	policy, now := b.policy.Load(), b.uptime()

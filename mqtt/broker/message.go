@@ -17,17 +17,17 @@ type message struct {
 	retain     bool
 	system     bool      // it is a SystemMessage
 	expires    time.Time // on the monotonic clock; zero is never
-	// site names the one that published it, if any did.
+	// site is the name of the site that published the message, if a site did.
 	site string
 
 	// blob stands in for the payload of a large message from a lane.
 	blob queue.Blob
-	// joined is large properties followed by the payload, which are then stored and sent like one large payload.
-	// joinedProperties is how much of joined, or of blob, is properties.
+	// joined holds the properties followed by the payload, when the properties are large. The two are then stored and sent
+	// like one large payload. joinedProperties is how many bytes at the start of joined, or of blob, are properties.
 	joined           []byte
 	joinedProperties int
 
-	// holders counts outbox entries. The first of them pays for its memory.
+	// holders counts the outbox entries that share the message. Its memory is counted in Broker.buffered only once.
 	holders int
 	// retained is set while it is its topic's retained message, and version says since when.
 	retained bool
@@ -41,7 +41,8 @@ func (m *message) cost() int {
 	return messageOverhead + len(m.topic) + len(m.payload) + len(m.properties)
 }
 
-// retainedCost is what it takes of max_retained_bytes. The gateway's own values take nothing from devices.
+// retainedCost is how much the message counts against max_retained_bytes. System messages count as zero, so that they leave
+// the whole limit to devices.
 func (m *message) retainedCost() int {
 	if m.system {
 		return 0
@@ -93,7 +94,8 @@ func (m *message) packet() wire.Publish {
 		Expiry: uint32((max(0, m.timeLeft()) + time.Second - 1) / time.Second)}
 }
 
-// outgoingPacket is the packet for a subscriber, with what has to be sent after its head if that is in memory.
+// outgoingPacket returns the PUBLISH for a subscriber. For a large message in memory, rest is the bytes to send after the
+// packet's head, without copying them.
 func (m *message) outgoingPacket() (packet wire.Publish, rest []byte) {
 	packet = m.packet()
 	switch {

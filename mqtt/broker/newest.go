@@ -12,9 +12,9 @@ import (
 	"layover/queue"
 )
 
-// A site's messages may come out of order, over two links or from an import. Its retained value here is still its newest.
-// A message's properties have its id and time, so the retained message says how new it is. For a topic that was cleared,
-// those properties are kept alone.
+// A site's messages may arrive out of order, over two links or from an import, but the retained value of a topic must still
+// be the site's newest. Each message carries its id and time in its properties, so a new message can be compared with the
+// retained one. When a site clears a topic, the id and time of the clearing message are kept for the same comparison.
 
 // The user properties that carry a message's receive time.
 const timeProperty, uncertainProperty = "layover-time", "layover-time-uncertain"
@@ -39,7 +39,7 @@ func withStamp(properties []byte, write *queue.Write) []byte {
 
 // stamp is how new a message is, as far as its properties say.
 type stamp struct {
-	// nonce and seq are the parts of its id, and are zero unless a layover made that.
+	// nonce and seq are the parts of the message's id. They are zero unless a layover made the id.
 	nonce, seq uint64
 	// time is in Unix milliseconds, and is zero unless it can be trusted.
 	time int64
@@ -118,7 +118,7 @@ func (c *clears) add(name string, s stamp) {
 	c.bytes += messageOverhead + len(name)
 }
 
-// forget adds the deletion of a topic's record to a write, if it has one.
+// forget drops the remembered clear of a topic, if there is one, and adds the deletion of its record to a write.
 func (c *clears) forget(name string, write *queue.Write) {
 	element := c.byTopic[name]
 	if element == nil {
@@ -130,8 +130,8 @@ func (c *clears) forget(name string, write *queue.Write) {
 	write.Records = append(write.Records, deletion(clearKey(name)))
 }
 
-// rememberClear follows the distribution of a clear. The clears may take an eighth as much memory as the retained
-// messages, and beyond that the oldest is forgotten.
+// rememberClear records that a site has cleared a retained value. Call it after distributing the clearing message. The
+// clears may take an eighth of max_retained_bytes, and beyond that the oldest are forgotten.
 func (b *Broker) rememberClear(p *publication) {
 	c, s := &b.clears, stampOf(p.properties)
 	c.add(p.topic, s)

@@ -32,7 +32,8 @@ type Policy struct {
 	Route func(clientID, topic, origin string) []queue.Message
 	// Realm is shared by the listeners that have none of their own.
 	auth.Realm
-	// Realms, if set, has every listener by its RealmName, with its own realm or nil.
+	// Realms, if set, has an entry for every listener, keyed by RealmName. The value is nil for a listener that uses the
+	// shared realm.
 	Realms map[string]*auth.Realm
 	// Invitations may be nil, if no site has been invited. After a change to them, call Recheck.
 	Invitations Invitations
@@ -52,7 +53,7 @@ type ListenerOptions struct {
 	CertificateHolds func(net.Conn) bool
 }
 
-// Limits bound what clients can cost. Zero means the default.
+// Limits bound what clients can cost. Zero means the default, which each field's comment gives after the colon.
 type Limits struct {
 	// MaxConnections is how many clients may be connected: 10,000.
 	MaxConnections int
@@ -86,7 +87,8 @@ const (
 	maxConnectSize = 384 << 10
 	// packetSlack is what a packet may hold besides its payload: the longest topic, and as much again.
 	packetSlack = 128 << 10
-	// spareConnections is how many sockets beyond MaxConnections may be open, so that they can be told why not.
+	// spareConnections is how many sockets beyond MaxConnections may be open, so that extra clients can be told why they are
+	// refused.
 	spareConnections = 1024
 	// receiveMaximum is how many of a client's packets may wait for an answer.
 	receiveMaximum = 1024

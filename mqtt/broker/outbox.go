@@ -10,13 +10,14 @@ import (
 const (
 	// entryOverhead is what a place in an outbox costs.
 	entryOverhead = 96
-	// maxLead is how much may wait in one outbox before messages at QoS 1 and 2 wait on disk alone.
+	// maxLead is how many bytes may wait in one outbox. Beyond that, messages at QoS 1 and 2 wait only on disk.
 	maxLead = 1 << 20
 )
 
 // outbox is what waits in memory for one connection. It is under the broker's lock.
 type outbox struct {
-	// qos0 has QoS 0, which never waits for the window. ready has the rest. Stamps merge the two.
+	// qos0 holds the messages at QoS 0, which never wait for the send window. ready holds those at QoS 1 and 2. The writer
+	// merges the two in the order of their stamps, which number the entries as they are added.
 	qos0, ready []outgoing
 	// ahead has messages that wait for older ones to come from the session's lane.
 	ahead  []outgoing
@@ -31,7 +32,7 @@ type outbox struct {
 	window   int
 	lastID   uint16
 	replay   replayPace
-	// dropping is set from a drop until the outbox is empty, so that one spell is logged once.
+	// dropping is set from the first dropped message until the outbox is empty, so that a run of drops is logged only once.
 	dropping bool
 	// closed is set once the outbox has been emptied for good.
 	closed bool
@@ -62,16 +63,16 @@ func pop(list *[]outgoing) outgoing {
 	return head
 }
 
-// offerQoS0 queues a message at QoS 0. If its subscriber is too far behind it is dropped, and if memory is short
-// so are those of the subscriber that is furthest behind.
+// offerQoS0 queues a message at QoS 0, or drops it if its subscriber is too far behind. If memory is short overall, it first
+// drops the QoS 0 messages of subscribers that are further behind, starting with the worst.
 func (b *Broker) offerQoS0(c *conn, entry outgoing) {
 	out, limits := &c.out, b.limits()
 	if out.closed {
 		return
 	}
-	fits := out.bytes == 0 || out.bytes+entry.share() <= limits.subscriberMemory()
-	for fits && b.buffered+entry.growth() > limits.outboundMemory() && out.bytes+entry.share() > minTake {
-		fits = b.dropFurthestBehind(out.bytes + entry.share())
+	fits := out.bytes == 0 || out.bytes+entry.outboxCost() <= limits.subscriberMemory()
+	for fits && b.buffered+entry.growth() > limits.outboundMemory() && out.bytes+entry.outboxCost() > minTake {
+		fits = b.dropFurthestBehind(out.bytes + entry.outboxCost())
 	}
 	if !fits {
 		b.noteDropped(c, 1)
@@ -82,7 +83,7 @@ func (b *Broker) offerQoS0(c *conn, entry outgoing) {
 	c.wake()
 }
 
-// dropFurthestBehind drops the QoS 0 messages of the largest outbox, if there is one of more than so many bytes.
+// dropFurthestBehind drops the QoS 0 messages of the largest outbox that has any, provided that it holds more than bytes.
 func (b *Broker) dropFurthestBehind(bytes int) (found bool) {
 	var worst *conn
 	for c := range b.conns {
@@ -111,7 +112,7 @@ func (b *Broker) noteDropped(c *conn, count int) {
 // offerAhead sends a message at QoS 1 or 2 without waiting for the disk, if there is memory for it.
 func (b *Broker) offerAhead(c *conn, entry outgoing) (taken bool) {
 	out, limits := &c.out, b.limits()
-	if out.closed || out.bytes > 0 && out.bytes+entry.share() > limits.lead() || b.buffered+entry.growth() > limits.outboundMemory()/2 {
+	if out.closed || out.bytes > 0 && out.bytes+entry.outboxCost() > limits.lead() || b.buffered+entry.growth() > limits.outboundMemory()/2 {
 		return false
 	}
 	b.hold(c, &entry)
@@ -120,28 +121,28 @@ func (b *Broker) offerAhead(c *conn, entry outgoing) (taken bool) {
 	return true
 }
 
-// share is what a message counts for against one subscriber.
-func (m *message) share() int { return entryOverhead + m.cost() }
+// outboxCost is how many bytes a message counts for in one subscriber's outbox.
+func (m *message) outboxCost() int { return entryOverhead + m.cost() }
 
-// growth is what one more place for a message adds to all outboxes together.
+// growth is how much Broker.buffered rises when the message is added to one more outbox.
 func (m *message) growth() int {
 	if m.holders > 0 {
 		return entryOverhead
 	}
-	return m.share()
+	return m.outboxCost()
 }
 
 func (b *Broker) hold(c *conn, entry *outgoing) {
 	c.out.stamps++
 	entry.stamp = c.out.stamps
-	c.out.bytes += entry.share()
+	c.out.bytes += entry.outboxCost()
 	b.buffered += entry.growth()
 	entry.holders++
 }
 
 func (b *Broker) letGo(c *conn, entry outgoing) {
 	entry.holders--
-	c.out.bytes -= entry.share()
+	c.out.bytes -= entry.outboxCost()
 	b.buffered -= entry.growth()
 }
 
@@ -160,7 +161,8 @@ func (out *outbox) unstored() (count int) {
 	return count
 }
 
-// emptyOutbox ends an outbox. What a clean session had in it and was never sent is counted.
+// emptyOutbox empties and closes an outbox. Unsent messages at QoS 1 and 2 that were only in memory, as a clean session's
+// may be, are counted as dropped.
 func (b *Broker) emptyOutbox(c *conn) {
 	out := &c.out
 	b.endWriting(c)
@@ -303,8 +305,8 @@ func (b *Broker) skipInFlight(c *conn, seq uint64, verdict queue.Verdict) {
 	b.advance(s)
 }
 
-// withdrawUntaken takes out of a session's outbox the stored messages that its feed has yet to read. After a trim, those
-// that were counted as lost must not be sent from memory; the others come from the lane.
+// withdrawUntaken removes from a session's outbox the stored messages that its feed has yet to read. It is called after a
+// trim, because messages that were counted as lost must not be sent from memory. Those that survived are read from the lane.
 func (b *Broker) withdrawUntaken(s *session) {
 	c, f := s.conn, s.lane.feed
 	if c == nil || f == nil {

@@ -7,8 +7,9 @@ import (
 	"layover/mqtt/wire"
 )
 
-// A subscriber that makes progress is never trimmed. Progress is an acknowledgement, or taking part of a large
-// message. Time in which the broker is the one that keeps it waiting does not count against it.
+// A subscriber that makes progress is never trimmed, that is, it never loses its oldest messages to free room. Progress is
+// an acknowledgement, or reading part of a large message. Time in which the broker keeps the subscriber waiting does not
+// count against it.
 
 // progressTimeout is how long a subscriber that has messages waiting may make no progress before it counts as stuck.
 const progressTimeout = 8 * time.Second
@@ -40,22 +41,22 @@ func (out *outbox) owesAck() bool {
 	return slices.ContainsFunc(out.inFlight, func(f inFlightMessage) bool { return f.awaits != wire.PUBCOMP })
 }
 
-// excuseWaits restarts the timeout of the connected subscribers that cannot make progress through no fault of
-// their own. With the disk in trouble, those are the ones that have acknowledged all they were sent. The others are
-// not being read, since their own publishes wait for room. That excuses them only while some other subscriber is
-// making room, because they may be waiting for themselves.
+// excuseWaits restarts the progress timeout of connected subscribers that are held up through no fault of their own. There
+// are two cases. When the disk is in trouble, a subscriber is excused if it has acknowledged all that it was sent. When a
+// subscriber's reader is paused because its own publishes wait for room, its acknowledgements cannot be read. It is excused
+// only while another subscriber is freeing room, since otherwise it may be waiting for itself.
 func (b *Broker) excuseWaits(lanes []laneUse, diskTrouble bool) {
 	now, othersProgress := b.uptime(), false
 	for s := range b.room.slowing {
-		othersProgress = othersProgress || s.progressing(now) && !s.unread()
+		othersProgress = othersProgress || s.progressing(now) && !s.readerPaused()
 	}
 	for _, l := range lanes {
 		s := b.sessionOf(l.name)
-		if s != nil && s.conn != nil && (diskTrouble && !s.conn.out.owesAck() || othersProgress && s.unread()) {
+		if s != nil && s.conn != nil && (diskTrouble && !s.conn.out.owesAck() || othersProgress && s.readerPaused()) {
 			s.startWaiting(now)
 		}
 	}
 }
 
-// unread reports whether a session's connection is not being read, because too many of its publishes wait.
-func (s *session) unread() bool { return s.conn != nil && s.conn.admission.holdsSender.Load() }
+// readerPaused reports whether a session's connection is not being read, because too many of its publishes are waiting.
+func (s *session) readerPaused() bool { return s.conn != nil && s.conn.admission.holdsSender.Load() }

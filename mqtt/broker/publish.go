@@ -60,7 +60,8 @@ func (c *conn) publishLater(p publication, answer reply, dup bool) {
 	}})
 }
 
-// publishNow routes and accepts a publication, or returns an error that waitsForRoom. fromReader says that it has not had to wait.
+// publishNow routes and accepts a publication. If there is no room, it returns an error for which waitsForRoom is true.
+// fromReader means that the publication has not been through the admission queue.
 func (c *conn) publishNow(p *publication, answer reply, dup, fromReader bool) error {
 	p.route(c.broker.policy.Load())
 	p.write.Patient = fromReader && c.mayWait(p)

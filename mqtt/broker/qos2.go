@@ -7,9 +7,9 @@ import (
 	"layover/queue"
 )
 
-// A persistent session has two records for a QoS 2 publish that it has not released: the receipt, which
-// lands with the subscribers' copies, and another that lands with the upstreams'. The queue can refuse
-// either part alone, and a repeat then stores just the part that is missing.
+// A persistent session has two records for each QoS 2 publish that the client has yet to release. The receipt record is
+// saved with the subscribers' copies, and the once record with the upstreams' copies. The queue can refuse either part
+// alone, and a resent publish then stores only the part that is missing.
 
 // receiptOverhead is roughly what an unreleased publish costs beyond its client id.
 const receiptOverhead = 32
@@ -45,7 +45,8 @@ func (c *conn) checkRepeat(p *publication, answer reply) (handled bool, err erro
 	return true, nil
 }
 
-// noteReceived adds the records to a publish's write, whose first messages are the upstreams' copies.
+// noteReceived marks a QoS 2 packet id as received and, for a persistent session, adds the receipt and once records to the
+// publish's write. The first upstreamCopies messages of the write are for upstreams, and the rest are for subscribers.
 func (c *conn) noteReceived(id uint16, write *queue.Write, upstreamCopies int) {
 	s := c.session
 	c.broker.markReceived(s, id)
@@ -58,7 +59,8 @@ func (c *conn) noteReceived(id uint16, write *queue.Write, upstreamCopies int) {
 	} else if upstreamCopies == 0 {
 		write.Once = receipt
 	} else {
-		// A write has one Once, so the local part goes just ahead. If it fails, the ack behind it is withheld.
+		// A write has only one Once key, so the subscribers' copies go in a write of their own, just before the upstreams'.
+		// If that write fails, the acknowledgement queued behind it is withheld.
 		c.answerAfter(queue.Write{Messages: local, Records: write.Records, Once: receipt, Gate: write.Gate}, reply{})
 		write.Messages, write.Records = write.Messages[:upstreamCopies], nil
 	}
@@ -67,8 +69,9 @@ func (c *conn) noteReceived(id uint16, write *queue.Write, upstreamCopies int) {
 	}
 }
 
-// forwardOnce marks the write of the upstreams' copies. After a refusal a 3.x client repeats all its publishes in
-// order, but one that was queued meanwhile would not be queued again, and so would land before the refused one.
+// forwardOnce sets the Once key on the write of the upstreams' copies, so that a resend does not store them twice. For a 3.x
+// client it also sets a gate. After a refusal such a client resends all its publishes in order. Without the gate, a later
+// publish could be stored before that resend, and would end up ahead of the refused one.
 func (c *conn) forwardOnce(id uint16, write *queue.Write) {
 	write.Once = onceKey(c.session.clientID, id)
 	if c.version != wire.V5 {

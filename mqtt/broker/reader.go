@@ -150,7 +150,7 @@ func (c *conn) handle(header wire.Header, body []byte) error {
 		}
 		return c.handleAck(ack)
 	case wire.PINGRESP, wire.SUBACK, wire.UNSUBACK:
-		return nil // they answer nothing, and Mosquitto ignores them too
+		return nil // the broker never asked for these, and Mosquitto ignores them too
 	case wire.SUBSCRIBE, wire.UNSUBSCRIBE, wire.PINGREQ, wire.DISCONNECT, wire.AUTH, 0:
 	default:
 		return wire.Errorf(wire.ProtocolError, "a connected client may not send %s", header.Type)

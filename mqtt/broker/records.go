@@ -24,14 +24,14 @@ import (
 //	b/s/CLIENT NUL w ID    a QoS 1 publish that subscribers have had, and whose acknowledgement was withheld
 //	b/w/CLIENT             willRecord
 //
-// The three for publishes are empty, so that queue.Rebuild drops them.
+// The o, r and w records of a session have empty values, so that queue.Rebuild drops them.
 const (
 	clearPrefix    = "b/c/"
 	retainedPrefix = "b/r/"
 	sessionPrefix  = "b/s/"
 	willPrefix     = "b/w/"
 
-	kindSession      = 'a' // sorts first, so that the rest find their session
+	kindSession      = 'a' // sorts first, so that recovery restores a session before its other records
 	kindCounter      = 'c'
 	kindOnce         = 'o'
 	kindProgress     = 'p'
@@ -186,7 +186,7 @@ func decodeRetained(value []byte) (*message, dating, error) {
 	return m, dating{stored: stored, expiry: seconds(packet.Expiry)}, nil
 }
 
-// note is what a message in a session's lane needs beside itself.
+// note is the broker's own data about a message in a session's lane. It is stored in queue.Message.Note.
 type note struct {
 	seq   uint64
 	grant grant
@@ -194,11 +194,12 @@ type note struct {
 	joinedProperties int
 }
 
-// qosBits is the part of a note's second number that is the QoS. The rest is joinedProperties.
+// qosBits is how many low bits of a note's second varint hold the QoS. The higher bits hold joinedProperties.
 const qosBits = 2
 
-// encode gives the number, the QoS and the subscription ids, and after a zero the filter of a shared subscription.
-// An age comes first, after a zero, which no number is.
+// encode writes a note as varints: seq, then the QoS packed with joinedProperties, then each subscription id. For a shared
+// subscription, a zero byte and the filter follow. If the note has an age, it starts with a zero byte and the age. That is
+// unambiguous because seq is never zero.
 func (n note) encode() (data []byte) {
 	if n.grant.age > 0 {
 		data = binary.AppendUvarint([]byte{0}, uint64(n.grant.age))

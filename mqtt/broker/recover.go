@@ -20,7 +20,8 @@ type recovery struct {
 	willsAway    map[*will]absence
 }
 
-// absence is how long a client has been gone. One that was connected at the end left when the broker came back.
+// absence is how long a client has been gone. For a client that was still connected when the broker stopped, the time counts
+// from the restart.
 type absence struct {
 	elapsed      time.Duration
 	wasConnected bool
@@ -76,7 +77,8 @@ func (r *recovery) resumeSession(s *session, away absence, lanesEmpty bool) {
 	r.expireSession(s)
 }
 
-// absenceSince counts time of unknown length as none, which keeps a session rather than ends it.
+// absenceSince returns how long ago a client left. A period of unknown length counts as zero, which errs towards keeping the
+// session.
 func absenceSince(ctx context.Context, q *queue.Queue, left *queue.Moment) (absence, error) {
 	if left == nil {
 		return absence{wasConnected: true}, nil
@@ -86,7 +88,7 @@ func absenceSince(ctx context.Context, q *queue.Queue, left *queue.Moment) (abse
 }
 
 func (r *recovery) restoreRetained(ctx context.Context, name, value []byte) error {
-	m, was, err := decodeRetained(bytes.Clone(value)) // or it would keep its whole page alive
+	m, was, err := decodeRetained(bytes.Clone(value)) // without a copy, the message would keep the store's whole page in memory
 	if err != nil || m.topic != string(name) {
 		return errDamaged
 	}

@@ -22,7 +22,7 @@ type Relayed struct {
 	Retain              bool
 	// Expiry is how long it has left; zero is for ever.
 	Expiry time.Duration
-	// ExtraCopy is as in queue.Message, and passes to its copies here.
+	// ExtraCopy is as in queue.Message. It is also set on the copies that this broker's routes make.
 	ExtraCopy bool
 	// ID, Serial and Received are what the site's queue gave it.
 	ID                string
@@ -31,25 +31,27 @@ type Relayed struct {
 	ReceivedUncertain bool
 }
 
-// Offer is what taking one of a site's messages would mean.
+// Offer describes what accepting one of a site's messages would involve, so that the office can decide whether to.
 type Offer struct {
 	// Fault, if set, is why it can never be taken.
 	Fault error
 	// Subscribed says that a subscriber would be given it.
 	Subscribed bool
-	// Upstreams are its copies for them, and SessionBytes is the most that it adds to the sessions' lanes.
+	// Upstreams holds the message's copies for upstreams. SessionBytes is the most that it would add to the sessions' lanes.
 	Upstreams    []queue.Message
 	SessionBytes int64
 }
 
-// Relay is messages from a site that are to land in one save. None of its functions may block or call the broker.
+// Relay is a batch of messages from a site that must be stored in one save. None of its functions may block or call the
+// broker.
 type Relay struct {
 	Messages []Relayed
 	// Admit is asked about each message in turn, and must refuse one that has a Fault. Decided is called after the last.
 	Admit   func(index int, offer Offer) bool
 	Decided func()
-	// Records is told the index of the message that the queue has refused, or else how many there are. Its changes go in the
-	// same save. Done is called once that is on disk, or has failed. Both run on the queue's writer.
+	// Records is given the index of the message that the queue refused, or len(Messages) if it refused none. The changes
+	// that it returns go in the same save. Done is called once that save is on disk, or has failed. Both run on the queue's
+	// writer.
 	Records func(through int) []queue.Change
 	Done    func(error)
 }
@@ -82,11 +84,11 @@ func (site *SiteConn) check(m *Relayed, policy *Policy) error {
 	return err
 }
 
-// sparePublications are empty slices for Relay, whose publications would otherwise be much of an office's garbage.
+// sparePublications pools the slices that Relay uses, which would otherwise be much of what an office allocates.
 var sparePublications = sync.Pool{New: func() any { return new([]publication) }}
 
-// Relay publishes the messages that are admitted under the site's prefix. It never waits: whether there is room is for Admit
-// to say. Once the queue has refused a message, it stores nothing more from this connection.
+// Relay publishes, under the site's prefix, the messages that r.Admit accepts. It never waits for room, so r.Admit must
+// check that there is some. Once the queue has refused a message, nothing more from this connection is stored.
 func (site *SiteConn) Relay(r Relay) {
 	b := site.broker
 	policy := b.policy.Load()
@@ -148,8 +150,8 @@ func (site *SiteConn) route(p *publication, m *Relayed, policy *Policy) {
 	p.write.Received, p.write.ReceivedUncertain = m.Received, m.ReceivedUncertain
 }
 
-// prepareRelayed gives the subscribers' copies their id and time, applies the rule for retained values, and changes
-// nothing else.
+// prepareRelayed adds the id and time to the properties that subscribers will see, and clears the retain flag if the topic
+// has a newer retained value. It changes only the publication, not the broker's state, since the office may still refuse it.
 func (b *Broker) prepareRelayed(p *publication) Offer {
 	subscribed, sessions := b.countSubscribers(p)
 	if p.retain || subscribed {
@@ -214,7 +216,7 @@ func (site *SiteConn) Subscribed(name string) (found bool) {
 	return found
 }
 
-// AnySubscribed reports whether that may hold for any topic at all.
+// AnySubscribed reports whether Subscribed may be true for any of the site's topics.
 func (site *SiteConn) AnySubscribed() bool {
 	b := site.broker
 	b.mu.Lock()

@@ -61,7 +61,7 @@ func (b *Broker) changeAndRecheck(change func()) {
 	change()
 	for c := range b.conns {
 		if !c.admitted() {
-			continue // join will ask
+			continue // join checks its access
 		}
 		if refusal := b.checkAccess(c); refusal != nil && refusal.Reason == wire.NotAuthorized {
 			c.abort(refusal)
@@ -71,7 +71,8 @@ func (b *Broker) changeAndRecheck(change func()) {
 	}
 }
 
-// checkAccess says why the way that a client has identified itself is not good, or no longer is.
+// checkAccess returns the reason to refuse a client under the current policy and listener options, or nil. It is called when
+// the client joins, and again after each reload.
 func (b *Broker) checkAccess(c *conn) *wire.Error {
 	options, open := b.listeners[c.listener]
 	policy := b.policy.Load()

@@ -8,12 +8,12 @@ import (
 	"layover/queue"
 )
 
-// A new subscription is given its retained messages a batch at a time, as its subscriber takes them, straight from
-// the retained store. So a replay costs no memory and no disk beyond its place, and a persistent session goes on
-// from there after a reconnect or a restart.
+// A replay sends a new subscription its retained messages. They come straight from the retained store, a batch at a time, as
+// fast as the subscriber takes them. So all that a replay keeps, in memory or on disk, is its position. A persistent session
+// resumes from that position after a reconnect or a restart.
 
 const (
-	// replaySearch bounds the bytes of topics that are looked at for one hold of the broker's lock.
+	// replaySearch bounds how many bytes of topics a replay scans before it releases the broker's lock.
 	replaySearch = 32 << 10
 	// replayCheck is how long a replay waits before it asks whether its last batch was dropped from the lane.
 	replayCheck = time.Second
@@ -23,15 +23,17 @@ const (
 type replay struct {
 	// Since is the broker's version when the subscription was made. Later values reach it as ordinary publishes.
 	Since uint64 `json:"since"`
-	// Through is the last topic that has had its turn.
+	// Through is the last topic that the replay has dealt with.
 	Through string `json:"through,omitzero"`
-	// Provisional marks that of a site which has not said its filters yet. It makes no progress, and they take it over.
+	// Provisional marks the replay of a site that has not sent its filters yet. It sends nothing, and only keeps Since for
+	// the site's real subscriptions to inherit.
 	Provisional bool `json:"provisional,omitzero"`
 }
 
 // replayPace is the part of a connection's outbox that keeps its replays to the subscriber's pace.
 type replayPace struct {
-	// spent is the size of the present batch, and seq and stamp are those of its last messages at QoS 1 or 2, and 0.
+	// spent is the size of the current batch. seq is the number of the batch's last message at QoS 1 or 2, and stamp is the
+	// outbox stamp of its last message at QoS 0.
 	spent      int
 	seq, stamp uint64
 	// wake is set while a goroutine runs the replays.
@@ -168,8 +170,9 @@ func (c *conn) replayStep(sub *subscription) {
 	}
 }
 
-// sendEarly comes before a publish on a topic, which must not overtake that topic's retained message. It sends that
-// to the subscriptions that still wait for it, and gives it a new version, so that their replays pass it over.
+// sendEarly is called before a publish is delivered, because the publish must not overtake its topic's retained message. It
+// sends the retained message to the subscriptions whose replays have not reached it yet. It then gives that message a new
+// version, so that those replays skip it.
 func (b *Broker) sendEarly(p *publication, replaying []*subscription) {
 	m := b.retained.get(p.topic)
 	if m == nil {
@@ -182,14 +185,16 @@ func (b *Broker) sendEarly(p *publication, replaying []*subscription) {
 		b.sendRetained(sub, m)
 	}
 	m.version = b.nextVersion()
-	// After a restart its version is the time at which it was stored.
+	// After a restart, a retained message's version comes from the time at which it was stored. Storing it again keeps the
+	// replays of persistent sessions from sending it twice.
 	persistent := func(sub *subscription) bool { return sub.session.persistent }
 	if !p.retain && !reserved(m.topic) && b.retained.live(m) && slices.ContainsFunc(waiting, persistent) {
 		p.write.Records = append(p.write.Records, retainedRecord(m, b.queue.Now()))
 	}
 }
 
-// sendRetained reports whether the subscription may have the message, and so was given it.
+// sendRetained delivers a retained message to a subscription, if the message is live and the client may read it. It reports
+// whether it did.
 func (b *Broker) sendRetained(sub *subscription, m *message) bool {
 	s := sub.session
 	if !b.retained.live(m) || !s.rights(b.policy.Load()).MayReceive(m.topic) {
@@ -211,7 +216,7 @@ func (b *Broker) sendRetained(sub *subscription, m *message) bool {
 	return true
 }
 
-// holdForSuback keeps deliveries behind the SUBACK that the reader is working on, if it is.
+// holdForSuback makes deliveries wait for the SUBACK, if a SUBSCRIBE is being handled.
 func (c *conn) holdForSuback() {
 	if answer := c.out.replay.suback; answer != nil && !answer.endsHold {
 		answer.endsHold = true

@@ -25,7 +25,7 @@ type reply struct {
 	unsaved  bool
 	endsHold bool // deliveries have been waiting behind it
 	gated    bool // its write has the connection's gate
-	withheld bool // it was a PUBACK, and the client will send its publish again
+	withheld bool // its PUBACK is not sent, so the client will send the publish again
 }
 
 func (r *reply) answersPublish() bool { return r.ack.Type == wire.PUBACK || r.ack.Type == wire.PUBREC }
@@ -36,13 +36,13 @@ type replyState struct {
 	ready       int // how many of the first replies may go
 	replyBytes  int
 	pings       int
-	lastAck     time.Duration // the uptime at which one was last written
+	lastAck     time.Duration // the uptime at which an acknowledgement was last written
 	connackSent bool          // the CONNACK has gone
 	// withheld is set once a publish has gone unanswered. No later one is acknowledged either, so the
 	// client repeats them all in order.
 	withheld  bool
 	refusedBy []string // the upstreams that had no room for that publish
-	largest   int      // of the client's messages
+	largest   int      // the stored size of the client's largest message
 	roomTimer *time.Timer
 
 	deliverable bool // the outbox may have something to send
@@ -106,8 +106,9 @@ func (c *conn) saved(receipt queue.Receipt, err error) {
 	c.releaseReplies()
 }
 
-// ackAtOnce writes a PUBACK directly from the queue's goroutine, when it is the only reply pending. That spares starting
-// a writer, and more publishes gather for the next save meanwhile. What the socket does not take is left to a writer.
+// ackAtOnce writes a PUBACK directly from the queue's goroutine, when it is the only reply pending. That avoids starting a
+// writer goroutine, and the time it takes lets more publishes gather for the next save. Any bytes that the socket does not
+// take are left to a writer.
 func (c *conn) ackAtOnce(r *reply) {
 	ack := r.ack.Append(nil, c.version)
 	written := c.broker.writeAtOnce(c.socket, ack)
@@ -186,7 +187,7 @@ func (c *conn) answerPing() {
 	c.startFlush()
 }
 
-// finishReplies waits until every reply has been written, and reports whether more could be.
+// finishReplies waits until every reply has been written, and reports whether the connection can still be written to.
 func (c *conn) finishReplies() (writable bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

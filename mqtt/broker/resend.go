@@ -5,10 +5,10 @@ import (
 	"layover/queue"
 )
 
-// When a full queue refuses a 3.x client's publish, its acknowledgements are withheld from there on, and a
-// persistent session later sends all those publishes again. Subscribers and the retained store have had them. Its
-// QoS 2 publishes are known as repeats by their packet ids, so its QoS 1 publishes must be too: otherwise an old one
-// would land behind a newer QoS 2.
+// When a full queue refuses a 3.x client's publish, the broker withholds that acknowledgement and all later ones. A client
+// with a persistent session later resends all those publishes, although subscribers and the retained store have already had
+// them. Resent QoS 2 publishes are recognised by their packet ids, and are not delivered again. Resent QoS 1 publishes must
+// be recognised too, or an old one would be delivered after a newer QoS 2 message.
 
 // maxWithheld bounds the packet ids that are remembered for one session. Past it, subscribers get repeats.
 const maxWithheld = 2 * receiveMaximum
@@ -34,8 +34,8 @@ func (b *Broker) markWithheld(s *session, id uint16) bool {
 	return true
 }
 
-// recogniseResend makes a repeat of a QoS 1 publish whose acknowledgement was withheld. It also has the refusal of
-// such a publish keep later QoS 2 publishes out of that upstream's queue.
+// recogniseResend marks a QoS 1 publish as a repeat if its acknowledgement was withheld earlier. It also puts onceGate on
+// QoS 1 writes, so that when an upstream refuses one, later QoS 2 publishes are kept out of that upstream's backlog.
 func (c *conn) recogniseResend(p *publication, id uint16, dup bool) {
 	b, s := c.broker, c.session
 	if p.qos == 0 || !s.persistent || c.version == wire.V5 {

@@ -11,7 +11,8 @@ import (
 	"layover/queue"
 )
 
-// sweepInterval is how often expired retained messages give back their room. None is sent meanwhile.
+// sweepInterval is how often expired retained messages are removed. One that has expired is never sent, even before the
+// sweep.
 const sweepInterval = 10 * time.Second
 
 // retainedStore holds the retained messages in topic order. Each is also a record in the queue.
@@ -21,7 +22,8 @@ type retainedStore struct {
 	system   int // how many of the messages are the gateway's own
 	shares   shares
 	expiring map[*message]struct{}
-	// undated are from before a power cut of unknown length. They may have expired, so they are held back.
+	// undated holds messages with an expiry that were stored before a power cut of unknown length. They may have expired, so
+	// they are not sent until their age is known.
 	undated map[*message]dating
 	probe   message
 }
@@ -75,8 +77,9 @@ func (r *retainedStore) add(m *message) {
 	}
 }
 
-// search visits, in order, the messages after a topic that a filter might match: those under its literal start. It
-// goes on while visit returns true, and reports whether it came to the end.
+// search visits, in topic order, the messages that a filter might match: those whose topic starts with the filter's text
+// before its first wildcard. It starts past the topic named by after, and goes on while visit returns true. It reports
+// whether it reached the end.
 func (r *retainedStore) search(filter, after string, visit func(m *message, matches bool) bool) (finished bool) {
 	prefix, wild := filter, false
 	if at := strings.IndexAny(filter, "+#"); at >= 0 {
@@ -96,7 +99,7 @@ func (r *retainedStore) search(filter, after string, visit func(m *message, matc
 	return finished
 }
 
-// live reports whether a message is still its topic's, and may be sent.
+// live reports whether a message is still its topic's retained message, and may be sent.
 func (r *retainedStore) live(m *message) bool {
 	_, undated := r.undated[m]
 	return m.retained && !undated && m.timeLeft() >= 0

@@ -11,10 +11,10 @@ import (
 	"layover/queue"
 )
 
-// The sessions' lanes share the room that the queue gives them. When it runs out, only the largest lanes are affected.
-// One whose subscriber is making progress holds back its publishers, and loses nothing. One whose subscriber is
-// away or stuck loses its oldest messages, so that it cannot stop the site, unless it holds what an office has
-// acknowledged to one of its sites.
+// The sessions' lanes share the room that the queue gives them. When it runs out, only the largest lanes are affected. If
+// such a lane's subscriber is making progress, its publishers are made to wait, and nothing is lost. If the subscriber is
+// away or stuck, the lane is trimmed: it loses its oldest messages, so that it cannot stop the whole site. The exception is
+// a lane that holds messages which an office has acknowledged to one of its sites. It is never trimmed.
 
 const (
 	// slowDisk is how long a review may wait for the queue before the disk counts as being in trouble.
@@ -22,7 +22,8 @@ const (
 	// roomPoll is how often waiting publishers look for room, and roomReview how often the lanes are measured.
 	roomPoll   = 5 * time.Millisecond
 	roomReview = 100 * time.Millisecond
-	// A report names namedSessions of each kind, and remembers a loss for lossMemory.
+	// A SessionRoom lists at most namedSessions sessions of each kind, and lists trimmed ones for lossMemory after the last
+	// loss.
 	namedSessions = 3
 	lossMemory    = time.Hour
 	// lossLogInterval is how often a session's further losses are logged.
@@ -34,7 +35,7 @@ var errNoRoom = wire.Errorf(wire.QuotaExceeded, "the room for sessions is full, 
 
 var errStuck = wire.Errorf(wire.QuotaExceeded, "the room for sessions is full, and the client has stopped acknowledging")
 
-// fill is how much of their room the lanes take. With no limit it is never high.
+// fill is how much of their room the lanes use. With no limit, past is always false.
 type fill struct{ used, limit int64 }
 
 func (b *Broker) fill() fill {
@@ -45,21 +46,23 @@ func (b *Broker) fill() fill {
 // past reports whether the lanes take at least so many 64ths of their room.
 func (f fill) past(parts int64) bool { return f.limit > 0 && f.used >= f.limit/64*parts }
 
-// The steps of a room that fills, in 64ths.
+// Thresholds for how full the room is, in 64ths of its limit.
 const (
 	// From fillWarn the largest sessions are named in a problem.
 	fillWarn = 48
-	// From fillTight they are trimmed, or their publishers wait. The rest of the room is for all the others.
+	// From fillTight the largest sessions are trimmed, or their publishers wait. The room above it is kept for all other
+	// sessions.
 	fillTight = 62
-	// Up to fillSlowedClosing, a publisher that is being slowed need not wait once its connection is ending. It gets no
-	// more, or one that loses patience and reconnects, again and again, would take the others' room.
+	// Up to fillSlowedClosing, a publisher that is being slowed does not wait once its connection is ending. The threshold
+	// is low, or a publisher that times out and reconnects again and again would use up the other sessions' room.
 	fillSlowedClosing = 63
 	// From fillFull whatever would be stored for any session waits.
 	fillFull = 64
-	// From fillOver so does what only goes upstream. That happens when an upstream takes its share back faster
-	// than a slow subscriber gives it up.
+	// From fillOver, publishes that go only to upstreams wait too. The lanes get this far over their limit when an upstream
+	// takes its share of the room back faster than a slow subscriber frees it.
 	fillOver = 72
-	// Up to fillClosing, the others need not, and nobody need when the broker is stopping.
+	// Up to fillClosing, a publisher that is not being slowed does not wait once its connection is ending. When the broker
+	// is stopping, that holds for every publisher.
 	fillClosing = 80
 )
 
@@ -127,7 +130,8 @@ func (b *Broker) mustWait(p *publication) bool {
 	case p.closing:
 		return f.past(fillClosing)
 	}
-	// While nobody is being slowed, a review has yet to trim a session or to find one.
+	// If no session is being slowed, a review has yet to trim one or to pick one to slow, so whatever would be stored waits
+	// for it.
 	return slowed || stores && (len(b.room.slowing) == 0 || f.past(fillFull)) || f.past(fillOver)
 }
 
@@ -205,7 +209,7 @@ func (b *Broker) keepRoom() {
 		if !reviewed || waiting {
 			continue
 		}
-		var recheck <-chan time.Time // a report that names somebody has to be kept true
+		var recheck <-chan time.Time // while the report names sessions, review again to keep it current
 		if f.past(fillWarn) || filling {
 			recheck = time.After(time.Second)
 		}
@@ -244,7 +248,7 @@ func (b *Broker) reviewRoom() (trimmed bool) {
 	b.locked(func() {
 		b.nameLargest(f, lanes)
 		b.excuseWaits(lanes, diskTrouble)
-		keep = b.shareOut(f, lanes)
+		keep = b.planTrims(f, lanes)
 	})
 	if len(keep) == 0 {
 		return false
@@ -274,9 +278,9 @@ func (b *Broker) nameLargest(f fill, lanes []laneUse) {
 	}
 }
 
-// shareOut finds the lanes that are over their fair size. It slows the publishers of those that make progress,
-// and returns the size to which each of the others must be trimmed.
-func (b *Broker) shareOut(f fill, lanes []laneUse) map[string]int64 {
+// planTrims finds the lanes that are over their fair size. Where holdsBackPublishers is true, it marks the session so that
+// its publishers wait. For the other lanes it returns the size to which each must be trimmed.
+func (b *Broker) planTrims(f fill, lanes []laneUse) map[string]int64 {
 	r, now := &b.room, b.uptime()
 	wanted := r.wanted
 	r.wanted = false
@@ -317,7 +321,8 @@ func (s *session) holdsBackPublishers(now time.Duration) bool {
 	return s.progressing(now) || s.holdsSiteMessages()
 }
 
-// fairSize is the size to which the largest lanes, which come first, must all be cut to free so many bytes.
+// fairSize returns the size to which the largest lanes must all be cut in order to free the given bytes. lanes must be
+// sorted largest first.
 func fairSize(lanes []laneUse, bytes int64) int64 {
 	var total int64
 	for i, l := range lanes {
@@ -330,8 +335,9 @@ func fairSize(lanes []laneUse, bytes int64) int64 {
 	return 0
 }
 
-// noteLosses counts and logs what a trim took, and reports whether it took anything. If the trim was finished, a
-// stuck subscriber that has nothing to lose but what is in flight is disconnected, which gives that back to its lane.
+// noteLosses counts and logs the messages that a trim dropped, and reports whether there were any. A trim cannot drop
+// messages in flight. So if it finished and took nothing from a stuck subscriber, that subscriber is disconnected, which
+// returns those messages to its lane.
 func (b *Broker) noteLosses(keep map[string]int64, lost map[string]uint64, finished bool) (trimmed bool) {
 	r := &b.room
 	for name, bytes := range keep {

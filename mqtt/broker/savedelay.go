@@ -7,30 +7,32 @@ import (
 	"layover/queue"
 )
 
-// A save that waits a little is shared by more messages, which spares the card. But a client may be waiting for its
-// PUBACK, however long it pauses afterwards. So the broker measures each client's rate while it answers at once, and
-// lets saves wait only for as long as the client keeps to that rate.
+// Delaying a save a little lets more messages share it, which reduces wear on flash storage. But a client may wait for each
+// PUBACK before it goes on, even one that pauses between publishes, and a delay would slow it down. So the broker first
+// measures each client's publish rate while saving without delay. It then delays saves only as long as the client keeps to
+// that rate.
 const (
-	// settlingTime covers a device that wakes, publishes and wants to sleep again. It also gives the first measurement.
+	// For settlingTime after a client connects, its PUBACKs are not delayed. That suits a device that wakes, publishes and
+	// wants to sleep again. It also gives the first measurement of the client's rate.
 	settlingTime = 3 * time.Second
 	// A client with busyWindow publishes unanswered may have filled its window.
 	busyWindow = 10
-	// A client that publishes within promptTime of a PUBACK is going as fast as they let it.
+	// A client that publishes within promptTime of a PUBACK is taken to be limited by how fast the PUBACKs come.
 	promptTime = 5 * time.Millisecond
 	// Publishes are counted in rounds of at least minRound, so that a burst of them is judged as one.
 	minRound = 150 * time.Millisecond
-	// No save waits longer than maxWait, so a later acknowledgement was for something else.
+	// No save is delayed longer than maxWait, so an acknowledgement that took longer had some other cause.
 	maxWait = time.Second
-	// The waits may cost a client one part in toleratedLoss of its time.
+	// Delayed saves may slow a client by at most 1/toleratedLoss of its time.
 	toleratedLoss = 50
-	// maxDrift is how far a client may be from its schedule, as jitter in the network puts it.
+	// maxDrift is how far a client may run ahead of or behind its measured rate, to allow for network jitter.
 	maxDrift = 100 * time.Millisecond
-	// A client could start to wait for its PUBACKs, and by chance keep its old rate. So after this much waiting one
-	// round is hurried, to see whether it speeds up.
+	// A client could start to wait for its PUBACKs, and by chance keep its old rate. So once the delays add up to
+	// recheckAfter, one round runs without delay, to see whether the client speeds up.
 	recheckAfter = 30 * time.Second
 )
 
-// roundKind is how a round's publishes are treated. Only those of a patient round wait.
+// roundKind is how a round's publishes are treated. Saves are delayed only in a patientRound.
 type roundKind uint8
 
 const (
@@ -39,12 +41,12 @@ const (
 	checkingRound // it finds whether the client is on schedule when nothing holds it back
 )
 
-// publishRate decides whether one client's publishes may wait.
+// publishRate decides whether the saves of one client's publishes may be delayed.
 type publishRate struct {
 	kind  roundKind
-	began time.Duration // when this round did
-	count int           // of its publishes
-	busy  bool          // it has filled its window, so the last of its burst must not wait either
+	began time.Duration // the uptime at which this round began
+	count int           // publishes in this round
+	busy  bool          // the client may have filled its window, so the rest of the round is not delayed
 
 	// The client's own rate is measuredCount publishes in measuredTime.
 	measuredTime  time.Duration
@@ -54,7 +56,8 @@ type publishRate struct {
 	hurryUntil    time.Duration
 }
 
-// mayWait is told of each publish. answered is when the last one was answered, or now if it has not been.
+// mayWait is called for each publish, and reports whether its save may be delayed. answered is when the previous publish was
+// acknowledged, or now if it has not been.
 func (r *publishRate) mayWait(now, answered time.Duration, unanswered int) bool {
 	switch {
 	case r.count == 0: // the first
@@ -91,7 +94,8 @@ func (r *publishRate) endRound(now, answered time.Duration) roundKind {
 	return patientRound
 }
 
-// endPatientRound is given the longest that the round can have held the client up.
+// endPatientRound returns the kind of round that follows a patient one. wait is the longest that delayed saves can have held
+// the client up in this round.
 func (r *publishRate) endPatientRound(now, length, wait time.Duration) roundKind {
 	r.waited += wait
 	if r.onSchedule(length) {
@@ -100,7 +104,8 @@ func (r *publishRate) endPatientRound(now, length, wait time.Duration) roundKind
 		}
 		return patientRound
 	}
-	// The waits may be to blame. There are no more until what they can have cost is a tolerable part of the time.
+	// The client is off its rate, and the delays may be the cause. Stop delaying until the time that they can have cost is
+	// within the tolerated loss.
 	r.hurryUntil = r.began + toleratedLoss*min(r.waited, maxDrift+wait)
 	if now < r.hurryUntil {
 		return checkingRound
@@ -109,8 +114,8 @@ func (r *publishRate) endPatientRound(now, length, wait time.Duration) roundKind
 	return patientRound
 }
 
-// onSchedule adds a round to the drift, and reports whether that is still small. A client that is early has changed
-// its ways too, and may now want to be faster still.
+// onSchedule adds a round to the drift, and reports whether the drift is still within maxDrift. Running ahead counts too,
+// because a client that has sped up might go faster still without the delays.
 func (r *publishRate) onSchedule(length time.Duration) bool {
 	expected := r.measuredTime / time.Duration(max(r.measuredCount, 1)) * time.Duration(r.count)
 	r.drift += length - expected

@@ -32,7 +32,7 @@ type session struct {
 	links         int
 	lane          lane
 	subscriptions map[string]*subscription
-	shared        int                 // how many of the subscriptions are
+	shared        int                 // how many of the subscriptions are shared
 	everShared    bool                // its lane may hold a group's messages
 	replays       []*subscription     // those that are still being given their retained messages, in order
 	withheld      map[uint16]struct{} // QoS 1 packet ids that the client will send again
@@ -43,7 +43,7 @@ type session struct {
 	// progressAt is the uptime of its last progress, or zero if it left with nothing waiting. Its connection's
 	// writer sets it without the lock.
 	progressAt   atomic.Int64
-	reconnects   int // with messages waiting, since its last acknowledgement
+	reconnects   int // reconnects that found messages waiting, since its last acknowledgement
 	trimmed      uint64
 	lossLoggedAt time.Duration
 }
@@ -86,8 +86,8 @@ func (b *Broker) addSession(clientID string, persistent bool) *session {
 	return s
 }
 
-// join gives a connection its session. One that holds it is first read to its end, so that all it has
-// sent, and then its will, come before anything from the new one.
+// join gives a connection its session. If another connection has the session, that one is stopped and read to its end first.
+// So everything the old connection sent, and then its will, comes before anything from the new one.
 func (b *Broker) join(c *conn, connect *wire.Connect) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -170,7 +170,7 @@ func (b *Broker) attach(c *conn, s *session, connect *wire.Connect) error {
 		}
 		s = b.addSession(c.clientID, sessionExpiry(connect) > 0)
 	}
-	if c.invited { // it speaks MQTT, and its own readings would pile up as commands
+	if c.invited { // this site speaks plain MQTT, so its own publishes would pile up as commands
 		b.endProvisional(b.sessions[SiteSession(c.user)])
 	}
 	stopTimer(&s.timer)
@@ -221,7 +221,7 @@ func (c *conn) handleDisconnect(packet *wire.Disconnect) error {
 	return errDisconnected
 }
 
-// leave parts a connection from its session.
+// leave detaches a connection from its session.
 func (b *Broker) leave(c *conn, cause error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -248,7 +248,7 @@ func (b *Broker) leave(c *conn, cause error) {
 	}
 }
 
-// grantedExpiry is how many seconds a session may be away, when it has asked for so many.
+// grantedExpiry caps the session expiry that a client asked for, in seconds, at Limits.SessionExpiry.
 func (b *Broker) grantedExpiry(asked uint32) uint32 {
 	if limit := b.limits().SessionExpiry; limit > 0 && limit < seconds(asked) {
 		return uint32(max(1, limit/time.Second))

@@ -2,10 +2,10 @@ package broker
 
 import "layover/mqtt/wire"
 
-// A site may be a stolen box, so it gets only a share of each limit that all clients draw on: no more than it leaves
-// free for the others. One site thus stops at half of a limit.
+// A site's gateway may have been stolen, so a site gets only a share of each limit that all clients draw on. It may hold no
+// more than it leaves free for the others, so one site alone can take at most half of a limit.
 
-// shares is how much each site holds of one limit. The site "" stands for every other client, which has no share.
+// shares is how much of one limit each site holds. Clients that belong to no site use the name "", and are not tracked.
 type shares map[string]int
 
 func (s shares) add(site string, amount int) {
@@ -18,7 +18,7 @@ func (s shares) add(site string, amount int) {
 	}
 }
 
-// allows reports whether a site may take growth more, when so much of the limit is free.
+// allows reports whether a site may add growth to what it holds. free is how much of the limit is unused.
 func (s shares) allows(site string, growth, free int) bool { return s[site]+growth <= free }
 
 // siteShares has the shares of max_connections, max_sessions and max_session_bytes. The retained store has its own.

@@ -28,7 +28,7 @@ type Office interface {
 type SiteConn struct {
 	// Name is the site's, and ClientID is as the site gave it.
 	Name, ClientID string
-	// Version is the link's, and KeepAlive is in seconds, both as the site asked.
+	// Version is the link version that the site asked for, and KeepAlive is its keepalive in seconds.
 	Version   string
 	KeepAlive uint16
 	Socket    net.Conn
@@ -46,7 +46,8 @@ type SiteConn struct {
 	gate      queue.Gate
 }
 
-// admitSite is join for a connection that asks for the link. A site may have several, which share its session.
+// admitSite does what join does, for a connection that asks for layover's own link protocol. A site may have several such
+// connections, which share its session.
 func (b *Broker) admitSite(c *conn, connect *wire.Connect) error {
 	if b.office == nil {
 		return wire.Errorf(wire.ProtocolError, "this broker takes no sites")
@@ -107,7 +108,7 @@ func (b *Broker) siteSession(c *conn) (*session, error) {
 	return s, err
 }
 
-// handOverToOffice has the office serve the connection, and then parts it from its session.
+// handOverToOffice lets the office serve the connection, and afterwards detaches the connection from its session.
 func (c *conn) handOverToOffice() {
 	b, s := c.broker, c.site.session
 	c.site.Input, c.input = c.input.Rest(c.socket), nil

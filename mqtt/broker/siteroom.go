@@ -8,8 +8,8 @@ import (
 	"layover/queue"
 )
 
-// What a site publishes over MQTT gets its room from the office, as it would over the link. So it pushes nothing out,
-// and has no session trimmed.
+// When a site publishes over plain MQTT, the office reserves room for each message, as it does for messages on the link. So
+// a site's publishes never cause other messages to be dropped, or a session to be trimmed.
 
 var (
 	errSiteMustWait = wire.Errorf(wire.QuotaExceeded, "the office has no room, so what the site last sent is not acknowledged")
@@ -20,7 +20,7 @@ var (
 type Reservation struct {
 	// Release is nil if there is no room. It is called once the message is on disk, on the queue's writer.
 	Release func()
-	// Lacking then names the destination that has none, and Never says that waiting will not help.
+	// If there is no room, Lacking names the destination that is full, and Never says that waiting will not help.
 	Lacking string
 	Never   bool
 }
@@ -28,7 +28,8 @@ type Reservation struct {
 // isFromSite reports whether a publication must have its room reserved.
 func (b *Broker) isFromSite(p *publication) bool { return p.site != "" && b.office != nil }
 
-// reserveRoom finds room for a site's routed publication. Call submitted after submitting that, if there is no error.
+// reserveRoom reserves room for a site's routed publication. If it succeeds, the caller must submit the publication's write
+// and then call submitted, which releases the reservation after the save.
 func (b *Broker) reserveRoom(p *publication) (submitted func(), err error) {
 	offer := Offer{Upstreams: p.write.Messages}
 	if p.qos > 0 && !p.repeat {
@@ -50,7 +51,8 @@ func (b *Broker) reserveRoom(p *publication) (submitted func(), err error) {
 	}
 }
 
-// awaitSiteRoom pauses a site's publishes after errSiteMustWait. That may go on for days, so it asks for no review.
+// awaitSiteRoom pauses a site's publishes after errSiteMustWait. Unlike awaitRoom it does not ask for a review of the lanes,
+// because the wait may last for days.
 func (b *Broker) awaitSiteRoom(p *publication, cause error) {
 	b.locked(func() {
 		b.room.report.SitesWaiting++
@@ -67,6 +69,6 @@ func waitsForRoom(err error) bool {
 	return errors.Is(err, errNoRoom) || errors.Is(err, errSiteMustWait)
 }
 
-// holdsSiteMessages reports whether a session has yet to take something that was acknowledged to a site. The site has
-// deleted that, so the session is never trimmed.
+// holdsSiteMessages reports whether a session has yet to take a message that the office has acknowledged to a site. The site
+// has deleted its own copy, so such a session is never trimmed.
 func (s *session) holdsSiteMessages() bool { return s.lane.lastFromSite > s.lane.done }

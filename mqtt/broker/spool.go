@@ -20,7 +20,8 @@ func clearSpool(dir string) {
 	}
 }
 
-// startSpool makes a file with the start of a packet. Where the system allows, the file has no name from then on.
+// startSpool creates a spool file and writes the start of a packet to it. The file is unlinked at once, where the system
+// allows that.
 func (b *Broker) startSpool(start []byte) (*os.File, error) {
 	if err := os.MkdirAll(b.spoolDir, 0o700); err != nil {
 		return nil, err

@@ -108,7 +108,7 @@ func (t *counters) refuse(kind Refusal) {
 	t.refusals[kind]++
 }
 
-// clash records a takeover, and reports whether the clash is news.
+// clash records a takeover, and reports whether that client id was not already listed as clashing.
 func (t *counters) clash(latest Clash) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()

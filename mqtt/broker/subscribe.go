@@ -42,7 +42,9 @@ func (b *Broker) addSubscription(sub *subscription) {
 	}
 	b.tree.add(sub)
 	b.charge(s, sub.cost())
-	s.bytes += sub.grown * nodeOverhead // the total counts the tree itself, whose nodes are shared
+	// Nodes are shared between sessions, so sessionHasRoom counts them from the tree, and they are not added to
+	// b.sessionBytes.
+	s.bytes += sub.grown * nodeOverhead
 	b.shares.sessionBytes.add(siteOf(s.clientID), sub.grown*nodeOverhead)
 }
 
@@ -110,7 +112,8 @@ func (c *conn) subscribe(sub *subscription) wire.Reason {
 	defer b.mu.Unlock()
 	if !s.rights(policy).MaySubscribe(sub.pattern) {
 		c.refuseSubscription(RefusedByACL, sub.Filter, errors.New("the client may read nothing that it matches"))
-		// Much 3.x firmware gives up on a refusal. There it is granted, and the ACL keeps it silent.
+		// Much 3.x firmware gives up when a subscription is refused. So a 3.x client is granted the subscription, and the
+		// ACL keeps any message from reaching it.
 		if c.version == wire.V5 {
 			return wire.NotAuthorized
 		}
@@ -174,7 +177,8 @@ func (c *conn) handleUnsubscribe(packet *wire.Unsubscribe) {
 func (c *conn) answerSubscription(packet *wire.Suback, answer reply) {
 	answer.packet = new(c.firstThatFits(packet))
 	c.mu.Lock()
-	behindSave := c.ready < len(c.replies) // which must then wait no longer
+	// If an earlier reply is waiting for a delayed save, the empty write below makes that save happen now.
+	behindSave := c.ready < len(c.replies)
 	c.mu.Unlock()
 	if c.session.persistent || behindSave {
 		c.answerAfter(queue.Write{}, answer)

@@ -17,8 +17,8 @@ func (c *conn) handleAck(ack wire.Ack) error {
 	out, s := &c.out, c.session
 	at := out.indexInFlight(ack.ID)
 	if at < 0 {
-		// In a persistent session it may be for a message that is about to be sent again, and releasing
-		// that now would let the client take it twice.
+		// In a persistent session, the PUBREC may be for a message that is about to be resent. A PUBREL now would make the
+		// client take the resend for a new message.
 		if ack.Type == wire.PUBREC && !ack.Reason.Failed() && !s.persistent {
 			c.answer(reply{ack: wire.Ack{Type: wire.PUBREL, ID: ack.ID, Reason: wire.PacketIDNotFound}})
 		}
@@ -66,7 +66,8 @@ func (c *conn) recordAck(ack wire.Ack, seq uint64, releases bool) {
 		lane.releasing = append(lane.releasing, ack.ID)
 	}
 	lane.early = append(lane.early, seq)
-	// The record goes ahead of the outcomes, or a crash between them would forget to release the id.
+	// The progress record is saved before the messages are settled. Otherwise a crash between the two would lose the fact
+	// that this packet id still needs its PUBREL.
 	s.measureProgress()
 	if ack.Type == wire.PUBREC {
 		c.broker.save(s.progressRecord())
@@ -74,8 +75,8 @@ func (c *conn) recordAck(ack wire.Ack, seq uint64, releases bool) {
 	c.broker.settle(s)
 }
 
-// release sends PUBREL. For a persistent session the disk must know first: once the client has let go of
-// the id, the same PUBLISH would be a new message to it.
+// release sends PUBREL. For a persistent session it saves the progress first. After PUBREL the client forgets the packet id,
+// so a PUBLISH resent after a crash would be a new message to it.
 func (c *conn) release(id uint16) {
 	answer := reply{ack: wire.Ack{Type: wire.PUBREL, ID: id}}
 	if !c.session.persistent {

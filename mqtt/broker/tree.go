@@ -19,7 +19,7 @@ type subscription struct {
 	replay *replay
 
 	node  *node
-	index int // among its members
+	index int // its position in members.list
 	grown int // how many nodes the tree gained for it
 }
 
@@ -28,7 +28,7 @@ type tree struct {
 	root          node
 	nodes         int
 	subscriptions int
-	shared        int // of the subscriptions
+	shared        int // how many of the subscriptions are shared
 }
 
 type node struct {

@@ -46,7 +46,8 @@ func (b *Broker) registerWill(c *conn) {
 		c.describe(b.log.Warn()).Str("topic", w.Topic).Msg("the client's will is for a topic that it may not write to")
 		return
 	}
-	// A device that takes a new client id each time is known by its will.
+	// A device that uses a new client id for each connection is recognised by its user and its will's topic and payload.
+	// Since the device is back, its will from before the restart is discarded.
 	for _, old := range b.lastRunWills[w.Topic] {
 		if c.isUserOf(&old.identity) && bytes.Equal(old.Payload, w.Payload) {
 			b.discardWill(old)
@@ -55,7 +56,8 @@ func (b *Broker) registerWill(c *conn) {
 	}
 }
 
-// settleEarlierWill deals with a will that still waits under the id of a client that has come back.
+// settleEarlierWill discards or publishes the will that an earlier connection with this client id left pending. It reports
+// whether there was one.
 func (b *Broker) settleEarlierWill(c *conn, resumed bool) (found bool) {
 	w := b.wills[c.clientID]
 	switch {
@@ -69,8 +71,8 @@ func (b *Broker) settleEarlierWill(c *conn, resumed bool) (found bool) {
 	return true
 }
 
-// supersedeLastRunWills is called for a client's retained publish. A retained will from before the restart would
-// overwrite it with older news.
+// supersedeLastRunWills discards a topic's retained wills from before the restart. It is called when a client makes a
+// retained publish on that topic, since those wills would overwrite the newer value.
 func (b *Broker) supersedeLastRunWills(name string) {
 	for _, old := range slices.Clone(b.lastRunWills[name]) {
 		if old.Retain {

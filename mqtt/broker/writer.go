@@ -18,14 +18,16 @@ const writeChunk = 32 << 10
 // batch is what one turn of a connection's writer sends.
 type batch struct {
 	bytes []byte
-	// payload ends the last packet in bytes.
+	// payload is the rest of the last packet in bytes. It is written separately, so that it need not be copied.
 	payload []byte
-	// blob does too, for a payload that is read from the disk as it is sent.
+	// blob takes the place of payload when the payload is read from disk as it is sent.
 	blob      queue.Blob
 	readAhead int // how much of the blob may be read at a time
-	// skip is how much of the start of either is left out: properties, for a client that cannot take them.
+	// skip is how many bytes to leave out at the start of payload or blob. They are properties, which a 3.x client cannot
+	// take.
 	skip int
-	// seq is that last message's number, if it is at QoS 1 or 2, and progress says that a client which reads it is not stuck.
+	// seq is the number of the last message, if it is at QoS 1 or 2. progress says that writing its payload counts as
+	// progress by the subscriber.
 	seq      uint64
 	progress bool
 }
