@@ -10,8 +10,8 @@ import (
 	"sync"
 )
 
-// Memory is a file that outlasts the process. It must be in RAM, and have no name: whoever reads it can test guesses at a
-// password without the slow hash.
+// Memory is a file that keeps the password cache across restarts of the process. It must be in RAM and have no name in the
+// file system, because anyone who reads it can test password guesses without the slow hash.
 type Memory interface {
 	io.ReaderAt
 	io.WriterAt
@@ -28,8 +28,8 @@ const (
 
 // cache has a fast keyed digest of each password that has matched, so that the next login can skip the slow hash.
 //
-// Its content is the key, and then a record for each account: its id and that digest. Every change is copied to the memory.
-// A digest covers the id too, so a record that is torn or stale matches nothing.
+// content is the key, followed by one record for each account: the account's id and the digest. Every change is copied to
+// the Memory. The digest covers the id too, so a torn or stale record matches nothing.
 type cache struct {
 	key []byte
 
@@ -98,7 +98,8 @@ func (c *cache) rewrite(wanted func(accountID) bool) {
 	}
 }
 
-// copyToMemory gives up the memory if it fails, which only costs the next process its hashes.
+// copyToMemory writes a range of content to the Memory. After a failed write the cache stops using the Memory. The only cost
+// is that the next process has to hash each password again.
 func (c *cache) copyToMemory(from, to int) {
 	if c.memory == nil {
 		return

@@ -10,8 +10,8 @@ import (
 	"layover/internal/keyedlock"
 )
 
-// hashQueue decides whose password is checked next. Logins go in order of arrival, but those under one name
-// first wait for each other, so a device that hammers with a wrong password delays others by one hash.
+// hashQueue decides whose password is checked next. Logins go in order of arrival, but only one for each user name is in the
+// queue at a time. So a device that keeps retrying a wrong password delays other users by at most one hash.
 type hashQueue struct {
 	processors *semaphore.Weighted
 	memory     *semaphore.Weighted
@@ -22,7 +22,8 @@ type hashQueue struct {
 // loginKey is one host that logs in under one name.
 type loginKey struct{ host, user string }
 
-// processorsForHashing is all of them, as long as Go has a thread left for the clients that are connected.
+// processorsForHashing is how many hashes may run at once: one for each CPU, but fewer than GOMAXPROCS where possible, so
+// that Go has a thread left for connected clients.
 func processorsForHashing() int { return max(1, min(runtime.NumCPU(), runtime.GOMAXPROCS(0)-1)) }
 
 func newHashQueue(processors int) *hashQueue {
@@ -31,8 +32,8 @@ func newHashQueue(processors int) *hashQueue {
 
 // run calls check when it is the user's turn, and gives its answer.
 //
-// Right passwords may keep every processor busy, since each is hashed only once. Wrong ones can come without end, so after
-// a refusal its processor takes no other check for as long again.
+// Right passwords may keep every processor busy, since each is hashed only once. Wrong ones can keep coming, so after a
+// failed check its processor rests for as long as the check took.
 func (q *hashQueue) run(ctx context.Context, user string, needsMemory bool, check func() bool) (accepted bool, err error) {
 	unlock, err := q.names.Lock(ctx, user)
 	if err != nil {

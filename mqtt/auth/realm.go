@@ -1,6 +1,6 @@
 package auth
 
-// Realm is the users and the rules of some listeners.
+// Realm is the password file and the ACL that apply to one or more listeners.
 type Realm struct {
 	// Passwords may be nil. Then a user name proves nothing, and a client without a certificate is anonymous.
 	Passwords *Passwords

@@ -57,7 +57,8 @@ func (a *ACL) patternsFor(user, clientID string) []rule {
 	return rules
 }
 
-// replaceLevels leaves "a-%c" as it is, and makes a pattern match nothing if a name would span levels.
+// replaceLevels substitutes %c and %u only where they are a whole level, so "a-%c" stays as it is. If a substituted name
+// contains a slash, the pattern does not apply.
 func replaceLevels(pattern string, names *strings.Replacer) (filter string, applies bool) {
 	levels := strings.Split(pattern, "/")
 	for i, level := range levels {

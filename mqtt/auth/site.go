@@ -55,8 +55,8 @@ func (p SitePrefix) For(site string) string {
 	return strings.Replace(string(p), sitePlaceholder, site, 1)
 }
 
-// ForSite gives the rights of an invited site: what the ACL file decides, and after that all that is under its prefix.
-// A nil ACL grants nothing here, and nor does an empty prefix.
+// ForSite returns the rights of an invited site. The ACL file is checked first. Where it does not decide, the site may read
+// and write everything under its prefix. A nil ACL grants nothing here, and nor does an empty prefix.
 func (a *ACL) ForSite(site, clientID string, prefix SitePrefix) *Rights {
 	rights := &Rights{}
 	if a != nil {

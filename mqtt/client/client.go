@@ -39,7 +39,8 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return "refused: " + r.Reason.Describe(r.Text) }
 
-// Lacks5 reports whether an error from connecting with MQTT 5 is reason to try 3.1.1.
+// Lacks5 reports whether an error from connecting with MQTT 5 suggests that the broker does not support it, so that 3.1.1 is
+// worth trying.
 func Lacks5(err error) bool {
 	refusal, refused := errors.AsType[*Refusal](err)
 	return refused && refusal.Reason == wire.UnsupportedVersion || errors.Is(err, ErrHungUp)

@@ -292,8 +292,8 @@ func (p *Pipeline) Hold(ready <-chan struct{}) bool {
 	return false
 }
 
-// LastHeld is when reading was last stopped by Hold: now, if it still is, and zero if it never was. Until
-// then an answer may have been waiting unread.
+// LastHeld is the last moment at which Hold was blocking reads: now if it still is, and zero if it never has. Up to that
+// moment, an answer from the broker may have been waiting unread.
 func (p *Pipeline) LastHeld() time.Time {
 	if p.holding.Load() {
 		return time.Now()

@@ -43,7 +43,7 @@ type pahoConn struct {
 func newSession3(out *outbox, fail func(error)) *session3 {
 	conn := &pahoConn{out: out, published: make(chan struct{}, 1), answers: make(chan []byte, 256), closed: make(chan struct{})}
 	conn.close = sync.OnceFunc(func() {
-		fail(ErrNotMQTT) // unless the connection has ended already, Paho has given up on an answer
+		fail(ErrNotMQTT) // no effect if the connection has ended; otherwise Paho rejected an answer
 		close(conn.closed)
 	})
 	return &session3{conn: conn, stopped: make(chan struct{})}

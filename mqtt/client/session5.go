@@ -17,7 +17,7 @@ type session5 struct {
 	mutex  sync.Mutex
 	lastID uint16
 	inUse  idSet
-	// replies has a channel for each id that is in use for another packet than PUBLISH.
+	// replies has a channel for each id that is in use by a SUBSCRIBE or UNSUBSCRIBE.
 	replies map[uint16]chan *wire.Suback
 }
 

@@ -14,7 +14,7 @@ import (
 type Authorities struct {
 	options Options
 	readAt  time.Time
-	// keys stay the same when an authority's certificate is renewed.
+	// keys holds the pins of the authorities' public keys, which stay the same when an authority's certificate is renewed.
 	keys        map[pin.Pin]bool
 	revocations *certs.Revocations // nil without a CRLFile
 }

@@ -22,7 +22,7 @@ const (
 	UserFromName CertificateUser = iota
 	// UserFromSubject is the whole subject.
 	UserFromSubject
-	// UserFromLogin is none: the client needs its certificate, and then logs in like any other.
+	// UserFromLogin takes no user from the certificate. The client must present one, and then logs in like any other.
 	UserFromLogin
 )
 
@@ -69,7 +69,8 @@ type certificateSet struct {
 	server      tls.Certificate
 	clientCAs   *certs.Authorities // nil if clients need no certificate
 	revocations *certs.Revocations // nil without a CRLFile
-	// tickets is used only for its keys, which seal session tickets. So no session is resumed once a file has been replaced.
+	// tickets is used only for its keys, which encrypt session tickets. Each set has new keys, so no TLS session is resumed
+	// once a file has been replaced.
 	tickets tls.Config
 }
 

@@ -30,12 +30,13 @@ func (o Options) cipherSuites() []uint16 {
 
 func (o Options) minTLSVersion() uint16 { return cmp.Or(o.MinTLSVersion, tls.VersionTLS12) }
 
-// adviseOn says what would let in a client with which no version or cipher suite was agreed. It is empty if nothing would.
+// adviseOn returns advice for the log, in case no TLS version or cipher suite is agreed with a client. It names the settings
+// that would let the client in, and is empty if none would.
 func (o Options) adviseOn(hello *tls.ClientHelloInfo, own *tls.Certificate) string {
 	var needs []string
 	newest := uint16(0)
 	for _, version := range hello.SupportedVersions {
-		if version <= tls.VersionTLS13 { // the others are decoys
+		if version <= tls.VersionTLS13 { // higher values are not real versions (GREASE)
 			newest = max(newest, version)
 		}
 	}

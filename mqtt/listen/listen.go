@@ -32,7 +32,8 @@ type Options struct {
 	URL string
 	// CertFile and KeyFile are PEM files.
 	CertFile, KeyFile string
-	// OwnKeyFile stands in for both. It holds a key that the listener makes for itself, and that clients know by its Pin.
+	// OwnKeyFile replaces CertFile and KeyFile. It holds a key that the listener makes for itself, and that clients know by
+	// its Pin.
 	OwnKeyFile string
 	// ChainFile, if set, has intermediates that CertFile lacks. They are also looked for in ClientCAFile.
 	ChainFile string
@@ -161,8 +162,8 @@ type Peer struct {
 	Certified bool
 	// User is the name in that certificate. It is empty if the certificate has none.
 	User string
-	// UnknownOrigin is the origin of a WebSocket request, if that is not allowed. The client may be a stranger's web page, which
-	// has the use of its browser's address and certificate. So only a password can admit it.
+	// UnknownOrigin is the Origin of a WebSocket request, if that origin is not allowed. The client may be a stranger's web
+	// page, which connects from its visitor's address and with that browser's certificate. So only a password can admit it.
 	UnknownOrigin string
 }
 

@@ -46,7 +46,7 @@ func checkOwnKey(file string) error {
 	return nil
 }
 
-// MakeOwnKey writes a key and its certificate, unless the file exists or has no name. The file is whole and on disk before
+// MakeOwnKey writes a key and its certificate, unless file is "" or already exists. The file is complete and on disk before
 // anybody can learn its pin.
 func MakeOwnKey(file string) error {
 	makingOwnKey.Lock()

@@ -30,9 +30,9 @@ func (l *handshakeKeyLog) Write(line []byte) (_ int, err error) {
 
 func isTLS13Suite(suite uint16) bool { return suite>>8 == 0x13 }
 
-// resplitter cuts up the encrypted records of a TLS 1.3 handshake, among them the certificate's. It opens each, and seals its
-// pieces under the same key (RFC 8446, section 5.2). The originals are never sent, so no nonce is seen twice. Application data has
-// another key, and numbers its records afresh.
+// resplitter splits the encrypted records of a TLS 1.3 handshake, including the certificate's. It decrypts each record, and
+// encrypts the pieces under the same key (RFC 8446, section 5.2). The original records are never sent, so no nonce appears
+// twice on the wire. Application data is unaffected, since it has another key and its record numbers start again.
 type resplitter struct {
 	aead           cipher.AEAD
 	iv             []byte
@@ -70,7 +70,7 @@ func newAEAD(suite uint16, key []byte) (cipher.AEAD, error) {
 	return cipher.NewGCM(block)
 }
 
-// nonce uses up a record number.
+// nonce returns the nonce for a record number, and increments the number.
 func (r *resplitter) nonce(number *uint64) []byte {
 	nonce := binary.BigEndian.AppendUint64(make([]byte, nonceSize-8), *number)
 	*number++
@@ -78,7 +78,8 @@ func (r *resplitter) nonce(number *uint64) []byte {
 	return nonce
 }
 
-// split gives the records that replace one. It reports false for the first record that is under a later key.
+// split returns the short records that replace one record. It reports false if the handshake key cannot decrypt the record,
+// which means that the handshake's records are over.
 func (r *resplitter) split(header, body []byte, limit int) (records []byte, isHandshake bool) {
 	plain, err := r.aead.Open(nil, r.nonce(&r.opened), body, header)
 	if err != nil {

@@ -10,14 +10,16 @@ import (
 	"golang.org/x/crypto/cryptobyte"
 )
 
-// A microcontroller that has no room for TLS's 16 KiB records asks for shorter ones in its ClientHello. crypto/tls ignores that,
-// so two layers keep to it: shortWriter, above crypto/tls, for application data, and recordSplitter, below it, for the handshake.
+// A microcontroller that has no memory for TLS's 16 KiB records asks for shorter ones in its ClientHello. crypto/tls ignores
+// the request, so two wrappers enforce it. shortWriter sits above crypto/tls and handles application data. recordSplitter
+// sits below it and handles the handshake.
 
 const (
 	recordHeaderSize    = 5
 	handshakeHeaderSize = 4
 	maxRecordSize       = 16 << 10
-	// maxHelloBytes bounds what is kept of a connection's start, which a peer can draw out with alerts. A small device's hello is far shorter.
+	// maxHelloBytes bounds the bytes that are buffered until the ClientHello has been read, since a peer can delay that by
+	// sending alerts. A small device's ClientHello is far shorter.
 	maxHelloBytes = 32 << 10
 
 	recordChangeCipherSpec = 20
@@ -78,7 +80,8 @@ func (s *recordSplitter) configure(config *tls.Config, hello *tls.ClientHelloInf
 		return
 	}
 	s.splitting, config.KeyLogWriter = true, &s.keyLog
-	// A ticket of TLS 1.3 holds the client's certificates, and comes under a key that splitting does not have.
+	// A TLS 1.3 session ticket is encrypted under a key that the splitter does not have, so it cannot be split. Tickets are
+	// turned off where one could be too long: if it would hold the client's certificates, or the limit is very small.
 	config.SessionTicketsDisabled = slices.Contains(hello.SupportedVersions, tls.VersionTLS13) &&
 		(config.ClientAuth != tls.NoClientCert || s.limit < 256)
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/coder/websocket"
 )
 
-// Devices' WebSocket clients are often written by hand against Mosquitto, which checks little of what RFC 6455 asks for. The
-// library checks all of it, so this file puts right what does no harm before the library sees it.
+// Devices' WebSocket clients are often written by hand and tested only against Mosquitto, which checks little of RFC 6455.
+// The WebSocket library checks all of it, so this file corrects the harmless deviations before the library sees them.
 
 const (
 	maxRequestBytes = 32 << 10

@@ -58,7 +58,7 @@ func (c *wsConn) upgrade() (http.Header, error) {
 func (c *wsConn) receive() error {
 	buffer := make([]byte, 4<<10)
 	for {
-		_, message, err := c.ws.Reader(context.Background()) // some clients call their bytes text
+		_, message, err := c.ws.Reader(context.Background()) // the type is ignored, since some clients send MQTT in text frames
 		if err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func (r *Reader) Has(kind Type) bool {
 	return size > 0 && header.Type == kind && size+header.Length <= r.Buffered()
 }
 
-// Rest ends the use of the Reader. It returns what is buffered, followed by a stream.
+// Rest returns a reader of the buffered bytes followed by stream. The Reader must not be used afterwards.
 func (r *Reader) Rest(stream io.Reader) io.Reader {
 	return io.MultiReader(bytes.NewReader(r.buffer[r.start:r.end]), stream)
 }

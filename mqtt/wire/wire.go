@@ -1,8 +1,8 @@
 // Package wire reads and writes the packets of MQTT 3.1, 3.1.1 and 5.0.
 //
-// A Reader splits a stream into packets, and allocates nothing from a declared length. Decoding checks the
-// rules that need no session state, but for the harmless slips that Mosquitto lets pass. It never panics, and fails with an *Error that carries the reason code to
-// answer with. Decoded byte slices point into the body.
+// A Reader splits a stream into packets, and never allocates memory on the strength of a declared length. Decoding checks
+// the rules that need no session state, except for harmless violations that Mosquitto also accepts. It never panics, and
+// fails with an *Error that carries the reason code to answer with. Decoded byte slices point into the body.
 package wire
 
 import "fmt"
