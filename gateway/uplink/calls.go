@@ -11,8 +11,9 @@ import (
 	"layover/queue"
 )
 
-// ErrHangUp is the cause of a session's context when the uplink goes on without a connection: a call is over, or the main
-// upstream is back. The session should finish what is under way, and leave no sign of an outage.
+// ErrHangUp is the cause of a session's context when the uplink disconnects on purpose and keeps running. That happens when
+// a call (one scheduled connection of an upstream with DialEvery) is over, or when a standby's main upstream is back. The
+// session should finish what is under way, and leave no sign of an outage.
 var ErrHangUp = errors.New("hanging up")
 
 const (
@@ -20,16 +21,18 @@ const (
 	lookEvery = 250 * time.Millisecond
 	// A call that has sent its messages waits for commands for as long as it took to connect, within these bounds.
 	shortestQuiet, longestQuiet = 2 * time.Second, 30 * time.Second
-	// quietBytes is more than pings bring in that time, and less than a part of a big command.
+	// quietBytes is how many bytes a call may read during that wait and still count as quiet. It is more than the answers to
+	// pings add up to, and less than one part of a big command.
 	quietBytes = 256
-	// callStall ends a call in which the upstream takes nothing.
+	// callStall is how long a call keeps trying to send its backlog while nothing is in flight or delivered.
 	callStall = 30 * time.Second
 )
 
-// KeepCall says that something has just come down, or is expected, so that a call does not end yet.
+// KeepCall keeps the current call open a little longer. Use it when something has just arrived from the upstream, or is
+// expected.
 func (u *Upstream) KeepCall() { u.keptCall.Store(true) }
 
-// schedule says when an upstream that is not always connected should be.
+// schedule decides when to connect and when to hang up, for an upstream with DialEvery or StandbyFor.
 type schedule struct {
 	*Upstream
 	main     *mainWatch // nil unless it is a standby
@@ -38,8 +41,8 @@ type schedule struct {
 	raised bool
 }
 
-// runSchedule calls connect for each period in which the upstream should be connected, until that reports that the
-// queue has closed or the context ends.
+// runSchedule calls connect once for each period in which the upstream should be connected. It returns when connect reports
+// that the queue has closed, or when the context ends.
 func (u *Upstream) runSchedule(ctx context.Context, connect func(context.Context) (closed bool)) {
 	s := &schedule{Upstream: u}
 	if u.options.StandbyFor != "" {
@@ -120,7 +123,8 @@ func (s *schedule) awaitEnd(ctx context.Context, tick <-chan time.Time) {
 		}
 		connected := s.history.Connected()
 		if current != nil && (!connected || current.holding && time.Since(current.began) > s.options.DialEvery+current.quiet) {
-			// It was cut, or commands have kept it open until the next is due.
+			// The connection was lost, or commands have kept it open until the next call is due. Either way, start a new
+			// call.
 			s.options.Queue.HoldOrdinary(s.options.Name, false)
 			current = nil
 		}
@@ -135,19 +139,20 @@ func (s *schedule) awaitEnd(ctx context.Context, tick <-chan time.Time) {
 	}
 }
 
-// scheduledCall follows one connection of an upstream with DialEvery. It sends what was waiting when it began. Then it holds back
-// what has come since, lest a steady stream keep it open, and ends when the line is quiet.
+// scheduledCall tracks one connection of an upstream with DialEvery. The call first sends the messages that were waiting
+// when it began. It then holds back newer messages of ordinary priority, so that a steady stream cannot keep it open, and it
+// ends when the connection has been quiet for long enough.
 type scheduledCall struct {
 	*Upstream
 	began           time.Time
 	dialTook, quiet time.Duration
-	// sendBefore is the queue's next sequence number at its start.
+	// sendBefore is the queue's next sequence number at the start of the call. The call is to send the messages below it.
 	sendBefore uint64
 	holding    bool
 
 	delivered  uint64
 	progressAt time.Time
-	read       int64 // by the meter's count, at quietSince
+	read       int64 // bytes that the meter had counted as read at quietSince
 	quietSince time.Time
 }
 
@@ -185,8 +190,9 @@ func (c *scheduledCall) over(ctx context.Context, raised bool) bool {
 	return now.Sub(c.quietSince) >= c.quiet
 }
 
-// awaitRedial follows the usual wait after a failure. With DialEvery the waits go on doubling up to that, since each attempt
-// may be billed. A message of raised priority, a flush or the context ends this one.
+// awaitRedial extends the usual wait after a failure, for an upstream with DialEvery. Each attempt may be billed, so the
+// waits keep doubling until they reach DialEvery. A message of raised priority, a flush or the end of the context cuts the
+// wait short.
 func (c *connector) awaitRedial(ctx context.Context, since time.Time) {
 	if c.options.DialEvery == 0 {
 		return

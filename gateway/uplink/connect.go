@@ -20,22 +20,25 @@ type Session interface {
 
 // Ending says why a session ended, and what to do about it.
 type Ending struct {
-	// Err is nil if the end was meant.
+	// Err is nil if the session was ended on purpose.
 	Err error
 	// Useful says that the session delivered something, or lasted, which starts the backoff over.
 	Useful bool
 	// Explained says that the link is not at fault, so the backoff does not grow, and no problem is shown.
 	Explained bool
-	// NextAddress says that this address has failed.
+	// NextAddress says that the session's address has failed, so the upstream's next address should be tried.
 	NextAddress bool
-	// MinBackoff is the least number of failures to wait for.
+	// MinBackoff is a floor for the next wait: it is at least as long as the backoff after this many failures in a row.
 	MinBackoff int
 }
 
-// Connect is the connect loop of every kind. It opens and serves one session after another, at least
-// minInterval apart, until the context ends or the queue closes. While another address is in use, open is
-// also called for the first now and then, and a session that it gives takes over. Its context bounds only
-// the opening. With DialEvery or StandbyFor, it does so only while a connection is wanted: see ErrHangUp.
+// Connect is the connect loop that every kind of upstream uses. It opens and serves one session after another, at least
+// minInterval apart, until the context ends or the queue closes. The context passed to open bounds only the opening.
+//
+// While a fallback address is in use, open is also called now and then for the first address. If that succeeds, the new
+// session replaces the current one.
+//
+// With DialEvery or StandbyFor, the loop runs only while a connection is wanted: see ErrHangUp.
 func (u *Upstream) Connect(ctx context.Context, minInterval time.Duration, open func(context.Context, *url.URL) (Session, error)) {
 	connect := func(ctx context.Context) bool { return u.stayConnected(ctx, minInterval, open) }
 	if u.options.DialEvery == 0 && u.options.StandbyFor == "" {
@@ -45,7 +48,7 @@ func (u *Upstream) Connect(ctx context.Context, minInterval time.Duration, open 
 	}
 }
 
-// stayConnected reports whether it has ended because the queue has closed.
+// stayConnected runs the connect loop. It returns true if the queue has closed, and false if the context has ended.
 func (u *Upstream) stayConnected(ctx context.Context, minInterval time.Duration, open func(context.Context, *url.URL) (Session, error)) bool {
 	ctx, stop := context.WithCancel(ctx)
 	c := &connector{Upstream: u, open: open, failover: dial.NewFailover(u.options.URLs, u.options.ReturnAfter), returned: make(chan Session)}
@@ -70,7 +73,7 @@ func (u *Upstream) stayConnected(ctx context.Context, minInterval time.Duration,
 		next = nil
 		if opened {
 			ending, next = c.serve(ctx, session)
-			began = time.Now() // an attempt that hangs, in contrast, does not stretch the gap
+			began = time.Now() // the backoff counts from a session's end, but from a failed attempt's start
 		}
 		if errors.Is(ending.Err, queue.ErrClosed) && next == nil {
 			return true
@@ -86,7 +89,8 @@ func (u *Upstream) stayConnected(ctx context.Context, minInterval time.Duration,
 	return false
 }
 
-// refusalsToFailOver doubles with each move, in case it is the messages that are bad.
+// refusalsToFailOver is how many refusals in a row cause a move to the next address. The threshold doubles with each move,
+// because the messages may be at fault and not the address.
 const refusalsToFailOver = 3
 
 // Refused counts a failure that a message may explain. It reports whether there have been so many, with
@@ -104,21 +108,23 @@ type connector struct {
 	*Upstream
 	open     func(context.Context, *url.URL) (Session, error)
 	failover *dial.Failover
-	returned chan Session // with the first address
+	returned chan Session // delivers a new session with the first address, once that works again
 	// probing is closed when the latest try of the first address has failed, or has handed over its session.
 	probing  atomic.Pointer[chan struct{}]
 	failures int
-	// lookedAtMain is for awaitMainProof.
+	// lookedAtMain says that awaitMainProof has checked the main upstream at least once.
 	lookedAtMain bool
 }
 
 var errFlushed = errors.New("an operator asked for a new attempt")
 
-// flushGrace lets an attempt finish although a flush has come. The upstream may already have acted on it, and
-// only its answer says so: a broker tells just the first CONNECT that its session was gone.
+// flushGrace is how long an attempt to connect may go on after a flush has asked for a new one. The upstream may already
+// have acted on the attempt, and only its answer would show that. For example, a broker that has lost a session says so only
+// in its first CONNACK.
 const flushGrace = 3 * time.Second
 
-// attempt opens a session. If it fails after a flush, or that cuts it short, the error is errFlushed.
+// attempt opens a session. It returns errFlushed if a flush came during the attempt, and the attempt then failed or was cut
+// short.
 func (c *connector) attempt(ctx context.Context, target *url.URL) (Session, error) {
 	c.awaitMainProof(ctx)
 	c.awaitSession(ctx)
@@ -127,7 +133,7 @@ func (c *connector) attempt(ctx context.Context, target *url.URL) (Session, erro
 	}
 	began := time.Now()
 	select {
-	case <-c.flushed: // this is the attempt that it asked for
+	case <-c.flushed: // an earlier flush asked for a new attempt, and this is it
 	default:
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -152,7 +158,7 @@ func (c *connector) attempt(ctx context.Context, target *url.URL) (Session, erro
 	return session, err
 }
 
-// serve also gives the session that displaced this one, if any did.
+// serve runs a session until it ends. If a new session with the first address replaced it, that session is returned as next.
 func (c *connector) serve(ctx context.Context, session Session) (ending Ending, next Session) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -174,11 +180,12 @@ func (c *connector) serve(ctx context.Context, session Session) (ending Ending, 
 	}
 }
 
-// takeoverGrace is how long the answer of the first address may lag behind the end of the session that it displaces.
+// takeoverGrace is how long awaitProbe waits for the first address to answer, after the current session has ended.
 const takeoverGrace = 5 * time.Second
 
-// awaitProbe gives the session of a try of the first address that is under way, if that succeeds. Where both addresses lead
-// to one broker, the try itself ends the session in use, and that is no loss of the link.
+// awaitProbe waits for a try of the first address, if one is under way, and returns its session if it succeeds. When both
+// addresses lead to the same broker, the try itself makes the broker end the current session. That must not count as a loss
+// of the link.
 func (c *connector) awaitProbe(ctx context.Context) Session {
 	probing := c.probing.Load()
 	if probing == nil {
@@ -219,7 +226,7 @@ func (c *connector) delayAfter(target *url.URL, ending Ending) time.Duration {
 	return c.Delay(max(ending.MinBackoff, c.failures))
 }
 
-// wait gives a session if the first address returns meanwhile.
+// wait sleeps until the next attempt is due. If the first address starts to work meanwhile, it returns the new session.
 func (c *connector) wait(ctx context.Context, delay time.Duration) Session {
 	select {
 	case <-time.After(delay):

@@ -34,7 +34,7 @@ type dropped struct {
 	fault error
 }
 
-// NewDrops returns a count that Run must keep.
+// NewDrops returns a counter of dropped messages. The caller must call its Run method, which logs and saves the counts.
 func (u *Upstream) NewDrops() *Drops {
 	return &Drops{upstream: u, wake: make(chan struct{}, 1), unreported: map[Drop]dropped{}}
 }

@@ -20,7 +20,7 @@ const FlapGrace = 10 * time.Second
 // inheritedLife is how long a connection must last to end a problem that only an earlier uplink has raised.
 const inheritedLife = time.Minute
 
-// Waiting is why an upstream is not connected, when that is meant.
+// Waiting is the reason why an upstream is disconnected on purpose.
 type Waiting string
 
 // The reasons to wait.
@@ -50,10 +50,11 @@ type State struct {
 	Notes    []string          `json:"notes,omitempty"`
 	Problems []problem.Problem `json:"problems,omitempty"`
 
-	// DownlinkDropped counts, by reason, the messages from the upstream that were discarded. It is never changed.
+	// DownlinkDropped counts, by reason, the messages from the upstream that were discarded. The map is replaced, never
+	// modified.
 	DownlinkDropped map[string]uint64 `json:"downlink_dropped,omitempty"`
 
-	// Upstream.State fills these in. CertificateExpires is of the client certificate that is loaded.
+	// Upstream.State fills in the fields from here on. CertificateExpires is the expiry of the loaded client certificate.
 	Usage              dial.Usage    `json:"wire,omitzero"`
 	CertificateExpires time.Time     `json:"certificate_expires,omitzero"`
 	StandbyFor         string        `json:"standby_for,omitempty"`
@@ -93,8 +94,9 @@ func NewHealth(name string, log zerolog.Logger, onChange func(State)) *Health {
 	}
 }
 
-// begin is called when a new uplink takes over. That would never clear the problems that the one before raised,
-// so they end after inheritedLife connected, unless it raises them again.
+// begin is called when a new uplink takes over from an earlier one. The new uplink would never clear problems that the
+// earlier one raised. So those problems end once a connection has lasted for inheritedLife, unless the new uplink raises
+// them again.
 func (h *Health) begin() {
 	h.mutex.Lock()
 	defer h.mutex.Unlock()
@@ -141,7 +143,7 @@ func (h *Health) Interrupted(err error) {
 	})
 }
 
-// Stopped records a disconnection that was meant.
+// Stopped records a deliberate disconnection.
 func (h *Health) Stopped() {
 	h.change(false, func() {
 		if h.state.Connected {
@@ -266,7 +268,8 @@ func (h *Health) steady() bool {
 	return h.state.Connected && time.Since(h.state.Since) >= FlapGrace
 }
 
-// inTrouble is true also of an upstream that accepts each connection and then hangs up, in between times.
+// inTrouble reports whether the failure to stay connected should be shown as a problem. If an upstream accepts each
+// connection and then hangs up, inTrouble is true in the gaps between those connections.
 func (h *Health) inTrouble() bool {
 	if h.troubleSince.IsZero() || h.state.Connected {
 		return false

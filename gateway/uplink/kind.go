@@ -10,18 +10,20 @@ import (
 	"layover/queue"
 )
 
-// Kind is a kind of upstream. Package kinds has the table of them, and nothing else names one.
+// Kind describes one type of upstream, such as MQTT or HTTP. Package kinds lists them all, and no other code names a
+// specific kind.
 type Kind struct {
 	// Name is for messages, such as "MQTT".
 	Name string
-	// Schemes are those of its URLs.
+	// Schemes are the URL schemes that select this kind.
 	Schemes []string
 	// Port and TLSSchemes are as in dial.Options, for schemes that package dial does not know.
 	Port       string
 	TLSSchemes []string
-	// StartsTLS says that it asks for TLS within its protocol, so that the keys for TLS go with any of its schemes.
+	// StartsTLS says that the kind negotiates TLS inside its own protocol, so the TLS keys are valid with any of its
+	// schemes.
 	StartsTLS bool
-	// Keys are the ones that it has beyond those of Config.
+	// Keys are the configuration keys that this kind accepts, besides the common ones in Config.
 	Keys []string
 	// Read reads those keys. It opens no file, and its result must be comparable by reflect.DeepEqual.
 	Read func(Keys, Config) Settings
@@ -46,8 +48,8 @@ type Config struct {
 	// StandbyFor and DialEvery are as in Options.
 	StandbyFor string
 	DialEvery  time.Duration
-	// TagNames are those of the tags that the routes give it, sorted. They are not yet set when Kind.Read is called.
-	// A message that was queued under earlier routes may have others.
+	// TagNames are the sorted names of the tags that routes attach to this upstream's messages. They are not yet set when
+	// Kind.Read is called. A message that was queued under earlier routes may have other tags.
 	TagNames []string
 
 	Settings Settings
@@ -60,7 +62,7 @@ func (Secret) String() string                 { return "[secret]" }
 func (s Secret) GoString() string             { return s.String() }
 func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// Settings are what a kind has read of its keys. Each method is given the Config that holds them.
+// Settings are a kind's own configuration, as returned by Kind.Read. Each method is given the Config that holds them.
 type Settings interface {
 	Traits() Traits
 	// Open makes the uplink. It touches neither the network nor any file.
@@ -76,15 +78,16 @@ type Settings interface {
 
 // Traits are what the rest of the gateway needs to know of an upstream's settings.
 type Traits struct {
-	// Subscribes says that routes can bring messages down from it. Echoes says that they would bring back
-	// what was sent up.
+	// Subscribes says that routes can bring messages down from the upstream. Echoes says that such routes would also bring
+	// back the messages that the gateway sent up.
 	Subscribes, Echoes bool
-	// Session is the same for two upstreams of one receiver if they can share a session there.
+	// Session identifies the session that the upstream uses at its server. Two upstreams that lead to the same server can
+	// share a session if their values are equal.
 	Session string
 	// ToOffice says that the receiver is an office.
 	ToOffice bool
-	// Tags and Measurement say that it takes a route's, which note.Decode finds in each message's Note. ReservedTags
-	// are the names that it writes itself, which no tag may have.
+	// Tags and Measurement say that the upstream uses a route's tags and measurement, which note.Decode reads from each
+	// message's Note. ReservedTags are names that the uplink writes itself, so no tag may have them.
 	Tags, Measurement bool
 	ReservedTags      []string
 	// NotificationTopic, if set, is a topic on the site that says whether it is connected.
@@ -93,7 +96,7 @@ type Traits struct {
 	BatchDelay time.Duration
 	// Warnings are for "layover check", about settings that are valid but probably wrong.
 	Warnings []problem.Problem
-	// Files are those that its own keys name.
+	// Files are the files named by the kind's own keys.
 	Files []string
 }
 
@@ -109,10 +112,10 @@ type Keys interface {
 	Int(key string, fallback, least, most int) int
 	Size(key string, fallback, least, most int64) int64
 	Duration(key string, fallback, least, most time.Duration) time.Duration
-	// Choice defaults to the first.
+	// Choice returns one of choices, or the first of them if the key is missing.
 	Choice(key string, choices ...string) string
-	// Text is as written. Expanded has {hostname} and ${VARIABLE} filled in. So has Identifier, which
-	// refuses any other placeholder. Path is absolute. Each is empty if the key is missing.
+	// Text returns the value as written. Expanded fills in {hostname} and ${VARIABLE}. Identifier does the same, and refuses
+	// any other placeholder. Path returns an absolute path. Each returns "" if the key is missing.
 	Text(key string) string
 	Expanded(key string) string
 	Identifier(key string) string

@@ -10,13 +10,14 @@ import (
 	"layover/queue"
 )
 
-// Link is a queue link under the upstream's pacer and judge: one connection's, or one batch's. Take may be
-// called beside the goroutine that owns the link. Every other method that is given a message expects that
-// it is no longer in Waiting.
+// Link wraps a queue.Link, so that the messages taken and settled through it pass the upstream's pacer and judge. Each
+// connection, or each batch, has its own Link. One goroutine owns it, but Take may be called from another. A message must
+// have been removed from Waiting before it is passed to any method.
 type Link struct {
 	upstream *Upstream
 	link     *queue.Link
-	// Waiting is what has been taken and not yet sent, in order. An outcome may remove what it makes pointless.
+	// Waiting holds the messages that have been taken and not yet sent, in order. Settling a message may give the later
+	// messages of its lane back to the queue, which removes them from here.
 	Waiting []queue.Delivery
 }
 
@@ -32,7 +33,8 @@ func (l *Link) Take(ctx context.Context, budget queue.Budget) ([]queue.Delivery,
 		return nil, err
 	}
 	u.consult(func(j *judge.Judge, _ time.Time) {
-		// Suspects that are not due are only given back, so the more there are, the more are taken at a time.
+		// A suspect that is not yet due is taken only to be given back. So the more were skipped, the more messages are
+		// taken.
 		budget.Messages = min(budget.Messages, j.Limit()+2*int(u.skipped.Swap(0)))
 		budget.AcceptedFirst = j.PreferAcceptedLanes()
 	})
@@ -46,7 +48,7 @@ func (l *Link) Next() *queue.Delivery {
 	return m
 }
 
-// Plan asks the judge how to go on with a message. If the answer is to settle it, that has been done.
+// Plan asks the judge what to do with a message. If the plan's action is judge.Settle, Plan has already settled the message.
 func (l *Link) Plan(m *queue.Delivery, c judge.Connection) (plan judge.Plan) {
 	if !l.upstream.hasRecentSuspect(m) {
 		return plan
@@ -59,7 +61,8 @@ func (l *Link) Plan(m *queue.Delivery, c judge.Connection) (plan judge.Plan) {
 	return plan
 }
 
-// Defer gives back a suspect that is due while another is being sent alone. Their turns are spacing apart.
+// Defer gives back a suspect that is due while another is being sent alone. Deferred suspects get turns that are spacing
+// apart.
 func (l *Link) Defer(m *queue.Delivery, spacing time.Duration) {
 	var outcome queue.Outcome
 	l.upstream.consult(func(j *judge.Judge, now time.Time) { outcome = j.Defer(m, spacing, now) })
@@ -100,7 +103,8 @@ func (l *Link) TrialMissed(waiting *queue.Delivery) {
 	l.upstream.consult(func(j *judge.Judge, _ time.Time) { j.TrialMissed(waiting) })
 }
 
-// Settle gives a message that was sent an outcome that says nothing about it, or needs no judge.
+// Settle records the outcome of a sent message without asking the judge. It is for outcomes that say nothing about whether
+// the message is bad, or that need no ruling.
 func (l *Link) Settle(m *queue.Delivery, outcome queue.Outcome) {
 	l.settleAll([]*queue.Delivery{m}, outcome)
 }

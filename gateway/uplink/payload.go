@@ -17,7 +17,8 @@ import (
 
 const jsonSpace = " \t\r\n"
 
-// Received is when a message was first received: by the gateway before this one, if it says so.
+// Received returns when a message was first received. If an earlier gateway put its own time in the message, that time is
+// used.
 func Received(delivery *queue.Delivery) (at time.Time, uncertain bool) {
 	if at, uncertain, given := givenTime(delivery.Properties); given {
 		return at, uncertain
@@ -25,8 +26,8 @@ func Received(delivery *queue.Delivery) (at time.Time, uncertain bool) {
 	return delivery.Time, delivery.TimeUncertain
 }
 
-// givenTime reads layover-time. It passes over one that claims to be certain and is not between the years 2000 and 9999,
-// as when a device sends seconds or microseconds, or has no clock.
+// givenTime reads the layover-time user property. It ignores a time outside the years 2000 to 9999, unless that is marked as
+// uncertain. Such times come from devices that send seconds or microseconds, or that have no clock.
 func givenTime(properties []byte) (at time.Time, uncertain, given bool) {
 	text, found := wire.FindUserProperty(properties, "layover-time")
 	if !found {
@@ -39,8 +40,9 @@ func givenTime(properties []byte) (at time.Time, uncertain, given bool) {
 	return at, uncertain, err == nil && (uncertain || 2000 <= year && year <= 9999)
 }
 
-// Serial tells a message from others with the same Received time. If an earlier gateway's id and time came with it over MQTT,
-// it is that gateway's, so that it is the same whichever way a repeat comes.
+// Serial returns a number that distinguishes a message from others with the same Received time. If the message came over
+// MQTT with an earlier gateway's id and time, the result is that gateway's serial. A repeat then has the same serial,
+// whichever way it arrives.
 func Serial(delivery *queue.Delivery) uint32 {
 	if delivery.FixedSerial != 0 {
 		nonce, seq, numbered := queue.SplitID(delivery.ID)
@@ -130,8 +132,9 @@ func LinkMessage(d *queue.Delivery) link.Message {
 		Lane: d.Lane, Topic: d.Topic, Payload: Payload(d), Properties: d.Properties,
 		Expiry: d.ExpiresIn, Retain: d.Retain, Raised: d.Priority > 0, ExtraCopy: d.ExtraCopy, Repeat: d.Repeat,
 	}
-	// A copy, or a value that was held back, has the id of another entry. As numbers that costs a few bits, and as text some bytes.
-	// A payload that goes in pieces is known by its own entry's numbers.
+	// A copy, or a value that was held back, has the id of another queue entry. That id costs a few bits as a nonce and a
+	// sequence number, but some bytes as text, so it is sent as numbers. A big payload is the exception: it goes in pieces,
+	// which are identified by the numbers of its own entry.
 	if d.OwnID != "" && d.FixedSerial == 0 && len(m.Payload) <= link.BigPayload {
 		if nonce, seq, numbered := queue.SplitID(d.OwnID); numbered {
 			m.Nonce, m.Seq, m.OwnID = nonce, seq, ""

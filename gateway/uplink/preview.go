@@ -11,7 +11,7 @@ var ErrEmpty = errors.New("it has nothing to write")
 
 // Preview is what a message becomes at an upstream, for check --message.
 type Preview struct {
-	// Form says what that is, so that it can follow "as": "a row in messages".
+	// Form names what the message becomes, in words that can follow "as", such as "a row in messages".
 	Form string `json:"form,omitempty"`
 	// Parts are its columns, headers and the like, in order. They hold no secret, and need not be printable.
 	Parts []Part `json:"parts,omitempty"`

@@ -2,8 +2,9 @@ package uplink
 
 import "regexp"
 
-// quoteLead is layover's own start of an error, after which come an upstream's or an encoder's words. Those may repeat
-// the payload, as InfluxDB's do. It is an HTTP status, an SQLSTATE, an MQTT reason code, or the fault of a line.
+// quoteLead matches the part of an error that layover writes itself: an HTTP status, an SQLSTATE, an MQTT reason code, or
+// the words for invalid line protocol. The text after it comes from an upstream or an encoder, and may repeat the payload,
+// as InfluxDB's errors do.
 const quoteLead = `(HTTP \d{3}[A-Za-z '-]*|SQLSTATE \w{5}|\(0x[0-9A-F]{2}\)|not valid line protocol): `
 
 const withheld = "$1 (the rest may quote a payload, so it needs manage = true)"

@@ -18,7 +18,8 @@ func LoadRecord[T any](ctx context.Context, options *Options, key []byte, into *
 	}
 }
 
-// SaveRecord stores plain data as JSON. It does not wait, and a failed save goes with the next.
+// SaveRecord stores plain data as JSON, without waiting for the save. If the save fails, the record is written with the next
+// one.
 func SaveRecord[T any](q *queue.Queue, key []byte, record T) {
 	value, _ := json.Marshal(record) // plain data, which always encodes
 	q.Submit(queue.Write{Records: []queue.Change{{Key: key, Value: value}}, Patient: true}, nil)

@@ -24,7 +24,7 @@ type Site struct {
 	Operator  Operator
 }
 
-// Operator is what an office's operator gets of the gateway. Either part may be nil.
+// Operator is the access that an office's operator has to this gateway. Either field may be nil.
 type Operator struct {
 	// Status may wait for the disk until the context ends. known is false if there is no status to give.
 	Status func(context.Context) (status link.Status, known bool)
@@ -35,18 +35,20 @@ type Operator struct {
 type Downlink struct {
 	// Filters are subscribed to at QoS 1, in a persistent session.
 	Filters []string
-	// CanEcho says that messages sent to this upstream can match Filters. Only one MQTT 5 connection can
-	// keep those from coming back, so there is no second connection, and on 3.x the filters are withheld.
+	// CanEcho says that messages sent to this upstream can match Filters. MQTT 5's No Local option keeps them from coming
+	// back, but only on the connection that sent them. So the uplink opens no second connection, and on MQTT 3.x it does not
+	// subscribe.
 	CanEcho bool
 	// Receive is given each message, in order, from one goroutine. It must call done once, from any
 	// goroutine and at any time, with nil when the message is stored. After an error, that message and those
 	// behind it are offered again, unless queue.AwaitsSave holds for it: then only the save is tried again.
 	// A Drop discards the message. Receive may block until the context ends, and the upstream then waits.
 	Receive func(ctx context.Context, message Incoming, done func(error))
-	// Turn is a lock that all the gateway's uplinks share, those that have stopped included: a channel with room for one.
-	// A kind that uses Incoming.Marker holds it from looking for markers until Receive has answered for those messages.
+	// Turn is a lock, in the form of a channel with capacity one. All the gateway's uplinks share it, even those that have
+	// stopped. A kind that uses Incoming.Marker takes the lock before it looks for markers, and holds it until Receive has
+	// called done for those messages.
 	Turn chan struct{}
-	// Held, if set, follows an office's commands while sessions that are away hold them.
+	// Held, if set, tracks an office's commands while they are queued for local sessions whose clients are offline.
 	Held *held.Tracker
 	// TTL gives the greatest age at which a message on a topic is passed on, or zero for any. It is nil if no
 	// topic has one.
@@ -74,7 +76,8 @@ type Incoming struct {
 	Marker []byte
 	// Reached, if set, is told how far the message has got, before done is called.
 	Reached func(link.Reach)
-	// Held, if set, is told before that of a message that is ReachHeld: its id in the queue, and the Local lanes that have it.
+	// Held, if set, is called before Reached for a message that gets as far as ReachHeld. It is given the message's id in
+	// the queue, and the Local lanes that hold the message.
 	Held func(id string, lanes []string)
 }
 

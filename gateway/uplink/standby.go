@@ -11,13 +11,14 @@ import (
 
 // How long a standby lets its main upstream fail before it steps in.
 const (
-	// downGrace outlasts a reconnect and a start.
+	// downGrace is for a main upstream that cannot deliver. It is longer than a reconnect or a start takes.
 	downGrace = 5 * time.Second
 	// stallGrace is for a main upstream that is connected, and leaves its messages unsent.
 	stallGrace = 20 * time.Second
-	// raisedGrace is for a message of raised priority. A link that has just died takes much longer to be noticed.
+	// raisedGrace is how long a message of raised priority may wait for the main upstream. It is short, because noticing
+	// that a link has just died takes much longer.
 	raisedGrace = 1500 * time.Millisecond
-	// raisedDialGrace replaces that if the main upstream has to dial first.
+	// raisedDialGrace replaces raisedGrace if the main upstream has to dial first.
 	raisedDialGrace = 10 * time.Second
 )
 
@@ -29,7 +30,7 @@ const (
 	unable condition = iota
 	// unproven: it has just connected again after a failure, and has delivered nothing since.
 	unproven
-	// lasting: the same, but the connection has lasted.
+	// lasting: like unproven, but the connection has lasted for FlapGrace.
 	lasting
 	working
 	// waiting: it is between calls, or is itself on standby.
@@ -78,15 +79,16 @@ type mainWatch struct {
 	needed bool
 
 	lastLook time.Time
-	// These are of the main upstream, as of then.
+	// The main upstream's count of delivered messages, and its condition, at lastLook.
 	delivered uint64
 	state     condition
-	// These are how long it has been out of order, has left messages unsent, and has left a raised priority undelivered.
+	// How long the main upstream has been unable to deliver (down), has left messages unsent (stalled), and has left a
+	// message of raised priority undelivered (overdue).
 	down, stalled, overdue time.Duration
 }
 
-// look reports whether the standby is needed. raised says that it has a message of raised priority to send. That would
-// have been dropped if the main upstream had delivered it.
+// look reports whether the standby is needed. raised says that the standby has a message of raised priority to send. The
+// main upstream has not delivered that message either, or else the standby's copy would have been dropped.
 func (w *mainWatch) look(raised bool) bool {
 	state, main := w.mainCondition()
 	now := time.Now()
@@ -126,7 +128,8 @@ func (w *mainWatch) look(raised bool) bool {
 func (c *connector) awaitMainProof(ctx context.Context) {
 	for c.options.StandbyFor != "" {
 		state, _ := c.mainCondition()
-		// Except before the first dial, the schedule gets time to see that the main upstream works, and to end the context.
+		// Give the schedule time to see that the main upstream works, and to end the context. Before the first dial, only an
+		// unproven main upstream is waited for.
 		if state == unproven || state != unable && c.lookedAtMain {
 			_ = dial.Sleep(ctx, 2*lookEvery)
 		}
@@ -137,14 +140,15 @@ func (c *connector) awaitMainProof(ctx context.Context) {
 	}
 }
 
-// awaitSession keeps an upstream whose cap is spent from taking its session back from the standby that has stepped in.
+// awaitSession waits while this upstream's data cap is used up and a standby is connected under the same session. Connecting
+// would take the session away from the standby.
 func (c *connector) awaitSession(ctx context.Context) {
 	for c.options.SessionTaken != nil && c.Meter.Capped() && c.options.SessionTaken() && dial.Sleep(ctx, lookEvery) == nil {
 		c.failures = 0
 	}
 }
 
-// Connected reports whether the upstream is.
+// Connected reports whether the upstream is connected.
 func (h *History) Connected() bool {
 	state := h.health.condition()
 	return state != unable && state != waiting

@@ -80,7 +80,8 @@ type Trial struct {
 	Notes []string
 }
 
-// Record puts a step in place of any earlier result for it and all that followed that, as when a second connection is made.
+// Record adds the result of a step. If the step was recorded before, as when a second connection is made, the old result and
+// all the steps after it are removed first.
 func (t *Trial) Record(name StepName, outcome Outcome, detail, fix string) {
 	if at := slices.IndexFunc(t.Steps, func(s Step) bool { return s.Name == name }); at >= 0 {
 		t.Steps = t.Steps[:at]
@@ -94,7 +95,8 @@ func (t *Trial) Pass(name StepName, detail string) { t.Record(name, Passed, deta
 // Fail records a step that failed, with the likely next move.
 func (t *Trial) Fail(name StepName, detail, fix string) { t.Record(name, Failed, detail, fix) }
 
-// Dial goes as far as TLS with the uplinks' own dialer, and tells from its error which step failed. It gives nil then.
+// Dial connects with the same dialer as the uplinks use, up to and including the TLS handshake, and records the steps. On an
+// error it works out which step failed, and returns nil.
 func (t *Trial) Dial(ctx context.Context, alpn ...string) net.Conn {
 	options := t.Config.Dial
 	options.Timeout, options.Resolver = t.Timeout, cmp.Or(t.Resolver, net.DefaultResolver)
@@ -175,7 +177,8 @@ func (t *Trial) failTCP(err *net.OpError) {
 	t.Fail(step, err.Error(), fix)
 }
 
-// tunnels tells a proxy's failure from that of the TLS handshake behind it, by trying the proxy alone.
+// tunnels reports whether the proxy can reach the target when TLS is left out. That shows whether a failure was the proxy's
+// or the TLS handshake's.
 func (t *Trial) tunnels(ctx context.Context, options dial.Options) bool {
 	if !t.Config.Dial.Secure(t.Target) {
 		return false

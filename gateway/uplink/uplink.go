@@ -46,7 +46,7 @@ type Options struct {
 	// Clock must be the clock that the queue was given. Nil is the system's.
 	Clock queue.Clock
 	Log   zerolog.Logger
-	// History is that of the uplink which this one replaces, if any. The two must not run at once.
+	// History comes from the uplink that this one replaces, if any. The two uplinks must not run at once.
 	History *History
 
 	// URLs are in order of preference.
@@ -83,10 +83,10 @@ type History struct {
 
 	mutex  sync.Mutex
 	judge  *judge.Judge
-	latest time.Time // that Now has given
+	latest time.Time // the latest time that consult has handed out
 }
 
-// Upstream is the shared parts of one uplink, joined up.
+// Upstream holds the parts of an uplink that are the same for every kind. Each kind embeds it.
 type Upstream struct {
 	Clock  dial.Clock
 	Dialer *dial.Dialer
@@ -168,7 +168,8 @@ func (u *Upstream) wakeLanes(ctx context.Context) {
 	}
 }
 
-// Flush ends every wait but that for a rate limit: for the next connection, a retry, or a Retry-After.
+// Flush ends the waits for the next connection, for a retry and for a Retry-After. It does not end the wait for a rate
+// limit.
 func (u *Upstream) Flush() {
 	u.consult(func(j *judge.Judge, _ time.Time) { j.Flush() })
 	u.Pacer.Release()
@@ -176,8 +177,8 @@ func (u *Upstream) Flush() {
 	wakeup.Signal(u.flushed)
 }
 
-// consult gives the judge to one caller at a time. No two calls have the same time, however coarse the
-// clock, since the judge goes by the order of events.
+// consult calls use with exclusive access to the judge. Each call gets a later time than the call before, however coarse the
+// clock is, because the judge relies on the order of events.
 func (u *Upstream) consult(use func(j *judge.Judge, now time.Time)) {
 	h := u.history
 	h.mutex.Lock()
@@ -201,13 +202,13 @@ func (u *Upstream) hasRecentSuspect(m *queue.Delivery) bool {
 	return u.history.judge.HasRecentSuspect(m)
 }
 
-// Now is the time to give as that of a sending.
+// Now returns the time to record as a message's send time. It is in strict order with the other times that the judge sees.
 func (u *Upstream) Now() (at time.Time) {
 	u.consult(func(_ *judge.Judge, now time.Time) { at = now })
 	return at
 }
 
-// Limit is how many messages should be out together.
+// Limit is how many messages should be in flight at once, according to the judge.
 func (u *Upstream) Limit() (messages int) {
 	u.consult(func(j *judge.Judge, _ time.Time) { messages = j.Limit() })
 	return messages
@@ -258,22 +259,23 @@ func (u *Upstream) Delay(failures int) time.Duration {
 }
 
 const (
-	// longestCrossing is allowed for bytes that the next hop has taken, on a link that is not known to be slower.
+	// longestCrossing is the most time allowed for bytes to reach the upstream once the next hop has taken them, unless the
+	// link is known to need more.
 	longestCrossing = 45 * time.Second
-	// tellingLoad is enough bytes for the time that they took to say how fast the link is.
-	tellingLoad = 32 << 10
+	// minSpeedSample is the fewest bytes from which a transfer is used to measure the link's speed.
+	minSpeedSample = 32 << 10
 )
 
 // Carried records that so many bytes crossed the link, and were answered, in the given time.
 func (u *Upstream) Carried(bytes int64, took time.Duration) {
-	if bytes >= tellingLoad && took > 0 {
+	if bytes >= minSpeedSample && took > 0 {
 		u.history.speed.Store(int64(float64(bytes) / took.Seconds()))
 	}
 }
 
-// LongestCrossing bounds the time to allow for bytes that a modem may still hold, so that a link which dies
-// inside a big message is noticed. It goes by what the link has carried before, and grows fourfold with
-// each silence that the message has met, in case the link has become slower.
+// LongestCrossing is the most time to allow for bytes that a modem may still hold. Without such a limit, a link that dies in
+// the middle of a big message would go unnoticed. The limit is based on the link's last measured speed. silences is how
+// often the message has timed out before. Each such timeout quadruples the limit, in case the link has become slower.
 func (u *Upstream) LongestCrossing(bytes int64, silences int) time.Duration {
 	longest := longestCrossing
 	if speed := u.history.speed.Load(); speed > 0 {

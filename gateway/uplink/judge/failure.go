@@ -16,13 +16,13 @@ const (
 	Refused
 	// Failed: an error that may be the message's, its lane's or the upstream's, and may pass.
 	Failed
-	// Ignored: the message arrived, as the answer to something behind it showed, and got no answer itself.
+	// Ignored: the message got no answer, although it must have arrived, because something sent after it was answered.
 	Ignored
 	// Dropped: the connection ended, or went silent, before the answer.
 	Dropped
 )
 
-// Proof is how well the link was shown to work around a Dropped.
+// Proof is the evidence that the link was working when a message failed with the cause Dropped.
 type Proof uint8
 
 const (
@@ -56,9 +56,11 @@ type Failure struct {
 	Cause Cause
 	// Reason is fit to show. Whatever varies between two refusals of one kind comes after a ": ".
 	Reason string
-	// Code names the problem if the upstream answers every message so; empty for the usual one.
+	// Code is the problem to report if the upstream gives this answer to every message. Empty means
+	// problem.UpstreamRefusing.
 	Code problem.Code
-	// Named says that the answer named this message among those out, so it need not go alone to be told apart.
+	// Named says that the answer identified this message among those in flight, so it need not be sent alone to find the
+	// culprit.
 	Named  bool
 	SentAt time.Time
 
@@ -78,8 +80,9 @@ func (f *Failure) prompt(size int) bool {
 	return !f.Silent && f.Took <= 2*f.RoundTrip+PromptSlack+time.Duration(size)*time.Second/fastLink
 }
 
-// likeACut reports whether a Dropped looks like a link that failed under a big message. An upstream hangs
-// up when it has read the header or the whole message, so it keeps time with the try before. A link does not.
+// likeACut reports whether a Dropped failure looks like a cut: the link failing while a big message was crossing. An
+// upstream that objects to a message hangs up once it has read the header or the whole message, so each try takes about as
+// long as the one before (tookBefore). A link fails after a different time on each try.
 func (f *Failure) likeACut(size int, tookBefore time.Duration) bool {
 	if size < BigMessage || f.prompt(size) {
 		return false

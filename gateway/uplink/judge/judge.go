@@ -30,11 +30,12 @@ import (
 )
 
 const (
-	// manyMessages that fail with none accepted say more about the upstream than about them.
+	// manyMessages is how many different messages must fail, with none accepted, before the upstream is the likelier cause.
 	manyMessages = 8
-	// pauseDoubling is how many more such messages double the pause after each.
+	// pauseDoubling sets how fast the pause after each further failed message grows: it doubles every pauseDoubling
+	// messages.
 	pauseDoubling = 256
-	// longestPause is the most that an upstream which accepts nothing is left alone.
+	// longestPause is the longest pause in sending to an upstream that accepts nothing.
 	longestPause = 30 * time.Second
 	// refusalGrace is how long an upstream may refuse, and accept nothing, before that is reported.
 	refusalGrace = 10 * time.Second
@@ -42,7 +43,8 @@ const (
 	nearby = 256
 	// farApart is a distance at which failures no longer limit what may be sent at once.
 	farApart = 1 << 20
-	// memory is how long a suspect that is not seen, or a false alarm, is remembered.
+	// memory is how long the judge remembers a suspect that it has not seen again. It remembers a false alarm, which is a
+	// suspect that was accepted after all, for as long.
 	memory = time.Hour
 	// maxSuspects bounds what is remembered. Forgetting a suspect only gives it more tries.
 	maxSuspects = 16 << 10
@@ -65,23 +67,25 @@ type Judge struct {
 	runEndedAt  time.Time // when an acceptance last followed the failures of several messages
 
 	run           run
-	refusingSince time.Time // the first failure in the run that was not the link's
-	refusal       Failure   // and the last
+	refusingSince time.Time // time of the run's first failure that was not the link's
+	refusal       Failure   // the latest failure that was not the link's
 
-	// Suspects that have no witness take turns: those at the head of a lane, and those behind one. So do
-	// those that wait to be sent alone.
+	// Retries of suspects that have no witness are spaced out in turns. heads has the turns of suspects at the head of a
+	// lane, and behind has those of suspects behind another suspect. trials has the turns of suspects that wait to be sent
+	// alone.
 	heads, behind    turns
 	trials           trials
 	wantsWitnessFrom time.Time // zero if no lane waits for an acceptance
 
-	// Counts of accepted messages: between the last two new failures, since the last, and since any failure.
+	// These count accepted messages. gap is the count between the last two new failures, sinceNew is the count since the
+	// last new failure, and sinceAny is the count since the last failure of any kind.
 	gap, sinceNew, sinceAny int
 
 	extraStrikes   int // strikes that are needed beyond the usual
 	extraStrikesAt time.Time
 }
 
-// key names a message. Its copies share an id, and may share a lane.
+// key identifies a message. It includes the topic, because a message's copies share an id and may share a lane.
 type key struct{ lane, id, topic string }
 
 func keyOf(m *queue.Delivery) key { return key{m.Lane, m.ID, m.Topic} }
@@ -91,15 +95,16 @@ type lane struct {
 	seenAt    time.Time
 	witnessAt time.Time // when its latest accepted message was sent
 	run       run
-	// lookUntil, if set, ends the look past its head, once that has tried a new message.
+	// lookUntil, if set, is when the lane stops looking ahead and returns to its head. It applies only once looked is set,
+	// which says that the look ahead has tried a new message.
 	lookUntil time.Time
 	looked    bool
 	// exhausted says that a message here has used up its attempts. The next ones that fail are parked without the waits.
 	exhausted bool
 }
 
-// run counts the different messages that have failed since the last acceptance. The search for a good one goes on
-// however long the run, but ever more slowly, since each try costs airtime.
+// run counts the different messages that have failed since the last acceptance. However long the run gets, the judge keeps
+// trying messages to find a good one. It tries them more and more slowly, because each try costs airtime.
 type run struct {
 	length      int
 	pausedUntil time.Time
@@ -148,8 +153,9 @@ func (j *Judge) Accepted(m *queue.Delivery, sentAt, now time.Time) (wake bool) {
 	return wake
 }
 
-// clearAccepted clears a suspect that was accepted, and all that last failed between the same two acceptances:
-// good messages were failing then. It reports whether there were any others.
+// clearAccepted forgets a suspect that was accepted after all. It also forgets the suspects that last failed between the
+// same two acceptances, because good messages were evidently failing at that time. It reports whether there were any such
+// others.
 func (j *Judge) clearAccepted(s *suspect, now time.Time) (others bool) {
 	if s.weight > 0 {
 		j.extraStrikes, j.extraStrikesAt = min(max(j.extraStrikesNow(now), 2*(s.strikes+1)), maxExtraStrikes), now
@@ -175,8 +181,8 @@ type Ruling struct {
 	Explained bool
 }
 
-// Failed records that a message failed: one that went alone, that the answer named, or else the oldest of
-// those that a lost connection left unanswered.
+// Failed records that a message failed, and rules on what becomes of it. The message must be one that was sent alone, one
+// that the answer named, or the oldest of those that a lost connection left unanswered.
 func (j *Judge) Failed(m *queue.Delivery, f Failure, now time.Time) Ruling {
 	j.sinceAny = 0
 	if f.Cause == Rejected {
@@ -221,7 +227,7 @@ func (j *Judge) Failed(m *queue.Delivery, f Failure, now time.Time) Ruling {
 	return Ruling{j.postpone(m, s, now), explained}
 }
 
-// sameRefusal reports whether a message that was retried from parking has drawn what parked it before.
+// sameRefusal reports whether a message that was retried from parking has failed for the same reason that parked it.
 func sameRefusal(m *queue.Delivery, reason string) bool {
 	gist, _, _ := strings.Cut(reason, ": ")
 	return m.ParkedFor != "" && m.ParkedFor == gist
@@ -245,8 +251,8 @@ func (j *Judge) observe(m *queue.Delivery, f *Failure, isNew bool, weight int, n
 	}
 }
 
-// narrow updates the distance between failures, from which Limit follows. It counts only those that also cost the
-// other messages that were out, as a refused batch or a lost connection does.
+// narrow updates the distance between failures, from which Limit is computed. It counts only failures that also affect the
+// other messages in flight, such as a refused batch or a lost connection.
 func (j *Judge) narrow(m *queue.Delivery, f *Failure) {
 	if !f.Named && !m.BehindSuspect {
 		j.gap, j.sinceNew = j.sinceNew, 0
@@ -269,8 +275,8 @@ func (j *Judge) park(m *queue.Delivery, f *Failure, verdict queue.Verdict) Rulin
 	return Ruling{queue.Outcome{Verdict: verdict, Reason: f.Reason}, true}
 }
 
-// LinkFailed records that a connection ended with nothing on it, while a suspect waited to be sent. So the
-// link fails by itself, and may have done so under that suspect too.
+// LinkFailed records that an idle connection ended while a suspect was waiting to be sent. That shows that the link fails by
+// itself. It may have caused the suspect's earlier failures too, so they no longer count against the suspect.
 func (j *Judge) LinkFailed(waiting *queue.Delivery) {
 	s := j.suspects[keyOf(waiting)]
 	if s == nil || s.cause != Dropped {
@@ -281,8 +287,9 @@ func (j *Judge) LinkFailed(waiting *queue.Delivery) {
 	s.missedTrials++ // one that is still to go alone must not wait for ever on a link that is never steady
 }
 
-// TrialMissed records that a connection ended under other messages, while a suspect waited for it to be steady.
-// That does not clear the suspect, but a link that is always busy and never steady must not hold it for ever.
+// TrialMissed records that a connection ended with other messages in flight, while a suspect was waiting for the connection
+// to become steady. That does not clear the suspect. The misses are counted so that the suspect does not wait for ever on a
+// link that is always busy and never steady.
 func (j *Judge) TrialMissed(waiting *queue.Delivery) {
 	if s := j.suspects[keyOf(waiting)]; s != nil {
 		s.missedTrials++
@@ -303,8 +310,8 @@ func (j *Judge) Flush() {
 // PausedUntil is the time before which nothing should be sent.
 func (j *Judge) PausedUntil() time.Time { return j.run.pausedUntil }
 
-// Limit is how many messages should be out together. It is small while failures come close together,
-// and grows with each acceptance.
+// Limit is how many messages should be in flight at once. It is small while failures come close together, and grows with
+// each acceptance.
 func (j *Judge) Limit() int {
 	if j.run.length >= manyMessages {
 		return 1
@@ -331,7 +338,7 @@ type Oversize struct {
 // Oversize gives the message that has been cut short most often, if any has.
 func (j *Judge) Oversize(now time.Time) (worst Oversize, found bool) {
 	for key, s := range j.suspects {
-		// One that is still queued is seen at least this often.
+		// A suspect that is still in the queue is seen at least once in memory/4, so an older one has left the queue.
 		if s.cuts > 0 && s.weight == 0 && s.failures > worst.Failures && now.Sub(s.seenAt) < memory/4 {
 			worst, found = Oversize{key.lane, s.size, s.failures}, true
 		}

@@ -24,13 +24,13 @@ const (
 type Plan struct {
 	Action  Action
 	Outcome queue.Outcome
-	// Steady is the age that a lasting connection should have for a Trial; zero if any will do.
+	// Steady is how long a persistent connection should have been up before a Trial. Zero means that any age will do.
 	Steady time.Duration
-	// Silences is how often the message has met with silence, each of which should lengthen its timeout.
+	// Silences is how often the connection has gone silent on this message. Each time should lengthen the message's timeout.
 	Silences int
 }
 
-// Connection describes a lasting connection. It is zero for a kind that has none.
+// Connection describes the persistent connection that a message would be sent on. It is zero for a kind that has none.
 type Connection struct {
 	Age, RoundTrip time.Duration
 }
@@ -67,7 +67,8 @@ func (j *Judge) Plan(m *queue.Delivery, c Connection, now time.Time) Plan {
 	plan := Plan{Action: Probe, Silences: s.silences}
 	switch {
 	case s.alone && !s.hasTurn && j.trials.lastLane != m.Lane && j.trials.last.Add(j.trials.spacing).After(now):
-		// Others wait for their turns, which one lane's bad messages would otherwise take one after another.
+		// Other suspects are waiting for their turns, so this one queues up too. Otherwise the bad messages of one lane
+		// would take every turn.
 		return Plan{Action: Settle, Outcome: j.Defer(m, j.trials.spacing, now)}
 	case s.alone:
 		plan.Action, s.hasTurn = Trial, true
@@ -82,7 +83,8 @@ func (j *Judge) Plan(m *queue.Delivery, c Connection, now time.Time) Plan {
 	plan.Steady = max(shortestSteady, 3*c.RoundTrip, 3*s.took)
 	plan.Steady += plan.Steady * time.Duration(s.weight/2%3) / 2
 	if left := plan.Steady - c.Age; left > time.Second && s.size >= BigMessage && s.took > time.Second/2 {
-		// A big message needs a long wait, which the link may never allow. After one chance it goes without.
+		// A big message needs a connection that has been up for long, which this link may never provide. So the message
+		// waits for that once, and is then sent without a steady connection.
 		if !s.waited {
 			s.waited = true
 			return Plan{Action: Settle, Outcome: j.outcome(queue.Later, s, left)}
@@ -92,7 +94,7 @@ func (j *Judge) Plan(m *queue.Delivery, c Connection, now time.Time) Plan {
 	return plan
 }
 
-// trials is the latest turn that a suspect was given to be sent alone.
+// trials records the latest turn given to a suspect that must be sent alone: its time, its lane, and the time between turns.
 type trials struct {
 	last     time.Time
 	lastLane string

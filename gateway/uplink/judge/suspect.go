@@ -7,13 +7,14 @@ import (
 )
 
 const (
-	// strikesToPark is enough where the upstream blames the message, or drops it on a working link.
+	// strikesToPark is how many strikes park a message that the upstream blames, or drops on a working link.
 	strikesToPark = 2
-	// strikesInLane is enough for Failed, once the upstream has accepted a later message of the same lane.
-	// Until then the whole lane may be at fault for a while, and the message has all its attempts.
+	// strikesInLane is how many strikes park a message whose cause is Failed, once the upstream has accepted a later message
+	// of the same lane. Until then the whole lane may be failing for a while, so the message gets all its attempts.
 	strikesInLane = 5
-	// The weight of failures from which a lane looks past its head for a message that the upstream accepts.
-	// That message arrives out of order and is repeated, so where failures may be chance it takes several.
+	// A lane looks ahead once its suspect's failures reach this total weight: weightOfDrops for the cause Dropped, and
+	// weightToLookAhead for Failed and Ignored. A message sent in a look ahead arrives out of order and is repeated later.
+	// So it takes several failures where they may be due to chance.
 	weightToLookAhead = 3
 	weightOfDrops     = 5
 	// briefOutage is how long an upstream may fail everything, as in a restart, before a lane looks ahead.
@@ -35,15 +36,15 @@ type suspect struct {
 	reason            string
 	size              int
 
-	firstAt, lastAt time.Time // of its failures
-	weightedAt      time.Time // of the first that was not the link's
-	accepted        uint64    // the upstream's count at the last one
+	firstAt, lastAt time.Time // times of its first and last failures
+	weightedAt      time.Time // time of its first failure that was not the link's
+	accepted        uint64    // Judge.accepted at its last failure
 	seenAt          time.Time
 
 	failures int  // of any kind
-	weight   int  // of those that were not the link's
+	weight   int  // total weight of the failures that were not the link's
 	strikes  int  // the part of weight that had a witness
-	counts   bool // the sending that is out has a witness
+	counts   bool // the try in flight has a witness, so its failure would be a strike
 	// parkAs is set when it earned parking during a look ahead. It is parked when it reaches its lane's head.
 	parkAs queue.Verdict
 
@@ -56,7 +57,7 @@ type suspect struct {
 	took           time.Duration // from its last sending to the hang-up
 	silences, cuts int
 	crashes        int  // prompt hang-ups after which the server was gone
-	waited         bool // for a steady connection, in vain
+	waited         bool // it has already waited in vain for a steady connection
 	missedTrials   int  // connections that ended before they were steady enough for it
 }
 
@@ -107,13 +108,14 @@ func (j *Judge) witnessed(s *suspect, now time.Time) bool {
 	case s.firstCause != Dropped && !j.afterOutage(s):
 		return true
 	}
-	// Its first failure may have been the link's or an outage's, and the last acceptance be from before another
-	// outage. A new message would show that, so first every lane must have had the time to try one.
+	// The suspect's first failure may have been caused by the link or by an outage, and another outage may have begun since
+	// the last acceptance. Trying a new message would reveal such an outage. So the older witness counts only after every
+	// lane has had time to try one.
 	return s.lookedPast && min(now.Sub(j.witnessAt), now.Sub(j.searchedAt)) >= 2*j.longestPause()
 }
 
-// mayCrashServer reports whether the server keeps going away at this suspect. Behind a proxy that looks just like
-// a link that fails, so it delays the suspect and never parks it.
+// mayCrashServer reports whether the server has repeatedly gone away just after this suspect was sent. Behind a proxy, a
+// crash looks exactly like a failing link, so this only delays the suspect and never parks it.
 func (s *suspect) mayCrashServer() bool { return s.crashes >= 2 }
 
 // afterOutage reports whether a suspect may have first failed while the upstream refused everything.
@@ -130,7 +132,7 @@ func (j *Judge) verdict(m *queue.Delivery, s *suspect, now time.Time) queue.Verd
 	strikes := s.strikes - j.extraStrikesNow(now)
 	switch {
 	case s.cause == Dropped:
-		// One trial weighs enough, unless the failures before it may have been the upstream's.
+		// One failed trial gives enough strikes, unless the failures before it may have been the upstream's.
 		if s.weight >= weightOfDrops && (strikes > strikesToPark || strikes == strikesToPark && !j.afterOutage(s)) {
 			return queue.Rejected
 		}
@@ -155,7 +157,8 @@ func (j *Judge) schedule(m *queue.Delivery, s *suspect, now time.Time) {
 		wait := queue.Backoff{First: j.backoff.First / 2, Max: longestCutWait}.Delay(s.cuts, 1)
 		s.due = now.Add(min(max(wait, 3*s.took), longestCutWait))
 	case s.cause == Dropped && s.weight == 0 && s.mayCrashServer():
-		// The wait must outlast the one for the next connection, or it would be first there again.
+		// The suspect must wait longer than the reconnect does, or it would again be the first message on the new
+		// connection.
 		s.due = now.Add(j.backoff.Delay(s.crashes+2, 1))
 	case s.cause == Dropped && s.weight < weightOfDrops && j.run.length < manyMessages:
 	case !j.witnessed(s, now):
@@ -171,8 +174,9 @@ func (j *Judge) schedule(m *queue.Delivery, s *suspect, now time.Time) {
 	}
 }
 
-// turns spaces out the retries that can prove little, however many suspects there are. Those that have
-// failed less often have turns of their own, closer together, so a good one is not kept behind the bad.
+// turns spaces out the retries that can prove little, such as those without a witness, however many suspects there are.
+// Suspects are grouped by their number of failures. A group with fewer failures gets its turns closer together, so that a
+// good message does not wait behind the bad ones.
 type turns struct {
 	next     [6]time.Time // by the number of failures
 	failedAt time.Time    // when a retry last failed
@@ -225,7 +229,8 @@ func (j *Judge) wait(m *queue.Delivery, s *suspect, now time.Time) time.Duration
 	return wait
 }
 
-// postpone gives a suspect back to the queue, and has its lane look ahead if that could settle the matter.
+// postpone gives a suspect back to the queue. It makes the lane look ahead if that could show whether the suspect is at
+// fault.
 func (j *Judge) postpone(m *queue.Delivery, s *suspect, now time.Time) queue.Outcome {
 	var established bool
 	switch s.cause {
@@ -237,7 +242,8 @@ func (j *Judge) postpone(m *queue.Delivery, s *suspect, now time.Time) queue.Out
 		lasting := j.witnessAt.After(s.firstAt) || s.lastAt.Sub(s.weightedAt) >= briefOutage*j.backoff.First
 		established = lasting && s.weight >= weightToLookAhead+j.extraStrikesNow(now)
 	}
-	// Among many suspects, the turns that would establish it are far apart.
+	// With many suspects, each gets its turns far apart and gains weight slowly. So failing for long enough also establishes
+	// it.
 	established = established || s.weight > 0 && !j.witnessAt.After(s.firstAt) && now.Sub(s.weightedAt) >= 2*j.longestPause()
 	verdict := queue.Later
 	if m.BehindSuspect || established && (!j.witnessed(s, now) || s.cause == Failed && !j.witnessedInLane(m, s)) {
@@ -247,7 +253,8 @@ func (j *Judge) postpone(m *queue.Delivery, s *suspect, now time.Time) queue.Out
 }
 
 func (j *Judge) outcome(verdict queue.Verdict, s *suspect, delay time.Duration) queue.Outcome {
-	// A lane comes back before a long wait is over, to try what has joined it. Many lanes do so less often.
+	// The delay is capped, so that the lane wakes during a long wait and tries the messages that have joined it. The cap
+	// grows with the number of lanes that have suspects.
 	longest := min(j.backoff.Max, longestPause*time.Duration(1+len(j.lanes)/100))
 	schedule := &queue.Schedule{Delay: min(delay, longest), Failures: s.failures}
 	if s.cause == Failed {

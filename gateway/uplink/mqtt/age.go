@@ -15,17 +15,17 @@ import (
 // ages works out how old the messages of one batch may be.
 type ages struct {
 	*downlink
-	// The messages of an outage share a moment. Its age is kept, since one from an earlier boot takes a turn
-	// of the queue's writer.
+	// These cache the age of one moment, because all the messages of an outage share the same moment. Asking for the age of
+	// a moment from an earlier boot is slow: it takes a turn of the queue's writer.
 	moment  queue.Moment
 	age     queue.Age
 	askedAt time.Time
-	// trusted says whether the clock was, when an age was last worked out.
+	// trusted says whether the clock was trusted when an age was last worked out.
 	trusted bool
 }
 
-// withAge gives a message with its age and with what is left of its expiry and its route's ttl. It reports false
-// if nothing is left.
+// withAge returns the message with its Age set, and with Expiry set to what is left of its own expiry and its route's ttl.
+// fresh is false if no time is left.
 func (g *ages) withAge(ctx context.Context, a *arrival) (message uplink.Incoming, fresh bool) {
 	message = a.Incoming
 	var ttl time.Duration
@@ -33,7 +33,8 @@ func (g *ages) withAge(ctx context.Context, a *arrival) (message uplink.Incoming
 		ttl = g.Downlink.TTL(a.Topic)
 	}
 	age := g.of(ctx, a)
-	// After a reboot the link often returns just before the clock is set, which tells how long the power was off.
+	// After a reboot, the link often returns just before the clock is set. Only a set clock shows how long the power was
+	// off, so wait a little for it.
 	for !age.Known && age.Elapsed < ttl && g.clockMayBeSet(a) && dial.Sleep(ctx, g.timing.clockWait/100) == nil {
 		g.askedAt = time.Time{}
 		age = g.of(ctx, a)
@@ -76,7 +77,7 @@ func (g *ages) of(ctx context.Context, a *arrival) queue.Age {
 	return queue.Age{Elapsed: g.age.Elapsed + time.Since(g.askedAt), Known: g.age.Known}
 }
 
-// statedTime is when a message says that it was published, as one does that has come through a layover.
+// statedTime reads the time of publication from a message's properties. A message that has come through a layover has one.
 func statedTime(properties []byte) (stated time.Time, found bool) {
 	text, _ := wire.FindUserProperty(properties, timeProperty)
 	milliseconds, err := strconv.ParseInt(text, 10, 64)

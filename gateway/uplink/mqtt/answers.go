@@ -17,7 +17,7 @@ func (e *engine) acknowledged(c *connection, acks []wire.Ack, at time.Time) {
 	run := acceptances{messages: make([]*queue.Delivery, 0, len(acks))}
 	for _, ack := range acks {
 		f := c.byID[flightID(ack.ID)]
-		if f == nil || at.Before(f.sentAt) { // a repeat or an invention
+		if f == nil || at.Before(f.sentAt) { // a duplicate PUBACK, or one for a message that was never sent
 			continue
 		}
 		verdict := queue.Done
@@ -53,7 +53,8 @@ func (e *engine) settleAccepted(c *connection, run *acceptances) {
 	run.messages = run.messages[:0]
 }
 
-// answered ends a flight. It reports whether that was an accepted message, which the caller is to settle.
+// answered handles the PUBACK of one flight. It returns true if the upstream accepted a queued message, which the caller
+// must settle.
 func (e *engine) answered(c *connection, f *flight, answer reason, at time.Time) bool {
 	c.finishFlight(f)
 	c.arrived, c.acknowledged = max(c.arrived, f.end), max(c.acknowledged, f.end)
@@ -82,7 +83,8 @@ func (e *engine) answered(c *connection, f *flight, answer reason, at time.Time)
 	return accepted
 }
 
-// refused acts on a code that answers a message. If named, that came in its own PUBACK.
+// refused handles an error code that the upstream gave for a message. named says that the code came in that message's own
+// PUBACK, and not in a DISCONNECT.
 func (e *engine) refused(c *connection, f *flight, why reason, named bool) judge.Ruling {
 	text := "the upstream answered " + why.String()
 	e.health.Refused(text)
@@ -106,7 +108,8 @@ func (e *engine) learn(said reason) {
 	}
 }
 
-// blame takes the loss of a connection to the judge, and gives the message that explains it, if one does.
+// blame reports a lost connection to the judge. It returns the message that probably caused the loss, or nil if there is
+// none.
 func (e *engine) blame(c *connection, cause error) (culprit *queue.Delivery) {
 	disconnected, hasReason := errors.AsType[serverDisconnect](cause)
 	if hasReason {

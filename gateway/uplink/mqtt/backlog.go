@@ -10,16 +10,16 @@ import (
 	"layover/queue"
 )
 
-// longestCatchUp is when the upstream's backlog is taken to be over, whatever the signs. Otherwise a live
-// stream that looks like one would be taken for old for ever.
+// longestCatchUp is the time after which the upstream's backlog is assumed to be over, whatever the pings show. Without this
+// limit, a live stream that looks like a backlog would be treated as old messages for ever.
 const longestCatchUp = 10 * time.Minute
 
 // unpacedRate is the least rate at which a broker that sets no limit is taken to send a backlog.
 const unpacedRate = 200
 
-// backlog tracks whether what comes down a connection may have waited at the upstream. MQTT neither dates a
-// message nor marks the end of those that a session held, so while there may be any, it pings at intervals and
-// looks at what came before each answer. It is safe for concurrent use.
+// backlog tracks whether the messages that come down a connection may have waited at the upstream. MQTT does not date a
+// message, and does not mark the end of the messages that a session held. So while there may be more of them, backlog pings
+// at intervals and looks at how many messages came before each PINGRESP. It is safe for concurrent use.
 type backlog struct {
 	queue    *queue.Queue
 	client   *client.Pipeline
@@ -31,8 +31,9 @@ type backlog struct {
 	mutex sync.Mutex
 	// catchUp is nil while messages come as they are published.
 	catchUp *catchUp
-	// total counts the messages that need an answer. A broker paces no others, so a steady stream of those is
-	// live. unanswered has their times of arrival, oldest first, and answered counts the rest.
+	// total counts the messages received at QoS 1 or 2. A broker's flow control covers no others, so a steady stream at QoS
+	// 0 is live. unanswered has the arrival times of the messages that are not yet acknowledged, oldest first. answered
+	// counts those that are.
 	total, answered int
 	unanswered      []time.Time
 }
@@ -46,7 +47,7 @@ type catchUp struct {
 	outage, resumed bool
 
 	began time.Time
-	// length is how long messages had gathered when it began.
+	// length is how long messages had been piling up at the upstream when the catch-up began.
 	length time.Duration
 	// leastRate is the fewest messages between two pings that can be a sign of a backlog.
 	leastRate int
@@ -54,12 +55,12 @@ type catchUp struct {
 	pings, total, mostInFlight, mostPerPing int
 }
 
-// continues judges the answer to a ping: how many messages the upstream had in flight when it read that ping,
-// and how many it has sent in all.
+// continues reports, at the answer to a ping, whether the backlog seems to go on. inFlight is how many messages the upstream
+// had in flight when it read the ping, and total is how many it has sent in all.
 //
-// A broker with a backlog keeps as many in flight as it may, which the first answers show. One that paces itself,
-// as AWS does, or is slow to read its own store, keeps up its rate instead. But so does a live stream, so the rate
-// counts for no longer than the outage lasted.
+// There are two signs of a backlog. Most brokers keep as many messages in flight as they may, and the first answers show how
+// many that is. A broker that paces itself, as AWS does, or that is slow to read its own store, keeps up a steady rate
+// instead. A live stream has a steady rate too, so that sign counts for no longer than the outage lasted.
 func (c *catchUp) continues(inFlight, total int, elapsed time.Duration) bool {
 	recent := total - c.total
 	c.pings, c.total = c.pings+1, total
@@ -69,7 +70,7 @@ func (c *catchUp) continues(inFlight, total int, elapsed time.Duration) bool {
 	return c.pings == 1 || elapsed < longestCatchUp && (windowFull || rateKept)
 }
 
-// afterOutage is called before anything is read.
+// afterOutage starts a catch-up on a new connection. It must be called before any message is read.
 func (b *backlog) afterOutage(since queue.Moment, resumed bool) {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
@@ -121,7 +122,8 @@ func (b *backlog) received(m *wire.Publish) (published queue.Moment, waited bool
 	return c.since, c.outage && c.resumed && !fromSubscription
 }
 
-// acknowledge answers the oldest message. If that was kept waiting for long, so were any behind it at the upstream.
+// acknowledge acknowledges the oldest message. If the site kept that message waiting for long, later messages may have been
+// waiting at the upstream too, so a catch-up begins.
 func (b *backlog) acknowledge(qos byte, id uint16) {
 	if qos == 0 {
 		return
@@ -135,7 +137,7 @@ func (b *backlog) acknowledge(qos byte, id uint16) {
 	b.unanswered, b.answered = b.unanswered[1:], b.answered+1
 }
 
-// caughtUp is a moment before which all that was published has been acknowledged, or zero.
+// caughtUp returns a moment such that every message published before it has been acknowledged. It is zero if none is known.
 func (b *backlog) caughtUp() queue.Moment {
 	b.mutex.Lock()
 	defer b.mutex.Unlock()

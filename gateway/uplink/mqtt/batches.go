@@ -13,7 +13,7 @@ type batch struct {
 // batches lets a connection use the memory of finished batches again. Deliveries are large, and a drain that left them
 // to the garbage collector would spend much of its time there.
 type batches struct {
-	sending batch   // the one that Link.Waiting is the rest of
+	sending batch   // the batch whose unsent messages are in Link.Waiting
 	sent    []batch // those that flights may still point into, oldest first
 	spare   []batch
 }
@@ -36,7 +36,7 @@ func (b *batches) begin(taken batch) {
 
 func (b *batches) newFlight() *flight {
 	flights := b.sending.flights
-	if len(flights) == cap(flights) { // it is a heartbeat's, or a suspect's
+	if len(flights) == cap(flights) { // the batch has no room for the flight of a heartbeat or a suspect
 		return new(flight)
 	}
 	b.sending.flights = flights[:len(flights)+1]

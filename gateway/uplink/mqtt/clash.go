@@ -12,8 +12,8 @@ import (
 	"layover/queue"
 )
 
-// How many connections in a row must end early before a clash is suspected: by a takeover that the upstream
-// names, or by a plain close, which is all that MQTT 3 and some brokers give.
+// A client id clash is suspected when this many connections in a row end early. A takeover is a DISCONNECT that says
+// "session taken over". A close gives no reason, and is all that MQTT 3 and some brokers offer.
 const (
 	takeoversForClash = 2
 	closesForClash    = 5
@@ -26,7 +26,8 @@ type clash struct {
 	// Otherwise no close would count on a busy or slow link, where some message has always just been sent.
 	blamedSeq uint64
 	clientID  string
-	// ignoreUntil covers a return to the first address, which in a cluster is a takeover of our own.
+	// Losses before ignoreUntil are not counted. It is set on a return to the first address, because in a cluster our own
+	// new connection takes over the old one.
 	ignoreUntil time.Time
 }
 
@@ -34,8 +35,8 @@ func (c clash) suspected() bool {
 	return c.takeovers >= takeoversForClash || c.closes >= closesForClash
 }
 
-// steps is the least backoff, however well connections deliver while they last. Plain closes are weak
-// evidence, which a bad link can also give, so they earn only a few.
+// steps returns Ending.MinBackoff, which slows reconnects during a clash even if each connection delivers while it lasts.
+// Plain closes are weak evidence, since a bad link causes them too, so they add only a few steps.
 func (c clash) steps() int {
 	if !c.suspected() {
 		return 0
@@ -48,8 +49,9 @@ func (e *engine) forgetClash() {
 	e.health.Clear(problem.UpstreamClientIDClash)
 }
 
-// suspectClash looks at the loss of the first connection. If explained, something that was sent is known to have caused
-// it. A culprit that was out among other messages may only have been caught by a takeover.
+// suspectClash counts the loss of the first connection as a sign of a clash, if it is one. explained says that something we
+// sent is known to have caused the loss. culprit is the message that the judge blames, if any. If the culprit was not sent
+// alone, it may just have been in flight when a takeover happened.
 func (e *engine) suspectClash(c *connection, cause error, explained bool, culprit *queue.Delivery) {
 	disconnected, _ := errors.AsType[serverDisconnect](cause)
 	switch {
@@ -68,7 +70,8 @@ func (e *engine) suspectClash(c *connection, cause error, explained bool, culpri
 	e.reportClash()
 }
 
-// countIfWronglyBlamed is told of accepted messages.
+// countIfWronglyBlamed counts the last close as a sign of a clash, if the message that was blamed for it has now been
+// accepted.
 func (e *engine) countIfWronglyBlamed(accepted []*queue.Delivery) {
 	blamed := e.clash.blamedSeq
 	if blamed != 0 && slices.ContainsFunc(accepted, func(m *queue.Delivery) bool { return m.Seq == blamed }) {

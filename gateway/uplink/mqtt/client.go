@@ -20,7 +20,8 @@ const (
 	disconnectTime, stoppingDisconnectTime = 10 * time.Second, time.Second
 )
 
-// listener hears from a connection, on its reading goroutine and in the order of arrival.
+// listener holds the callbacks for a connection's incoming packets. They run on its reading goroutine, in the order of
+// arrival.
 type listener struct {
 	acknowledged func(acks []wire.Ack, at time.Time)
 	ponged       func()

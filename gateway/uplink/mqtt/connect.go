@@ -35,7 +35,8 @@ type connector struct {
 	upstream *uplink.Upstream
 	// listen gives the listener for a new connection.
 	listen func(*connection) listener
-	// onStraySession is called when a 3.x CONNECT may have begun a session that no connection came of.
+	// onStraySession is called when a 3.x CONNECT may have started a session at the upstream, but gave no connection that is
+	// used.
 	onStraySession func()
 	// noRetain is set once the upstream has refused the retain flag without having said that it would.
 	noRetain atomic.Bool
@@ -49,7 +50,7 @@ type connector struct {
 	attemptedAt time.Time
 }
 
-// open makes one attempt at a further connection.
+// open makes one attempt at a further connection, which is one that runs in parallel with the first.
 func (k *connector) open(ctx context.Context, target *url.URL, version wire.Version, slot int) (*connection, error) {
 	return k.attempt(ctx, target, offer{dialect: dialect{version: version}}, slot)
 }
@@ -110,8 +111,9 @@ func (k *connector) attempt(ctx context.Context, target *url.URL, how offer, slo
 	return c, nil
 }
 
-// awaitTurn waits for a slot's last connection, if that is closing. A CONNECT that overtook its DISCONNECT
-// would be a takeover, for which the upstream publishes the will. It also keeps a service's time between CONNECTs.
+// awaitTurn waits until a slot's previous connection has finished closing. If the new CONNECT overtook the old DISCONNECT,
+// the upstream would see a takeover and publish the will. awaitTurn also waits out the preset's minimum time between
+// CONNECTs.
 func (k *connector) awaitTurn(ctx context.Context, slot int) error {
 	k.mutex.Lock()
 	last, attemptedAt := k.latest[slot], k.attemptedAt

@@ -32,28 +32,29 @@ type connection struct {
 	running context.Context
 	closed  chan struct{}
 	backlog *backlog
-	// session is nil unless it is persistent, and then saving runs sessions.follow.
+	// session is nil unless the session is persistent. If it is, saving tracks the goroutine that runs sessions.follow.
 	session *session
 	saving  sync.WaitGroup
 
 	slot *slot
 	link *uplink.Link
-	// ending is told how a first connection has ended.
+	// ending receives the result when the connection ends. Only a first connection (slot 0) uses it.
 	ending chan uplink.Ending
 	// ctx ends when the engine is done with the connection, or the socket fails.
 	ctx    context.Context
 	cancel context.CancelFunc
 	ended  bool
-	// retiring connections send nothing more, and say goodbye when nothing is in flight.
+	// A retiring connection sends no more messages, and disconnects once nothing is in flight.
 	retiring bool
 	closing  closing
-	// closeBy, if set, is how long a retiring connection waits for what is in flight, both ways.
+	// closeBy, if set, is when a retiring connection stops waiting for what is in flight in either direction.
 	closeBy time.Time
 	// acksOverdue says that the wait for some acknowledgements was given up, although they may still come.
 	acksOverdue bool
 
 	taking bool
-	// tookTooEarly says that the batch which is being taken must go back, since it could overtake part of the one before.
+	// tookTooEarly says that the batch now being taken must go back to the queue, because it could overtake part of the
+	// previous batch.
 	tookTooEarly bool
 	takenAt      time.Time
 	batches      batches
@@ -62,8 +63,8 @@ type connection struct {
 	flights []*flight // in the order sent; the first is unanswered
 	byID    map[flightID]*flight
 	pings   []sentPacket
-	// sent counts the bytes of publishes and pings. All up to arrived are known to have reached the
-	// upstream, and acknowledged is the end of the last message that it answered.
+	// These are offsets in the stream of publishes and pings. sent is the end of all that was written. Everything up to
+	// arrived is known to have reached the upstream. acknowledged is the end of the last message that the upstream answered.
 	sent, arrived, acknowledged int64
 	lastWrite, lastPublish      time.Time
 	delivered                   int
@@ -73,7 +74,8 @@ type connection struct {
 	suspect *suspect
 	alone   *flight
 
-	// drained is how much the next hop had taken when that was last seen to grow, at drainedAt.
+	// drained is how many bytes the next hop has acknowledged over TCP. drainedAt is when that count was last seen to grow
+	// while more bytes were still waiting.
 	drained   int64
 	drainedAt time.Time
 	// unreachable says that the next hop did not answer the operating system, when that was last looked at.
@@ -96,12 +98,12 @@ type flight struct {
 	delivery *queue.Delivery // nil for a heartbeat
 	id       flightID
 	mark     mark
-	alias    *alias // that it introduces
+	alias    *alias // the topic alias that this PUBLISH introduces, if any
 	retained bool
 	answered bool
 	// onTrial says that it went alone, on a connection that had just shown that it could last.
 	onTrial bool
-	// silences is how often its message has met with silence before.
+	// silences is how often a connection has gone silent on this message before.
 	silences int
 	// overdueSince is when it became the oldest flight while something sent after it had been answered.
 	overdueSince time.Time

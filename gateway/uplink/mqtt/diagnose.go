@@ -124,8 +124,8 @@ func (t *trial) open(ctx context.Context, service preset.Preset) net.Conn {
 	return stream
 }
 
-// wouldEvict records why no login is tried, if that is so. Some brokers allow one connection for each user or
-// certificate, whatever its client id.
+// wouldEvict reports whether a test login could disconnect another client. If so, it records the login step as untested,
+// with the reason. Some brokers allow one connection for each user or certificate, whatever its client id.
 func (t *trial) wouldEvict(service preset.Preset) bool {
 	u := t.Config
 	identified := u.Username != "" || u.Password != "" || u.PasswordFile != "" || u.Dial.CertFile != ""

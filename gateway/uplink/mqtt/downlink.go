@@ -31,7 +31,7 @@ type downlink struct {
 	clock    dial.Clock
 	sessions *sessions
 	drops    *uplink.Drops
-	// wake says that there are arrivals, and room that there are fewer.
+	// wake is signalled when an arrival is added, and room when one is removed.
 	wake, room chan struct{}
 	retained   *retainedTopics // belongs to run
 
@@ -45,13 +45,14 @@ type arrival struct {
 	from *connection
 	id   uint16
 	at   time.Time
-	// published is the earliest that it can have been, or zero if that is not known.
+	// published is the earliest moment at which the message can have been published, or zero if that is not known.
 	published queue.Moment
-	// unwanted messages are only acknowledged, in their turn. A fault is why one cannot be used.
+	// An unwanted message is not passed on, only acknowledged in its turn. fault, if set, is why the message cannot be used.
 	unwanted bool
 	fault    error
 
-	// taken messages have been passed on, and wait only for a save. It belongs to run.
+	// taken says that the receiver has the message, which now waits only for a save. Only the goroutine of run uses this
+	// field.
 	taken bool
 	// These are the result of the last offer, under the downlink's mutex.
 	answered bool
@@ -156,7 +157,7 @@ func (d *downlink) store(ctx context.Context, batch []*arrival) (failure error) 
 		switch {
 		case a.taken:
 			d.Queue.Submit(queue.Write{}, func(_ queue.Receipt, err error) { done(err) })
-		case a.unwanted, a.QoS > 0 && a.from.ctx.Err() != nil: // the upstream sends the latter again
+		case a.unwanted, a.QoS > 0 && a.from.ctx.Err() != nil: // the upstream resends those of a lost connection
 			done(nil)
 		case a.fault != nil:
 			done(uplink.DropInvalid)
@@ -174,7 +175,7 @@ func (d *downlink) store(ctx context.Context, batch []*arrival) (failure error) 
 
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	inOrder := true // what is behind a refused message is offered again behind it
+	inOrder := true // once a message is refused, all later ones must be offered again too
 	for _, a := range batch {
 		inOrder = inOrder && (a.settled() || queue.AwaitsSave(a.result))
 		if failure == nil && !a.settled() {
@@ -206,8 +207,8 @@ func (a *arrival) settled() bool {
 	return a.answered && (a.result == nil || dropped)
 }
 
-// answer takes in the result of an offer, and acknowledges as far as all is settled. It does not wait for the
-// rest of the batch, since the receiver may block on a later message for long.
+// answer records the receiver's result for a message, and acknowledges all the settled messages at the front of arrivals. It
+// does not wait for the rest of the batch, because the receiver may block on a later message for a long time.
 func (d *downlink) answer(a *arrival, result error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
@@ -219,7 +220,7 @@ func (d *downlink) answer(a *arrival, result error) {
 		if reason, dropped := errors.AsType[uplink.Drop](head.result); dropped {
 			d.drops.Add(reason, head.Topic, head.fault)
 		}
-		if head.from.ctx.Err() == nil { // otherwise it may have been passed over
+		if head.from.ctx.Err() == nil { // if the connection has ended, store may have skipped the message
 			head.from.backlog.acknowledge(head.QoS, head.id)
 		}
 		wakeup.Signal(d.room)

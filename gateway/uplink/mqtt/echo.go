@@ -18,7 +18,8 @@ func (s *settings) canEcho(name string) bool {
 	return s.Downlink.CanEcho && slices.ContainsFunc(s.Downlink.Filters, func(filter string) bool { return topic.Match(filter, name) })
 }
 
-// echoMark depends on the message, so that a reply which copies the request's properties is not taken for it.
+// echoMark returns the echoProperty for a message. Its value depends on the topic and payload, so that a reply which copies
+// a request's properties is not mistaken for an echo of the request.
 func (s *sessions) echoMark(c *connection, m *wire.Publish) wire.UserProperty {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%s\x00%s\x00%s\x00", s.saved.Secret, c.hello.ClientID, m.Topic)

@@ -30,7 +30,7 @@ type engine struct {
 	stopped chan struct{} // closed when events are no longer taken in
 	helpers sync.WaitGroup
 
-	now, next time.Time // of this turn, and of the next at the latest
+	now, next time.Time // the time of this turn, and the latest time for the next
 	stopBy    time.Time // zero until stopping
 
 	slots       []*slot // the first is always wanted
@@ -42,7 +42,7 @@ type engine struct {
 	slowAcks      int    // the same, for acknowledgements that never came although pings were answered
 	skipped       string // the id of the last message that the upstream passed over while it answered later ones
 	noAliases     bool
-	limit         int // of messages out on a connection, as the judge had it this turn
+	limit         int // the judge's limit on a connection's messages in flight, as of this turn
 	clash         clash
 	parallel      parallel
 	heartbeat     heartbeat
@@ -124,7 +124,7 @@ func (e *engine) turn() {
 		case len(c.byID) == 0 && (!last || e.downlink.idle()), last && e.reached(c.closeBy):
 			e.closeRetired(c)
 		case last:
-			e.wakeBy(e.now.Add(10 * time.Millisecond)) // the downlink does not report
+			e.wakeBy(e.now.Add(10 * time.Millisecond)) // poll, because the downlink does not signal when it is idle
 		}
 	}
 	if !stopping {

@@ -29,7 +29,8 @@ func (e *engine) awaitHangUp(c *connection) {
 	<-c.closed // every connection that the engine was handed is closed in the end
 }
 
-// sharedCatchUp is the latest moment before which all has come down to one of the upstreams that share this one's session.
+// sharedCatchUp returns the latest CaughtUp moment saved by the other upstreams that share this one's session. Every message
+// published before that moment has already come down through one of them.
 func (s *sessions) sharedCatchUp(ctx context.Context, clientID string) (caughtUp queue.Moment) {
 	for _, name := range s.SharesSession {
 		var theirs savedSessions

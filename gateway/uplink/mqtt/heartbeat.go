@@ -9,9 +9,9 @@ import (
 // freeFailures is how many connections may die during a startupTask before it is suspected of ending them.
 const freeFailures = 3
 
-// startupTask is something that each first connection does at once: the heartbeat, or subscribing. Some upstreams
-// hang up on a topic that they forbid, which must not keep the backlog waiting for ever. So a task that
-// connections keep dying under is put off, for longer each time.
+// startupTask is something that each first connection does at once: sending the heartbeat, or subscribing. Some upstreams
+// hang up on a topic that they forbid, and that must not keep the backlog waiting for ever. So if connections keep dying
+// during a task, the task is put off, for longer each time.
 type startupTask struct {
 	due              time.Time
 	started, pending bool
@@ -33,18 +33,19 @@ func (h *startupTask) lost() {
 	switch {
 	case h.pending:
 		h.failures++
-	case !h.started: // connections die without it too
+	case !h.started: // the connection died before the task began, so the task is not the cause
 		h.failures = 0
 	}
 	h.pending = false
 }
 
-// endsConnections is true once a connection has outlived the wait, and then died during the task.
+// endsConnections reports whether the task seems to be what ends connections. That is so once the task was put off, and a
+// connection survived the delay and then died during the task.
 func (h *startupTask) endsConnections() bool { return h.failures > freeFailures }
 
 type heartbeat struct {
 	startupTask
-	// lastOn is the connection that the last one was finished on.
+	// lastOn is the connection on which the last heartbeat finished.
 	lastOn *connection
 }
 

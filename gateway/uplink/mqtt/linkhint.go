@@ -18,13 +18,15 @@ const (
 	linkSaving = linkAdvice + "and a backlog of typical readings would take a tenth of the bytes or less."
 )
 
-// A sample is priced at firstEstimate messages, and again when it is full.
+// The saving is estimated when the sample has firstEstimate messages, and again when it reaches sampleMessages or
+// sampleBytes.
 const (
 	firstEstimate, sampleMessages = 20, 1000
 	sampleBytes                   = 256 << 10
 )
 
-// linkHint measures what the link between layovers would save, on the first messages that go to a layover over MQTT.
+// linkHint estimates how many bytes a layover:// url would save, when the MQTT upstream is itself a layover. It uses the
+// first messages sent as a sample.
 type linkHint struct {
 	sample    []link.Message
 	size      int // of the sample's topics, properties and payloads

@@ -19,9 +19,10 @@ const (
 
 var errSilent = errors.New("the upstream went silent")
 
-// watch judges a connection by its answers. A ping queues behind what was sent before it, and modems
-// acknowledge TCP early, so the only sound deadline is the one for the oldest packet that is not known to
-// have arrived, with time for its bytes.
+// watch sends pings when they are due, and drops a connection that has gone silent. A plain timeout on pings would not work,
+// because a ping queues behind everything sent before it. TCP acknowledgements prove little too, because modems send them
+// early. So the deadline is set for the oldest packet that is not known to have arrived, and allows time for its bytes to
+// cross.
 func (e *engine) watch(c *connection) {
 	heard := c.client.LastHeard()
 	keepalive := c.keepalive()
@@ -37,7 +38,7 @@ func (e *engine) watch(c *connection) {
 	}
 	c.unreachable = false
 	quietSince := latest(heard, due.sentAt)
-	// A ping tells an upstream that skips a message from a link that has died.
+	// The answer to a ping would show that the link is alive, and that the upstream has only skipped a message.
 	if e.reached(quietSince.Add(min(max(2*e.window.latency, e.timing.silence/10), e.timing.silence/3))) {
 		if len(c.pings) == 0 {
 			c.ping(e.now)
@@ -77,8 +78,8 @@ func (e *engine) dropSilent(c *connection, cause error) {
 	e.window.rate, e.window.saturated = e.window.rate/4, false
 }
 
-// crossing is the most time that so many bytes should need. It grows while silence follows silence, in case
-// the link is slower than anything allowed for.
+// crossing is the most time that so many bytes should need to reach the upstream. It grows with each connection in a row
+// that was dropped for silence, in case the link is slower than was allowed for.
 func (e *engine) crossing(bytes int) time.Duration {
 	seconds := float64(bytes+framing) / max(e.window.rate/slowdown, e.timing.slowestRate)
 	return time.Duration(seconds*float64(time.Second)) << min(e.silences, 3)

@@ -13,8 +13,9 @@ import (
 const (
 	// fallbackFor is how long a lesser offer is used without trying the best again.
 	fallbackFor = 10 * time.Minute
-	// hangUpsForFallback is how often the best offer must be hung up on in a row, and then how often more in
-	// turn with a lesser one being accepted, before the offer is blamed rather than the link.
+	// hangUpsForFallback is how many hang-ups it takes to blame the offer and not the link. First the upstream must hang up
+	// on the best offer this many times in a row. Then there must be this many rounds in which it hangs up on the best offer
+	// and accepts a lesser one.
 	hangUpsForFallback = 3
 )
 
@@ -93,8 +94,8 @@ func (k *connector) negotiate(ctx context.Context, target *url.URL) (*connection
 	return c, err
 }
 
-// choose settles for a lesser offer only when the best has failed and that one has been accepted, in turn, too
-// often for chance. A link cannot tell offers apart.
+// choose connects with the best offer that works. It settles for a lesser offer only after enough rounds in which the best
+// failed and the lesser was accepted. A bad link would hit all offers alike, so it is unlikely to cause that pattern.
 func (k *connector) choose(ctx context.Context, target *url.URL, known *fallback) (*connection, offer, error) {
 	if time.Now().Before(known.until) {
 		c, err := k.attempt(ctx, target, known.offer, 0)
@@ -117,8 +118,8 @@ func (k *connector) choose(ctx context.Context, target *url.URL, known *fallback
 	}
 }
 
-// descend tries the offers in order, while the failure is one that the next could cure. It also says how many
-// such rounds would make the result certain: none if the best was taken.
+// descend tries the offers from best to worst, for as long as each failure is one that the next offer could cure. rounds is
+// how many such passes it takes to be sure of the result. It is zero if the best offer was accepted.
 func (k *connector) descend(ctx context.Context, target *url.URL, known *fallback) (c *connection, taken offer, rounds int, err error) {
 	var unsupported dialect
 	for i, next := range k.offers() {

@@ -53,9 +53,9 @@ type Options struct {
 
 	Status   Status
 	Downlink uplink.Downlink
-	// OnStateLost, if set, is called when the upstream has lost the session within the expiry that it granted,
-	// and so has probably lost its retained messages too. That is before anything is sent on the new connection,
-	// and what it submits to the queue is saved no later than the news. It must not block.
+	// OnStateLost, if set, is called when the upstream has lost the session within the expiry that it granted, and so has
+	// probably lost its retained messages too. The call comes before anything is sent on the new connection. Whatever it
+	// submits to the queue is saved no later than the record of the loss. It must not block.
 	OnStateLost func()
 }
 

@@ -19,7 +19,8 @@ const (
 	furtherDelay = 2 * time.Second
 )
 
-// parallel is the use of further connections, for an upstream whose receive maximum leaves the link idle.
+// parallel is the state of the further connections. They are opened beside the first when the upstream's receive maximum is
+// too small for one connection to fill the link.
 type parallel struct {
 	// The present period in which a connection keeps reaching its receive maximum.
 	limitedSince, limitedAt time.Time
@@ -53,7 +54,8 @@ func (e *engine) useOneConnection() {
 	}
 }
 
-// atReceiveMaximum is called whenever a connection can send no more for that reason.
+// atReceiveMaximum is called whenever the upstream's receive maximum stops a connection from sending. If that goes on, it
+// asks for further connections.
 func (e *engine) atReceiveMaximum(c *connection) {
 	s, w := &e.parallel, &e.window
 	if w.base < longRoundTrip || w.queued {
@@ -178,7 +180,8 @@ const (
 
 func (e *engine) recordKey(name string) []byte { return []byte("u/" + name + "/" + e.Name) }
 
-// record saves a value, or deletes a nil one, without waiting. A failed save goes with the next.
+// record saves a value, or deletes the record if value is nil, without waiting. If the save fails, the change goes with the
+// next one.
 func (e *engine) record(name string, value []byte) {
 	e.Queue.Submit(queue.Write{Records: []queue.Change{{Key: e.recordKey(name), Value: value, Delete: value == nil}}}, nil)
 }

@@ -48,7 +48,8 @@ type serverDisconnect struct{ reason }
 
 func (d serverDisconnect) Error() string { return "the upstream disconnected: " + d.String() }
 
-// cause is what an error code says about the message that it answers. Zero is nothing: it may go again later.
+// cause classifies an error code for the judge. Zero means that the code says nothing against the message, which may be sent
+// again later.
 func (r reason) cause() judge.Cause {
 	switch {
 	case r.code == wire.TopicNameInvalid, r.code == wire.PacketTooLarge, r.code == payloadFormatInvalid:

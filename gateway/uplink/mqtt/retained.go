@@ -11,8 +11,9 @@ import (
 // retainedTopicsBytes bounds the topics that are remembered, at queue.Overhead each besides their length.
 const retainedTopicsBytes = 2 << 20
 
-// retainedTopics are those that an MQTT 3 upstream is known to retain. That protocol sets the flag only on
-// what a new subscription brings, so without them the site's copies would never change again.
+// retainedTopics are the topics that an MQTT 3 upstream is known to retain. MQTT 3 sets the retain flag only on the messages
+// sent for a new subscription, and not on live updates. Without this list, the site's retained copies would never be
+// updated.
 type retainedTopics struct {
 	queue  *queue.Queue
 	prefix string

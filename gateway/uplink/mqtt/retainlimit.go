@@ -8,10 +8,11 @@ import (
 	"layover/queue"
 )
 
-// retainLimit keeps the time that a service wants between two retained messages on one topic.
+// retainLimit enforces the minimum time that a service wants between two retained messages on one topic.
 type retainLimit struct {
 	interval time.Duration
-	// last is when each topic's last one was sent, or later acknowledged: it arrived in between.
+	// last is when each topic's last retained message was sent. The acknowledgement moves that time on, because the message
+	// may have reached the service at any time until then.
 	last     map[string]time.Time
 	prunedAt time.Time
 }

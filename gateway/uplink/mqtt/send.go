@@ -12,7 +12,7 @@ import (
 	"layover/queue"
 )
 
-// largestBatch bounds one Take, so that the queue chooses often.
+// largestBatch bounds one Take, so that the queue often gets to choose afresh which messages go next.
 const largestBatch = 1024
 
 // feed sends what a connection can carry now, and asks the queue for more.
@@ -61,8 +61,8 @@ func (e *engine) hasRoom(c *connection) bool {
 	return c.ctx.Err() == nil && c.alone == nil && len(c.byID) < e.limit && e.freePlaces(c) > 0 && e.window.room() > 0
 }
 
-// mayTakeEarly reports whether to ask for the next batch before this one is sent, so that the queue reads and saves
-// meanwhile. That is for a fast drain, which has room for both.
+// mayTakeEarly reports whether to ask for the next batch before the current one is sent, so that the queue reads and saves
+// in the meantime. That is done only in a fast drain, when there is room to send both batches.
 func (e *engine) mayTakeEarly(c *connection) bool {
 	const both = 2 * largestBatch
 	return !c.taking && len(c.link.Waiting) == largestBatch && c.suspect == nil && e.hasRoom(c) &&
@@ -73,8 +73,8 @@ func (e *engine) take(c *connection) {
 	waiting := len(c.link.Waiting)
 	room, places := e.window.room()-waiting*e.typicalSize, e.freePlaces(c)-waiting
 	if len(e.connections) == 1 && places <= room/e.typicalSize {
-		// A batch may wait for a sync. Under a small receive maximum on a fast link that would be all that
-		// the connection does, so it takes ahead what it can send in a moment.
+		// Each Take may wait for a disk sync. With a small receive maximum on a fast link, the connection would spend all
+		// its time on those waits. So it also takes as many messages as it can send within turnaround.
 		ahead := int(min(e.window.recentRate()*turnaround.Seconds(), largestWindow))
 		room, places = room+ahead, places+ahead/e.typicalSize
 	}
@@ -117,8 +117,9 @@ func (e *engine) sendNext(c *connection) bool {
 			c.link.ReturnLane(delivery.Lane)
 		}
 	case c.suspect != nil:
-		// A look ahead waits too, or a run of bad messages would end each connection before the trial.
-		// A turn is the time for a connection, and for that to last.
+		// Another suspect is waiting for its trial, so this message is deferred. That goes for a look ahead too, or else a
+		// run of bad messages would end each connection before the trial. The turns are far enough apart to reconnect, and
+		// for the new connection to become steady.
 		c.link.Defer(delivery, plan.Steady+3*c.roundTrip+e.Backoff.First)
 	default:
 		c.suspect = &suspect{delivery: new(*delivery), takenAt: c.takenAt}
@@ -193,7 +194,8 @@ func (e *engine) publish(c *connection, m *wire.Publish) *flight {
 		introduced = c.applyAlias(m)
 	}
 	size := m.Size(c.version)
-	// A big message is allowed a long silence. A ping ahead of it finds a link that is dead already.
+	// A big message gets a long timeout. A ping sent ahead of it has a short one, and so quickly finds a link that is
+	// already dead.
 	if size >= judge.BigMessage && c.arrived == c.sent && e.now.Sub(c.client.LastHeard()) > time.Second {
 		c.ping(e.now)
 	}

@@ -53,14 +53,15 @@ type session struct {
 	ClientID string `json:"client_id"`
 	// Expiry is what the upstream granted, in seconds.
 	Expiry uint32 `json:"expiry"`
-	// Heard is when the upstream was last heard from. All that was published before CaughtUp has come down;
-	// it is zero if there is no such time.
+	// Heard is when the upstream was last heard from. Every message published before CaughtUp has been received. CaughtUp is
+	// zero if no such time is known.
 	Heard    queue.Moment `json:"heard"`
 	CaughtUp queue.Moment `json:"caught_up"`
-	// Losses counts the connections in a row that found no session. The last to be believed was at Lost.
+	// Losses counts the connections in a row that found no session. Lost is when such a loss was last believed: see
+	// mostLosses.
 	Losses int          `json:"losses,omitempty"`
 	Lost   queue.Moment `json:"lost,omitzero"`
-	// Foreign says that an earlier client left it, with subscriptions that no route wants.
+	// Foreign says that the session was left by an earlier client, with subscriptions that no route wants.
 	Foreign bool `json:"foreign,omitempty"`
 }
 
@@ -108,7 +109,7 @@ func (s *sessions) begin(c *connection, connack wire.Connack) {
 		return
 	}
 	first := known == nil || known.ClientID != c.hello.ClientID
-	resumed := connack.SessionPresent || c.version == wire.V31 // which does not say
+	resumed := connack.SessionPresent || c.version == wire.V31 // 3.1 has no session-present flag
 	switch {
 	case first:
 		known = &session{ClientID: c.hello.ClientID, Foreign: resumed && len(s.Downlink.Filters) == 0}

@@ -39,7 +39,8 @@ func (s *scratch) formatTime(at time.Time) string {
 	return s.timeText
 }
 
-// shape gives a message the form that it is sent in, which is good until the next call. An error is why it never can be.
+// shape builds the PUBLISH packet for a message. The packet is valid until the next call. An error means that the message
+// can never be sent, and says why.
 func (e *engine) shape(c *connection, delivery *queue.Delivery, takenAt time.Time) (*wire.Publish, error) {
 	var expiry uint32
 	if delivery.ExpiresIn > 0 {
@@ -161,8 +162,8 @@ type alias struct {
 	known  bool
 }
 
-// applyAlias gives a message its topic's alias, and returns that if the message introduces it. The first
-// topics keep theirs, because under the usual round of sensors any replacement would only add bytes.
+// applyAlias sets the topic alias of a message. It returns the alias if the message introduces it. An alias is never
+// reassigned: sensors usually publish in rotation, so replacing aliases would only add bytes.
 func (c *connection) applyAlias(m *wire.Publish) (introduced *alias) {
 	a := c.aliases[m.Topic]
 	if a == nil {

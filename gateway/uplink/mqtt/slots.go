@@ -22,9 +22,10 @@ type slot struct {
 	failures int
 	nextDial time.Time
 
-	// lateUntil is set when a connection has ended with messages in flight. They may yet arrive, out of
-	// a modem's buffer, and land behind their own repeats. A new connection with the same client id makes
-	// the upstream close the old one; failing that, its keepalive does, by this time.
+	// lateUntil is set when a connection has ended with messages in flight, and is the time until which they may still
+	// arrive. They could come out of a modem's buffer and land after their own repeats. A new connection with the same
+	// client id removes that risk, because the upstream then closes the old one. Otherwise the upstream's keepalive timeout
+	// closes it by lateUntil.
 	lateUntil time.Time
 }
 
@@ -101,7 +102,7 @@ func (e *engine) adopt(s *slot, c *connection) {
 			}
 		}
 	}
-	if s.connection != nil { // the first address has returned, which in a cluster is a takeover of our own
+	if s.connection != nil { // back at the first address; in a cluster, the new connection takes over our old one
 		e.forgetClash()
 		e.clash.ignoreUntil = e.now.Add(e.timing.connect)
 		s.connection.retire(keepWill)
@@ -109,7 +110,8 @@ func (e *engine) adopt(s *slot, c *connection) {
 	s.connection, s.lateUntil = c, time.Time{}
 	c.slot = s
 	e.connections = append(e.connections, c)
-	// The queue hears first, or it would drop a live message from a device that has seen the link come up.
+	// Attach to the queue before the connection is announced. Otherwise a device could see the link come up and publish a
+	// live message, which the queue would drop as if the upstream were still offline.
 	c.link = e.upstream.Attach(queue.LinkOptions{LaneWindow: e.LaneWindow})
 	if s.index == 0 {
 		e.begin(c)

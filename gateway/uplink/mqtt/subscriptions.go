@@ -39,8 +39,8 @@ type subscriptions struct {
 // message down again, need not subscribe on each connection.
 type heldSession struct {
 	Filters []string `json:"filters"`
-	// Place is the address, protocol and client id with which they were granted. It is empty when the
-	// upstream may have started the session afresh since.
+	// Place is the address, protocol and client id with which the filters were granted. It is empty if the upstream may have
+	// started a new session since then.
 	Place string `json:"place"`
 }
 
@@ -73,8 +73,9 @@ func (e *engine) saveSession(held heldSession) {
 	}
 }
 
-// markSessionUnknown follows a CONNECT whose answer was not seen. If that began a new, empty session, the next
-// CONNACK will still say that one is present.
+// markSessionUnknown is called after a CONNECT whose answer was not seen. That CONNECT may have started a new, empty
+// session, and the next CONNACK would still say that a session is present. So the saved filters can no longer be assumed to
+// be subscribed.
 func (e *engine) markSessionUnknown() {
 	e.saveSession(heldSession{Filters: e.subscriptions.session.Filters})
 }
@@ -83,7 +84,7 @@ func (e *engine) resumeSubscriptions(c *connection) {
 	s := &e.subscriptions
 	s.begin(c)
 	s.settled, s.unsubscribed = false, false
-	if !c.terms.sessionPresent && (c.version != wire.V31 || !c.hello.persistent) { // 3.1 does not say
+	if !c.terms.sessionPresent && (c.version != wire.V31 || !c.hello.persistent) { // 3.1 has no session-present flag
 		e.saveSession(heldSession{})
 	}
 	if e.withholdsFilters(c.dialect) && len(e.Downlink.Filters) > 0 {
@@ -149,7 +150,7 @@ func (s *settings) filtersPerPacket() int {
 	return cmp.Or(s.preset.FiltersPerSubscribe, filtersPerPacket)
 }
 
-// unsubscribe leaves on record the filters that the upstream did not remove.
+// unsubscribe asks the upstream to remove the surplus filters. Those that it does not remove stay in the saved session.
 func (e *engine) unsubscribe(c *connection, surplus []string) {
 	s := &e.subscriptions
 	s.start()

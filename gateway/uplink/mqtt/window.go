@@ -9,19 +9,20 @@ const (
 	smallestWindow = 4 << 10
 	firstWindow    = 12 << 10
 	largestWindow  = 4 << 20
-	// turnaround covers what is not the link: a save before each batch, and delayed acknowledgements.
+	// turnaround allows for delays that are not the link's: the save before each batch, and delayed acknowledgements.
 	turnaround = 100 * time.Millisecond
-	// roundsBetweenDips is how seldom the window is halved for a round, which idles the link a little.
+	// roundsBetweenDips is the number of rounds from one dip to the next. A dip halves the window for one round, to measure
+	// the round trip without our own queue. Dips are rare because each leaves the link partly idle.
 	roundsBetweenDips = 24
 	// staleAfter is how long a measurement outlasts the traffic that it came from.
 	staleAfter = 10 * time.Second
 )
 
-// window decides how many bytes may be unacknowledged, over all connections: enough to fill the link, and
-// so few that an alarm does not queue behind them. That is one and a half times rate x round trip.
+// window decides how many bytes may be unacknowledged, over all connections. It allows enough to fill the link, but so few
+// that an urgent message does not wait long behind them. That is one and a half times rate x round trip.
 //
-// The rate cannot be measured until the link is full, so the window first opens quickly, for as long as
-// round trips stay near the shortest seen.
+// The rate cannot be measured until the link is full. So the window starts with an opening phase, in which it grows quickly
+// for as long as round trips stay near the shortest seen.
 type window struct {
 	size, out int
 
@@ -116,8 +117,9 @@ func (w *window) acknowledge(sent sentPacket, before mark, now time.Time) {
 	}
 }
 
-// open goes by the spacing of this round's acknowledgements, which hints at the rate well before that can
-// be measured. Acknowledgements that come in one bunch hint at nothing, and earn less.
+// open grows the window during the opening phase. It estimates the rate from the spacing of this round's acknowledgements,
+// which is known well before the rate can be measured. Acknowledgements that come in one bunch say nothing about the rate,
+// so they grow the window less.
 func (w *window) open(acknowledged int, now time.Time) {
 	span, growth := now.Sub(w.roundAt), 11
 	if span < 5*time.Millisecond {
@@ -158,8 +160,8 @@ func (w *window) endRound() {
 	default:
 		w.size = max(wanted, smallestWindow)
 		w.rate, w.saturated = best, true
-		// Our own queue would hide a path that has grown shorter. So now and then it is let run dry, and
-		// again soon if that showed something.
+		// The queue that our own messages form on the link would hide a round trip that has become shorter. So now and then
+		// a dip lets that queue empty. If the dip finds a shorter round trip, another follows soon.
 		w.untilDip--
 		if w.base < w.dipBase-w.dipBase/10 {
 			w.untilDip = 0
