@@ -62,13 +62,13 @@ type Refusal struct {
 	TooLarge bool
 	// Repeat says that the very same batch is worth sending again first.
 	Repeat bool
-	// RetryAfter holds the whole upstream.
+	// RetryAfter, if set, pauses all sending to the upstream for that long.
 	RetryAfter time.Duration
 }
 
 func (r *Refusal) Error() string { return r.Reason }
 
-// Busy is an answer that asks for less. It never counts against a message.
+// Busy is an answer that asks the sender to slow down. It never counts against a message.
 type Busy struct {
 	Reason     string
 	RetryAfter time.Duration
@@ -78,8 +78,8 @@ type Busy struct {
 
 func (b *Busy) Error() string { return b.Reason }
 
-// Partial is an answer that takes only some of a batch. Those are not sent again, unless they are behind one of their
-// lane that was not taken.
+// Partial is an answer that takes only some messages of a batch. A message that was taken is not sent again, unless an
+// earlier message of its lane was not taken.
 type Partial struct {
 	// Taken has an entry for each message, of which at least one is false.
 	Taken []bool
@@ -108,7 +108,7 @@ type Options struct {
 	// Open makes the client for an address. It does not connect.
 	Open func(*url.URL, Dial) (Client, error)
 
-	// Concurrency is how many batches may be out at once: 4.
+	// Concurrency is how many batches may be in flight at once. The default is 4.
 	Concurrency int
 	// Delay is how long a message may wait for others.
 	Delay time.Duration
@@ -139,7 +139,7 @@ type Uplink struct {
 	requests context.Context
 
 	serving     atomic.Bool
-	failedPings atomic.Int32 // in a row, on connections that opened
+	failedPings atomic.Int32 // pings in a row that got no answer, although their connections opened
 	refused     atomic.Bool  // the last session ended on a Fault, which a ping would not show
 }
 

@@ -23,23 +23,24 @@ const (
 	shortestTurn = 5 * time.Millisecond
 )
 
-// batch is the messages that one link holds. It goes as one request if all is well, and otherwise as ever
-// smaller ones from its front, so that order holds while the message at fault is found.
+// batch is the messages that one link holds. If all is well, they go in one request. After a failure they go in ever smaller
+// requests, taken from the front, so that order is kept while the message at fault is found.
 type batch struct {
 	*session
 	link   *uplink.Link
 	budget int // the bytes that it was gathered for
 	full   bool
-	taken  time.Time // what each ExpiresIn counts from
+	taken  time.Time // the time from which each message's ExpiresIn counts
 
-	suspected    int // so many at the front were in a request that failed
+	suspected    int // how many messages at the front were in a request that failed
 	failures     int // failed requests in a row
 	loneFailures int
 }
 
 func (b *batch) deliver() {
 	for len(b.link.Waiting) > 0 && b.loneFailures < maxLoneFailures && b.ctx.Err() == nil {
-		// Only a search that is under way sits out a pause. Otherwise the queue chooses again afterwards.
+		// If the upstream is paused, wait only when a search for a bad message is under way. Otherwise give the batch back,
+		// so that the queue chooses afresh after the pause.
 		if b.suspected == 0 && b.Pacer.Held() || b.Pacer.Wait(b.ctx) != nil {
 			return
 		}
@@ -53,7 +54,8 @@ func (b *batch) deliver() {
 func (b *batch) nextPart() (part []queue.Delivery, silences int) {
 	most := b.Limit()
 	if b.suspected > 0 {
-		// Halving finds a bad message soonest, but when failures run on it is likely to be at the very front.
+		// Halving finds a bad message soonest. But after several failures in a row it is probably at the very front, so
+		// shrink faster.
 		most = min(most, max(b.suspected>>max(b.failures, 1), 1))
 	}
 	room, encoded, held := min(b.budget, b.gauge.serverLimit()), 0, time.Since(b.taken)
@@ -122,7 +124,8 @@ func (b *batch) send(part []queue.Delivery, silences int) (goOn bool) {
 		if a.taken != nil {
 			part = b.acceptSome(part, a.taken, sentAt)
 		}
-		// The end of a session cancels its dials. That is no news of the upstream, and must not hide why it ended.
+		// The end of a session cancels its dials. Such an error says nothing about the upstream, and must not hide why the
+		// session ended.
 		if b.requests.Err() != nil || b.ctx.Err() != nil && errors.As(a.err, new(dialError)) {
 			return false
 		}
@@ -199,7 +202,8 @@ func (b *batch) removeUnfit(part []queue.Delivery, unfit *Unfit) (goOn bool) {
 	return !unfit.Sent || b.Pacer.Resend(b.ctx, rest) == nil
 }
 
-// fail splits several messages, or takes a single one to the judge.
+// fail handles a failed request. Several messages are put back, to be sent in smaller requests. A single one goes to the
+// judge.
 func (b *batch) fail(part []queue.Delivery, failure judge.Failure) (goOn bool) {
 	if len(part) > 1 {
 		b.suspected, b.failures = len(part), b.failures+1
@@ -214,8 +218,8 @@ func (b *batch) fail(part []queue.Delivery, failure judge.Failure) (goOn bool) {
 	return true
 }
 
-// slowDown gives the batch back, to wait with the whole upstream. In case the answer is about one message
-// only, its lane steps aside if there are others.
+// slowDown handles a Busy answer: the batch goes back to the queue, and the whole upstream waits. The answer may be about
+// one message only. So if that was sent alone and other lanes are ready, its lane is delayed and they go first.
 func (b *batch) slowDown(part []queue.Delivery, busy *Busy) {
 	urls := b.options.URLs
 	failOver := busy.Unavailable && len(urls) > 1

@@ -25,7 +25,8 @@ func (s *session) gather(ctx context.Context) *batch {
 			return b
 		}
 		if b.taken.IsZero() {
-			// The wait may have been for a request in this lane, which has measured the link better since.
+			// Take may have waited for an earlier request in this lane. That request has measured the link again, so the
+			// budget may be larger now.
 			b.taken, b.budget = time.Now(), max(b.budget, s.batchBytes())
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, s.gatherTime(taken, b.budget, laneShare > 0))
@@ -56,8 +57,8 @@ func (s *session) gather(ctx context.Context) *batch {
 	}
 }
 
-// supersede drops the message that a newer one replaces, and gives its size. The queue cannot, since to it
-// the batch is in flight.
+// supersede drops the message that a newer one replaces, and returns its size. The queue cannot do that itself, because it
+// regards the batch as in flight.
 func (b *batch) supersede(newer *queue.Delivery) (size int) {
 	at := slices.IndexFunc(b.link.Waiting, func(m queue.Delivery) bool {
 		return m.LatestOnly && m.Topic == newer.Topic && m.Retain == newer.Retain
@@ -71,13 +72,15 @@ func (b *batch) supersede(newer *queue.Delivery) (size int) {
 	return older.Size()
 }
 
-// batchBytes shares the link among the requests that need it, which a trickle of live messages does not.
+// batchBytes is the size of the next batch. The link's capacity is divided among the full batches only, because a trickle of
+// live messages needs little of it.
 func (s *session) batchBytes() int {
 	return s.gauge.batchBytes(max(slices.Max(s.recentSharers[:]), int(s.fullOut.Load())+1))
 }
 
-// laneShare spreads a backlog's lanes over the slots; otherwise the first batch would lease them all, and
-// the link would idle for a round trip after each request. Zero is any number.
+// laneShare is how many lanes one batch may take from; zero is any number. It spreads a backlog's lanes over the concurrent
+// requests. Otherwise the first batch would hold all the lanes, and the link would be idle for a round trip after each
+// request.
 func (s *session) laneShare() int {
 	ledger, slots := s.Ledger(), s.options.Concurrency
 	if slots == 1 || ledger.PendingBytes <= 2*uint64(s.gauge.batchBytes(1)) {
@@ -86,8 +89,8 @@ func (s *session) laneShare() int {
 	return (int(min(ledger.Lanes-ledger.WaitingLanes, 1<<20)) + slots - 1) / slots
 }
 
-// gatherTime is what remains of the batch delay, which counts from the oldest message's arrival. So a
-// backlog has already waited, and gets only a moment to fill the batch. A step of the clock can only
+// gatherTime is how long to wait for more messages: what remains of the batch delay, counted from the oldest message's
+// arrival. A backlog has already waited, so it gets only a moment to fill the batch. A jump of the clock can at worst
 // shorten one wait.
 func (s *session) gatherTime(taken []queue.Delivery, budget int, confined bool) time.Duration {
 	now := time.Now()

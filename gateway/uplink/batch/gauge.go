@@ -25,19 +25,20 @@ type gauge struct {
 	mutex    sync.Mutex
 	pinged   time.Duration // how long the last ping took
 	base     time.Duration // the quickest that a batch was accepted, which includes the server's own time
-	rate     float64       // of the whole link; errs on the low side
+	rate     float64       // bytes a second over the whole link; errs on the low side
 	slowdown float64       // how many times slower the link may have become, as a silence suggests
 	yield    float64       // bytes of messages for each byte on the wire
 	recent   []crossed
-	handed   int64 // bytes of the requests out that the next hop has taken, and may still hold
+	handed   int64 // bytes of the requests in flight that the next hop has acknowledged, and may still hold
 
 	atMinimum    bool // the last batch was bigger than the rate called for
-	cutLimit     int  // a bound on batches since a cut
-	refusalLimit int  // a bound since the server refused a batch, perhaps for its size
-	largest      int  // of the batches that it has accepted lately
+	cutLimit     int  // the largest batch to send, lowered when one gets no answer
+	refusalLimit int  // the same, lowered when the server refuses a batch, perhaps for its size
+	largest      int  // the largest batch that the server has accepted lately
 }
 
-// crossed is a request that was accepted, which alone shows that all of its bytes arrived.
+// crossed records an accepted request, for measuring the rate. Only an acceptance shows that all of a request's bytes
+// arrived.
 type crossed struct {
 	began time.Time
 	bytes int64
@@ -65,8 +66,9 @@ func (g *gauge) start() *flight {
 	return &flight{gauge: g, slowdownAtStart: g.slowdown}
 }
 
-// expect gives the times that a request may need without visible progress. A modem may have acknowledged
-// all that was handed to it, for this request and the others, and be sending it still.
+// expect returns how long a request may go without visible progress: a round trip, and the time for the bytes to cross.
+// handed is how many of the request's bytes the next hop has acknowledged. That hop may be a modem which is still sending
+// those bytes, and those of the other requests too.
 func (f *flight) expect(handed int64) (roundTrip, crossing time.Duration) {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
@@ -117,8 +119,9 @@ func (g *gauge) accepted(size int, a *answer) {
 		g.refusalLimit = min(g.refusalLimit+g.refusalLimit/16+1, maxBatchBytes)
 	}
 
-	// What has both begun and ended since some moment has crossed since then, less one round trip. Each such
-	// span gives a rate that the link has at least, however the requests shared it.
+	// Take the start of any recent request. All the accepted requests that began since then have crossed the link in the
+	// time since then, less one round trip. That gives a lower bound on the link's rate, however the requests shared it. The
+	// sample is the best of these bounds.
 	g.recent = append(g.recent[max(len(g.recent)-rateSamples+1, 0):], crossed{a.began, a.bytes})
 	var sample float64
 	for _, first := range g.recent {
@@ -137,10 +140,11 @@ func (g *gauge) accepted(size int, a *answer) {
 	}
 }
 
-// batchBytes sizes a batch for one of so many requests that share the link. Together they hold a little
-// over two round trips' worth: enough to keep it busy, and little enough that an alarm soon finds a free
-// slot. A request on its own leaves the link idle for each round trip, and has free slots beside it, so it
-// may be longer. An alarm can still be stuck behind it in a modem's buffer, hence the bound in seconds.
+// batchBytes returns the size of a batch, when sharers requests share the link. Together they hold a little over two round
+// trips' worth of bytes. That keeps the link busy, and still lets an urgent message find a free slot soon.
+//
+// A request on its own may be larger, because the link is idle for a round trip after each one, and the other slots are
+// free. An urgent message can still be stuck behind it in a modem's buffer, so its size is also bounded in seconds.
 func (g *gauge) batchBytes(sharers int) int {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// After so many pings in a row have had no answer, messages are tried all the same, in case the server
-	// ignores pings. The try waits for a message for trialWait.
+	// After pingsBeforeTrial unanswered pings in a row, a batch is sent anyway, in case the server just ignores pings.
+	// trialWait is how long that try waits for a message to send.
 	pingsBeforeTrial = 2
 	trialWait        = time.Second
 )
@@ -31,10 +31,10 @@ type session struct {
 	ctx context.Context // ends with the session, and has the reason as its cause
 	end context.CancelCauseFunc
 
-	provisional atomic.Bool // only an accepted message will show that the upstream is there
+	provisional atomic.Bool // the last session ended on a Fault, so only an accepted message counts as connected
 	delivered   atomic.Bool
 
-	fullOut       atomic.Int32 // batches out that were as big as they might be
+	fullOut       atomic.Int32 // how many batches in flight are full
 	recentSharers [4]int       // the value of fullOut just after each of the last four full batches was sent
 }
 
@@ -46,7 +46,7 @@ func (d dialError) Unwrap() error { return d.error }
 // refusing ends a session whose address refuses one message after another.
 type refusing struct{ error }
 
-// open pings an address. Nothing is taken from the queue while that cannot be dialled.
+// open starts a session by pinging an address. Nothing is taken from the queue while the address cannot be dialled.
 func (u *Uplink) open(ctx context.Context, target *url.URL) (uplink.Session, error) {
 	s := &session{Uplink: u, target: target, address: uplink.Address(target), gauge: newGauge(u.options.Compressed)}
 	s.ctx, s.end = context.WithCancelCause(context.Background())
@@ -164,7 +164,7 @@ func (s *session) answered() {
 	}
 }
 
-// accepted records that it has taken a batch.
+// accepted records that the server has taken a batch.
 func (s *session) accepted() {
 	s.delivered.Store(true)
 	s.provisional.Store(false)

@@ -15,7 +15,7 @@ import (
 type answer struct {
 	err    error
 	silent bool   // the watchdog ended it. The server may have processed it all the same.
-	taken  []bool // of a Partial, whose Err is then err
+	taken  []bool // Partial.Taken, if the result was a Partial; err is then Partial.Err
 
 	bytes               int64         // of the request, on the wire
 	began               time.Time     // when it had a connection
@@ -48,7 +48,7 @@ type watchdog struct {
 	flight   *flight
 	began    time.Time
 	size     int // of the messages
-	silences int // that they have met before, each of which lengthens the timeout
+	silences int // how often the messages have timed out before; each time lengthens the timeout
 	use      atomic.Pointer[connUse]
 }
 

@@ -7,13 +7,15 @@ import (
 
 // socketCounters is what the kernel has counted on a TCP socket.
 type socketCounters struct {
-	// The segments include bare acknowledgements and resends. They wrap around.
+	// The segment counts include bare acknowledgements and resends. They wrap around.
 	segmentsOut, segmentsIn uint32
 	// payload includes what was sent again, but not what arrived twice.
 	payload cost
-	// refused is the part of what was sent that an interface did not take, if that is known. unsent has yet to be tried.
+	// refused is the part of payload.sent that never left, because the interface was down; zero if that is not known. unsent
+	// is what the kernel has not yet tried to send.
 	refused, unsent int64
-	// timestamps says that each segment has that option. ended says that no more packets will leave, as after a reset.
+	// timestamps says that each segment carries the TCP timestamp option. ended says that no more packets will leave, as
+	// after a reset.
 	timestamps, peerClosed, ended bool
 }
 
@@ -24,11 +26,12 @@ type account struct {
 	ipHeader int64
 
 	mutex sync.Mutex
-	// counted says that the kernel counts. Otherwise headers are estimated.
+	// counted says that the kernel keeps counters for the socket. Otherwise the headers are estimated.
 	counted            bool
 	last               socketCounters
 	discarding, closed bool
-	// overcharged is taken off the next bytes that are sent, so that the meter never goes back.
+	// overcharged is how many sent bytes were charged in excess. It is deducted from later charges, so that the meter never
+	// goes down.
 	overcharged int64
 }
 
@@ -59,7 +62,7 @@ func (a *account) header() int64 {
 	return a.ipHeader + tcpHeader + timestampOption
 }
 
-// moved follows a write or a read of so many bytes.
+// moved charges the meter after a write or a read of so many bytes.
 func (a *account) moved(written, read int) {
 	if a == nil {
 		return
@@ -112,7 +115,7 @@ func (a *account) discard() {
 	a.discarding = true
 }
 
-// close must come before the socket's own.
+// close charges the last packets. Call it before closing the socket, while the kernel's counters can still be read.
 func (a *account) close() {
 	if a == nil {
 		return

@@ -22,8 +22,8 @@ type Progress struct {
 	// Acked is the part of Sent that the next hop has acknowledged, which may be a modem that still holds
 	// it. Where the operating system does not tell, it is all of Sent.
 	Acked int64
-	// LastRead is when bytes last arrived. LastMoved is that, or when a call of Progress last found that
-	// Acked had grown. Both start as the time of connecting.
+	// LastRead is when bytes last arrived. LastMoved is the later of LastRead and the last time that a call of Progress
+	// found that Acked had grown. Both start as the time of connecting.
 	LastRead, LastMoved time.Time
 	// Unreachable says that the operating system keeps trying the next hop, and gets no answer.
 	Unreachable bool

@@ -51,14 +51,14 @@ func readCounters(socket net.Conn) (counters socketCounters, ok bool) {
 			return
 		}
 		refused := int64(0)
-		if info.State != unix.BPF_TCP_CLOSE { // which forgets what was in flight
+		if info.State != unix.BPF_TCP_CLOSE { // a closed socket no longer reports what was in flight
 			refused = refusedBytes(fd, info)
 		}
 		sent := info.Bytes_sent
-		if sent == 0 && info.Bytes_acked > 1 { // Linux has it since 4.19
+		if sent == 0 && info.Bytes_acked > 1 { // Linux before 4.19 lacks Bytes_sent
 			sent = info.Bytes_acked + uint64(info.Total_retrans)*min(uint64(info.Snd_mss), info.Bytes_acked/uint64(max(info.Data_segs_out, 1)))
 		}
-		ok = info.Segs_out > 0 // since 4.2
+		ok = info.Segs_out > 0 // Linux before 4.2 lacks Segs_out
 		counters = socketCounters{
 			segmentsOut: info.Segs_out, segmentsIn: info.Segs_in, payload: cost{int64(sent), int64(info.Bytes_received)},
 			refused: refused, unsent: int64(info.Notsent_bytes), timestamps: info.Options&hasTimestamps != 0,
@@ -73,7 +73,7 @@ func readCounters(socket net.Conn) (counters socketCounters, ok bool) {
 func refusedBytes(fd int, info *unix.TCPInfo) int64 {
 	inFlight := int64(0)
 	if info.Unacked > 0 {
-		if info.Notsent_bytes == 0 { // as on a link that works, which is spared the calls below
+		if info.Notsent_bytes == 0 { // the usual case on a working link; skip the system calls below
 			return 0
 		}
 		held, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
@@ -87,8 +87,9 @@ func refusedBytes(fd int, info *unix.TCPInfo) int64 {
 	return max(int64(info.Bytes_sent-info.Bytes_retrans)-(int64(info.Bytes_acked)-syn)-inFlight, 0)
 }
 
-// watchAttempt is for a socket that is about to connect. Go closes it if that fails, so a second descriptor keeps its counters
-// within reach. finish closes that, and gives the cost of the attempt if it has failed.
+// watchAttempt measures the cost of a failed connect. Call it before the socket connects. Go closes the socket if connecting
+// fails, so watchAttempt duplicates the descriptor to keep the counters readable. finish closes the duplicate, and returns
+// the cost of the attempt if it failed.
 func watchAttempt(fd uintptr, ipHeader int64) (finish func() cost) {
 	kept, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {

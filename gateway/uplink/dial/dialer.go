@@ -39,8 +39,8 @@ type Options struct {
 	NameServers []netip.AddrPort
 	// Resolver defaults to the system's. It is not used with an Interface.
 	Resolver *net.Resolver
-	// Port is the usual one of any scheme but those of MQTT, the web and proxies. TLSSchemes lists those of
-	// them that call for TLS.
+	// Port is the default port for a scheme that is not in defaultPorts. TLSSchemes lists further schemes that call for TLS,
+	// besides mqtts, wss and https.
 	Port       string
 	TLSSchemes []string
 	// StartTLS is set for a protocol that begins in the clear, and then agrees on TLS.

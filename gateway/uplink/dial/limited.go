@@ -7,7 +7,8 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// limitedGrace covers the moments in which a drain under a short window is sending, and so is not waiting.
+// limitedGrace is how long LimitedBy keeps reporting a limit after the wait for it ends. A drain under a short window
+// alternates between sending and waiting, and should be shown as limited throughout.
 const limitedGrace = 3 * time.Second
 
 // String gives a limit as it could be configured.
@@ -39,8 +40,9 @@ func (p *Pacer) LimitedBy() RateLimit {
 // LimitedBy is as for a Pacer.
 func (l *WireLimits) LimitedBy() RateLimit { return l.pacer.LimitedBy() }
 
-// noteLimited records that sending has to wait for the fullest window. While messages are out it may be their answers that
-// are missing, so the limit then takes the blame only for a moment. The caller must hold the mutex.
+// noteLimited records that sending has to wait, and blames the fullest window. While messages are in flight, the real cause
+// may be that their answers are late. So in that case the limit is blamed only for limitedGrace. The caller must hold the
+// mutex.
 func (p *Pacer) noteLimited(now time.Time) {
 	var most float64
 	for i := range p.windows {

@@ -18,7 +18,8 @@ import (
 const (
 	// meterTick is how soon a new period, or a clock that was set, is noticed.
 	meterTick = 5 * time.Second
-	// The count is saved at each hundredth of the cap, and otherwise only this often, to spare the card.
+	// The count is saved after each hundredth of the cap, and otherwise only every meterSaveEvery, to limit wear on an SD
+	// card.
 	meterSaveEvery = time.Hour
 	meterSaveParts = 100
 )
@@ -42,11 +43,12 @@ type Usage struct {
 type tally struct {
 	Sent     int64 `json:"sent"`
 	Received int64 `json:"received"`
-	// Began is when counting began: in Unix seconds, or zero until the clock is trusted, and in the
-	// queue's running time, which no clock can move.
+	// Began and BeganRun are when counting began. Began is in Unix seconds, and is zero until the clock is trusted. BeganRun
+	// is in the queue's running time, which setting the clock cannot change.
 	Began    int64  `json:"began"`
 	BeganRun uint64 `json:"began_run"`
-	// Earlier is what a daily cap's earlier days counted in this billing month, and EarlierRun is BeganRun of the first of them.
+	// With a daily cap, Earlier is the bytes counted on the earlier days of this billing month. EarlierRun is the BeganRun
+	// of the first of those days.
 	Earlier    int64  `json:"earlier,omitempty"`
 	EarlierRun uint64 `json:"earlier_run,omitempty"`
 }
@@ -213,8 +215,8 @@ func (m *Meter) save() {
 	}
 }
 
-// turnPeriod starts a new period when the calendar says so or, if that cannot be believed, when a whole
-// period of running time has passed. So no step of an untrusted clock, and no reboot, buys more bytes.
+// turnPeriod starts a new period when the calendar says so. If the clock is not trusted, it waits until a whole period of
+// running time has passed. So neither a jump of an untrusted clock nor a reboot resets the count early.
 func (m *Meter) turnPeriod() (changed bool) {
 	now, trusted := m.clock()
 	run := m.queue.Now().Run

@@ -33,16 +33,16 @@ type Pacer struct {
 	windows     []window
 	out         load
 	outByLink   map[*queue.Link]*load
-	heldUntil   time.Time // as the upstream asked
-	pausedUntil time.Time // as the judge did
+	heldUntil   time.Time // end of the wait that the upstream asked for
+	pausedUntil time.Time // end of the pause that the judge asked for
 	slowDowns   int
 	narrowed    int64         // how many messages may be out after a slow-down; zero is any number
 	changed     chan struct{} // non-nil while someone waits; closed when they should look again
-	// limitedBy is the limit that a sender last waited for, which holds it until limitedUntil.
+	// limitedBy is the limit that a sender last waited for. LimitedBy reports it until limitedUntil.
 	limitedBy    RateLimit
 	limitedUntil time.Time
 
-	stored, reserved bool // the queue has a record of the windows, and one that allows for more to be sent
+	stored, reserved bool // stored: the queue has a record of the windows; reserved: this pacer has saved a reservation
 }
 
 // NewPacer carries on from the windows that the queue holds for the upstream. The meter may be nil.
@@ -95,11 +95,11 @@ func (p *Pacer) Take(ctx context.Context, link *queue.Link, budget queue.Budget)
 		}
 		if batch, err = p.takeUnderCap(ctx, link, narrow(budget, room)); err != nil {
 			if errors.Is(err, queue.ErrClosed) {
-				p.Close(link) // in case that came first, and would leave the link in the map for ever
+				p.Close(link) // Close may have run before this Take added the link to outByLink
 			}
 			return nil, err
 		}
-		if p.Held() { // since the wait began. In the queue the batch can still expire, be replaced or be purged.
+		if p.Held() { // a hold began meanwhile. Back in the queue, the batch can still expire, be replaced or be purged.
 			giveBack(link, batch)
 			batch = nil
 		}
@@ -177,7 +177,7 @@ func (p *Pacer) admit(ctx context.Context, link *queue.Link, batch []queue.Deliv
 	size := loadOf(batch)
 	select {
 	case p.turnstile <- struct{}{}:
-	default: // a free turnstile comes before an ended context, so that a batch is not given back needlessly
+	default: // check the context only if the turnstile is taken, so that a batch is not given back needlessly
 		select {
 		case p.turnstile <- struct{}{}:
 		case <-ctx.Done():

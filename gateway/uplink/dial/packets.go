@@ -32,8 +32,8 @@ func ipHeader(address string) int64 {
 	return ipv4Header
 }
 
-// The estimates below are for where the kernel has no counters, and for what follows a close, which it no longer reports.
-// header is the size of a segment with no payload.
+// The estimates below are used where the kernel has no counters, and for the packets after a close, which the kernel no
+// longer reports. In each, header is the size of a segment with no payload.
 
 func estimateOpening(header int64) cost {
 	syn := header - timestampOption + synOptions
@@ -58,7 +58,8 @@ func estimateClosing(header, unsent int64, discarding, peerClosed bool) cost {
 	return cost{forward + 2*header, back + header}
 }
 
-// countedPackets counts the datagrams of a DNS query. It is a net.PacketConn, by which the resolver knows it for UDP.
+// countedPackets counts the datagrams of a DNS query. It must be a net.PacketConn, because that is how Go's resolver
+// recognises UDP.
 type countedPackets struct {
 	*net.UDPConn
 	meter *Meter

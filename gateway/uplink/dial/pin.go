@@ -62,7 +62,8 @@ func requirePin(config *tls.Config, wanted []pin.Pin) {
 	}
 }
 
-// describeMismatch tells a typing mistake from another key. Nobody can make a key whose pin is nearly a given one.
+// describeMismatch says whether a pin was mistyped or the server has a different key. A near match must be a typing mistake,
+// because nobody can make a key whose pin is close to a given one.
 func describeMismatch(pins []pin.Pin, found string) error {
 	const mostTypos = 4
 	for _, wanted := range pins {

@@ -122,7 +122,8 @@ func (d *Dialer) askInTurn(ctx context.Context, host string, servers []netip.Add
 	return nil, err
 }
 
-// lookUpWith has Go's resolver send its queries where dial leads, which errors call server.
+// lookUpWith looks up a host with Go's resolver, which sends its queries over the connections that dial opens. server is the
+// name server's name in errors.
 func lookUpWith(ctx context.Context, host, server string, dial func(context.Context, string, string) (net.Conn, error)) ([]string, error) {
 	addresses, err := (&net.Resolver{PreferGo: true, Dial: dial}).LookupHost(ctx, host)
 	if failure, ok := errors.AsType[*net.DNSError](err); ok {
@@ -147,7 +148,7 @@ func remoteNameServers(files []string) (servers []netip.AddrPort) {
 		})
 	}
 	for _, file := range files {
-		text, _ := os.ReadFile(file) // few machines have more than two
+		text, _ := os.ReadFile(file) // most of the files are missing on any one machine
 		for line := range strings.Lines(string(text)) {
 			words := strings.Fields(line)
 			if len(words) < 2 || words[0] != "nameserver" {

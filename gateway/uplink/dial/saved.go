@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A long window is saved each time that this share of its amount has been sent.
+	// A long window is saved each time that another 1/saveShare of its amount has been sent.
 	saveShare = 20
 	// savedSlots bounds a saved window, as windowSlots does one in memory.
 	savedSlots = 16
@@ -31,7 +31,8 @@ type savedWindow struct {
 	Bytes    bool          `json:"bytes,omitempty"`
 	Per      time.Duration `json:"per"`
 	Answered []savedAmount `json:"answered,omitempty"`
-	// Reserved may be sent before the next save. After a crash it is taken to have been, just before.
+	// Reserved is the amount that may be sent before the next save. After a crash, all of it is assumed to have just been
+	// sent.
 	Reserved int64 `json:"reserved,omitempty"`
 }
 
@@ -75,8 +76,9 @@ func (p *Pacer) restore() error {
 	return nil
 }
 
-// reserve saves the windows before more is sent than the last save allowed for. A short window is
-// reserved whole and once, which costs a wait of one window after a crash.
+// reserve saves the windows before more is sent than the last save reserved, so that a crash cannot make the pacer exceed a
+// limit. A short window reserves its whole amount, and so needs only one save. The cost is a wait of one window after a
+// crash.
 func (p *Pacer) reserve(ctx context.Context, sending load) {
 	p.mutex.Lock()
 	due := false

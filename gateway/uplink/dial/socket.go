@@ -114,7 +114,7 @@ type attempts struct {
 func (a *attempts) watch(fd uintptr, address string) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	if !a.finished { // a dial that has lost its race may come late
+	if !a.finished { // a parallel attempt that lost to another may get here after finish
 		a.watched = append(a.watched, watchAttempt(fd, ipHeader(address)))
 	}
 }

@@ -17,7 +17,7 @@ const (
 	VerifyFull Verify = iota
 	// VerifyAuthority takes a certificate for any name.
 	VerifyAuthority
-	// VerifyNothing protects only against those who listen.
+	// VerifyNothing takes any certificate, so it protects only against passive eavesdropping.
 	VerifyNothing
 )
 

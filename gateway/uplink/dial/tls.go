@@ -18,7 +18,8 @@ import (
 	"layover/internal/problem"
 )
 
-// tlsFiles holds what was last read whole. That serves while a rotation has the files half replaced.
+// tlsFiles holds the last contents of the TLS files that loaded without error. They are used while a certificate rotation
+// has left the files half replaced.
 type tlsFiles struct {
 	authorities atomic.Pointer[authorities]
 	certificate atomic.Pointer[tls.Certificate]
@@ -77,7 +78,7 @@ func (d *Dialer) CertificateExpires() time.Time {
 	return time.Time{}
 }
 
-// handshake is one TLS handshake, judged at one time.
+// handshake is one TLS handshake. Certificates are checked against a single reading of the clock, now.
 type handshake struct {
 	config *tls.Config
 	// authorities is nil for the system's. host is empty if any name will do.

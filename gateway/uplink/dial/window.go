@@ -9,8 +9,8 @@ import (
 const (
 	// windowSlots bounds a window's memory: what expires close together is kept as one sum.
 	windowSlots = 256
-	// A window longer than this keeps back a tenth of its amount, and spreads that over its whole length.
-	// Otherwise a backlog would use up an hour's allowance in a minute, and leave an alarm to wait.
+	// A window longer than longWindow keeps a tenth of its amount in reserve, and releases that gradually over its whole
+	// length. Otherwise a backlog would use up an hour's allowance in a minute, and an urgent message would have to wait.
 	longWindow = 10 * time.Second
 )
 
@@ -20,11 +20,13 @@ type load struct{ messages, bytes int64 }
 // framingBytes is about the most that a protocol adds to a message in a batch.
 const framingBytes = 128
 
-// onTheWire guesses high, so that batches shrink as a data cap comes near.
+// onTheWire estimates the bytes that a load takes on the wire. It errs high, so that batches shrink as a data cap comes
+// near.
 func (l load) onTheWire() int64 { return l.bytes*3/2 + l.messages*framingBytes }
 
-// window enforces one RateLimit. The upstream sees a message at some time between its sending and its
-// answer, so it counts from its sending until a whole window after its answer. out is what has no answer yet.
+// window enforces one RateLimit. The upstream may see a message at any time between its sending and its answer. So a message
+// counts against the limit from when it is sent until a whole window after its answer. In the methods, out is the load that
+// is still in flight.
 type window struct {
 	RateLimit
 	answered    []expiring

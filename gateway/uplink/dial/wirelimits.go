@@ -24,7 +24,8 @@ func NewWireLimits(q *queue.Queue, upstream string, limits []RateLimit, clock Cl
 
 // Allowance is how many bytes may be sent now.
 type Allowance struct {
-	// Raised is for raised priorities, which may use a long window's reserve at once.
+	// Ordinary is the allowance for messages of ordinary priority. Raised is the allowance for raised priorities, which may
+	// use all of a long window's reserve at once.
 	Ordinary, Raised int64
 	// Changes is when to ask again. It is zero unless ordinary messages must wait.
 	Changes time.Time

@@ -51,10 +51,11 @@ func (c *client) outcome(a *answer, messages, size int) error {
 			refusal.Cause = judge.Rejected
 		}
 	case http.StatusRequestTimeout, http.StatusConflict:
-		// The first try may still be running, and only the same key keeps it from being doubled.
+		// The first try may still be running on the server. Only the same batch has the same Idempotency-Key, which keeps
+		// the messages from being stored twice.
 		refusal.Repeat = messages > 1
 	case http.StatusUnauthorized, http.StatusForbidden:
-		// A 403 may also be a firewall's opinion of one request.
+		// A 403 may also come from a firewall that objects to this one request.
 		refusal.Code, refusal.Repeat = problem.UpstreamLoginRefused, c.renewLogin(a.login)
 		if a.status == http.StatusUnauthorized && !refusal.Repeat {
 			return &uplink.Fault{Code: problem.UpstreamLoginRefused, Err: errors.New(refusal.Reason)}
@@ -70,8 +71,9 @@ func (c *client) outcome(a *answer, messages, size int) error {
 
 var documentTag = regexp.MustCompile(`(?i)<(!doctype\s+html|html)[\s>]`)
 
-// isPage goes by the body, since web frameworks label even a bare "ok" as HTML. A body that is compressed, although
-// the request did not ask for that, is a stored file, as small devices keep their pages.
+// isPage reports whether the answer is a web page. It looks at the body, because web frameworks label even a bare "ok" as
+// HTML. The exception is a body that is compressed although the request did not ask for that. That is a stored file, since
+// small devices keep their pages compressed, so its Content-Type decides.
 func (a *answer) isPage() bool {
 	if encoding := a.header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
 		return a.labelledHTML()
@@ -82,7 +84,7 @@ func (a *answer) isPage() bool {
 // diverted reports whether an answer is a redirect, or a web page in place of an acknowledgement.
 func (a *answer) diverted() bool { return a.status/100 == 3 || a.status/100 == 2 && a.isPage() }
 
-// mayBePage is for a body that was cut short before its start.
+// mayBePage reports whether a 2xx answer is labelled as HTML, and none of its body arrived to show whether it is a page.
 func (a *answer) mayBePage() bool { return a.status/100 == 2 && len(a.text()) == 0 && a.labelledHTML() }
 
 func (a *answer) text() []byte { return bytes.TrimLeft(a.body, "\uFEFF \t\r\n") }

@@ -85,8 +85,8 @@ func (c *client) post(ctx context.Context, header http.Header, body []byte, outc
 	return err
 }
 
-// pingGetsThrough tells a firewall that diverts one request for its content from a captive portal or a wrong
-// address, which divert a ping too.
+// pingGetsThrough reports whether a ping is answered without being diverted. A captive portal or a wrong address diverts
+// every request, pings included. A firewall that objects to one request's content diverts only that request.
 func (c *client) pingGetsThrough(ctx context.Context) bool {
 	a, err := c.request(ctx, http.MethodOptions, c.login.Load(), http.Header{}, nil)
 	return err == nil && !a.diverted()

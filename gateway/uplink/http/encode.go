@@ -156,7 +156,7 @@ func encodeRaw(delivery *queue.Delivery) (body []byte, header http.Header, key s
 		}
 	}
 	if note.Stamp(delivery.Note) != "" && len(body) > 0 {
-		header.Set("Content-Type", "application/json") // a stamp makes an object of anything
+		header.Set("Content-Type", "application/json") // a stamped payload is always a JSON object
 	}
 	if r.ownID || delivery.ExtraCopy {
 		// Copies share an id, and a publisher may use one for two messages. The second must not pass for a repeat.

@@ -113,7 +113,7 @@ func readHeaders(upstream uplink.Keys) map[string]string {
 	}
 	headers := map[string]string{}
 	for _, key := range keys {
-		// A name that is not one may be a whole header, secret and all.
+		// An invalid name may be a whole header line with a secret in it, so the message does not quote it.
 		if !httpguts.ValidHeaderFieldName(key) {
 			t.Fail(key, `a header's name can have no spaces or colons; write headers = { X-Site = "{hostname}" }`)
 		}

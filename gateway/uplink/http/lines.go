@@ -69,7 +69,7 @@ var serverFaults = map[influx.Meaning]problem.Code{
 	influx.ReadOnly:   problem.UpstreamReadOnly,
 }
 
-// linesOutcome is outcome for a server whose words say more than its status.
+// linesOutcome is like outcome, but for line protocol, where the text of an error says more than its status.
 func (c *client) linesOutcome(a *answer, messages, size int) error {
 	if a.status < http.StatusBadRequest {
 		return c.outcome(a, messages, size)
@@ -95,7 +95,8 @@ func (c *client) linesOutcome(a *answer, messages, size int) error {
 		}
 		return all
 	case said.Meaning == influx.TooOld || said.Meaning == influx.BadPoints:
-		// Splitting sends stored points again, which replace themselves in the servers that answer so.
+		// Splitting the batch resends points that were already stored. That is harmless: the servers that give this answer
+		// overwrite a point with its repeat.
 		return &batch.Refusal{Cause: judge.Rejected, Reason: reason}
 	}
 	return c.outcome(a, messages, size)

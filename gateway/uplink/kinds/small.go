@@ -16,7 +16,7 @@ func large() []uplink.Kind {
 func leftOut(name string, schemes []string, keys ...string) uplink.Kind {
 	return uplink.Kind{
 		Name: name, Schemes: schemes, Keys: keys,
-		StartsTLS: true, // which leaves the keys for TLS to Read
+		StartsTLS: true, // so the keys for TLS pass, and Read reports the missing kind
 		Read: func(t uplink.Keys, _ uplink.Config) uplink.Settings {
 			t.Fail("url", `this layover was built with the tag "small", which leaves %s out; use the full build, or send to an office that has it`, name)
 			return nil

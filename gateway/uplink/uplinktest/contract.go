@@ -228,7 +228,8 @@ func (r *rig) parks(answer Answer) {
 	})
 	r.drain()
 
-	// Nothing is accepted meanwhile, so only their past can park them.
+	// No good message is accepted during the retry, so there is no witness. The messages can be parked again only because
+	// they fail for the same reason as before.
 	_, before := r.receiver.tally()
 	_, err := r.queue.RetryAll(context.Background(), r.parked())
 	r.check(err)

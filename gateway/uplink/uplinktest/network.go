@@ -108,7 +108,7 @@ type end struct {
 
 	mutex     sync.Mutex
 	previous  chan struct{} // closed when the last write has arrived
-	busyUntil time.Time     // when that has left
+	busyUntil time.Time     // when the last write has finished leaving this end
 }
 
 func (e *end) Write(data []byte) (int, error) {

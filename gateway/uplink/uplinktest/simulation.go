@@ -109,7 +109,8 @@ func (s *simulation) eachBad() time.Duration {
 	return 5 * cost
 }
 
-// reachesTheLastMessage has no other traffic to show that the upstream works.
+// reachesTheLastMessage checks that the uplink gets past the bad messages to a good one, when there is no other traffic to
+// show that the upstream works.
 func (s *simulation) reachesTheLastMessage() {
 	began, limit := time.Now(), 2*time.Minute+time.Duration(s.bad)*s.eachBad()
 	for {
@@ -198,7 +199,8 @@ func (s *simulation) settles(grace time.Duration) {
 	}
 }
 
-// noticesSilenceInsideABigMessage has no help from a kernel, and a link that has never shown its speed.
+// noticesSilenceInsideABigMessage checks that a link which dies in the middle of a big message is noticed, even with no
+// socket counters from a kernel and no measurement of the link's speed.
 func (s *simulation) noticesSilenceInsideABigMessage() {
 	s.live(time.Minute)
 	s.network.swallowBig.Store(true)

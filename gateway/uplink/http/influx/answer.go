@@ -29,7 +29,7 @@ const (
 	// OutOfSpace and ReadOnly: the server stores nothing for now.
 	OutOfSpace
 	ReadOnly
-	// Overloaded: it asks for less.
+	// Overloaded: the server asks the sender to slow down.
 	Overloaded
 )
 

@@ -99,7 +99,8 @@ func (e *Encoder) chooseTags(ofRoute []note.Tag, topic string, uncertain bool) {
 	slices.SortFunc(e.tags, func(a, b note.Tag) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// checkTime refuses what a publisher's own layover-time, or a clock that was wrongly trusted, can cause.
+// checkTime refuses a time that the servers cannot store. Such a time can come from a publisher's own layover-time, or from
+// a clock that was wrongly trusted.
 func (e *Encoder) checkTime(received time.Time) error {
 	switch {
 	case received.UnixMilli() <= 0 || received.UTC().Year() > lastYear: // VictoriaMetrics takes zero for the present

@@ -59,8 +59,9 @@ func hubTopic(device string, message Publish) (name string, size int) {
 	return events + strings.Join(bag, "&"), size
 }
 
-// hubContent gives a message's content type and encoding. The hub's routes can look into a body only if it is
-// declared to be both JSON and UTF-8. An MQTT 3 device can declare nothing, so an object or array speaks for itself.
+// hubContent gives a message's content type and encoding. The hub's routes can look into a body only if it is declared to be
+// both JSON and UTF-8. An MQTT 3 device cannot declare a content type, so an undeclared payload counts as JSON if it is a
+// valid object or array.
 func hubContent(message Publish) (contentType, encoding string) {
 	const jsonType = "application/json"
 	declared, _, _ := mime.ParseMediaType(message.ContentType) // one that is not valid is passed on as it is
