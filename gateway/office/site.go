@@ -15,8 +15,8 @@ const (
 	maxLinks = 4
 	// rememberedInstances is how many starts of a site are told apart.
 	rememberedInstances = 8
-	// clashMemory is how long a name clash lasts after two sites last displaced each other. It is twice a site's longest
-	// backoff.
+	// clashMemory is how long a name clash lasts after two sites last displaced each other. It is far longer than a
+	// site's backoff, so the problem does not come and go between their attempts.
 	clashMemory = 10 * time.Minute
 )
 
