@@ -101,13 +101,13 @@ func (r *repair) survey() (*survey, error) {
 		if err != nil {
 			return nil, err
 		}
-		first, last := source{table: table}, source{table: table, next: max(table.Blocks()-1, 0)}
-		if err := cmp.Or(first.load(), last.load()); err != nil {
+		first := source{table: table}
+		saves, err := savesIn(table)
+		if err := cmp.Or(err, first.load()); err != nil {
 			return nil, err
 		}
 		heap.Push(&found.sources, &source{name: name, table: table, key: first.key})
-		if end := len(last.entries) - 1; end >= 0 && string(last.entries[end].Key) == raw.SavesKey && !raw.IsAdopted(name) {
-			saves, _ := binary.Uvarint(last.entries[end].Value)
+		if !raw.IsAdopted(name) {
 			flushed = max(flushed, saves)
 		}
 		if table.Damaged {
@@ -116,6 +116,18 @@ func (r *repair) survey() (*survey, error) {
 		}
 	}
 	return found, r.surveyLogs(found, names, flushed)
+}
+
+// savesIn is the number of the latest save that a table records, or zero. Its key sorts last.
+func savesIn(table *raw.Table) (saves uint64, err error) {
+	var entries []raw.Entry
+	for index := table.Blocks() - 1; index >= 0 && len(entries) == 0 && err == nil; index-- {
+		entries, err = table.Block(index)
+	}
+	if at := slices.IndexFunc(entries, func(e raw.Entry) bool { return string(e.Key) == raw.SavesKey }); at >= 0 {
+		saves, _ = binary.Uvarint(entries[at].Value)
+	}
+	return saves, err
 }
 
 // surveyLogs adds the mirror, and the saves that are only in the logs, to the merge. last is the number of the latest save that

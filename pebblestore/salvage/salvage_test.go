@@ -109,6 +109,35 @@ func TestEveryFileAndEveryDamage(t *testing.T) {
 	}
 }
 
+// While a backup holds a snapshot, Pebble writes a key's older value too, and puts it in a block of another kind.
+func TestTablesWrittenDuringABackup(t *testing.T) {
+	t.Parallel()
+	disk := vfs.NewCrashableMem()
+	options := optionsOn(disk)
+	options.Store.MayCompact = func(int64) bool { return false }
+	b := start(t, options)
+	b.publish(0, published-200, 100)
+	b.stop()
+	b = start(t, options)
+	b.publish(published-200, published-100, 20)
+	testrig.Must(t, b.Close())
+	_, err := b.store.Snapshot()
+	testrig.Must(t, err)
+	b.Queue = testrig.Value(queue.Open(b.store, queue.Options{}))
+	b.publish(published-100, published, 20)
+	b.deliver(delivered)
+	b.stop()
+
+	for _, name := range list(t, disk, dir, "") {
+		if strings.HasPrefix(name, "MANIFEST") {
+			testrig.Must(t, disk.Remove(dir+"/"+name))
+		}
+	}
+	if lost, report := audit(t, optionsOn(disk)); lost > 0 || report == nil {
+		t.Fatalf("%d were lost, and the report is %+v", lost, report)
+	}
+}
+
 func listIfAny(files vfs.FS, dir string) []string {
 	names, _ := files.List(dir)
 	return names

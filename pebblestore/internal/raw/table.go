@@ -69,6 +69,9 @@ func (t *Table) readIndex(data []byte) bool {
 	for _, filter := range layout.Filter {
 		t.Damaged = t.Damaged || !whole(filter.Handle)
 	}
+	for _, values := range layout.ValueBlock {
+		t.Damaged = t.Damaged || !whole(values)
+	}
 	_, err = reader.ReadPropertiesBlock(context.Background(), nil)
 	t.Damaged = t.Damaged || err != nil
 	return true
@@ -83,7 +86,8 @@ func checksumMatches(stored []byte) bool {
 // Blocks is how many blocks can be read.
 func (t *Table) Blocks() int { return len(t.blocks) }
 
-// Block returns a block's entries in key order. One that has gone bad since OpenTable has none.
+// Block returns a block's entries in key order, less the older versions that were kept for a snapshot. A block that has gone bad
+// since OpenTable has none.
 func (t *Table) Block(index int) ([]Entry, error) {
 	handle := t.blocks[index]
 	stored := make([]byte, handle.Length+block.TrailerLen)
@@ -104,19 +108,35 @@ func (t *Table) Block(index int) ([]Entry, error) {
 	var decoder colblk.DataBlockDecoder
 	var rows colblk.DataBlockIter
 	decoder.Init(&keySchema, plain)
-	// A value is kept outside its block only for a snapshot's sake, and the store takes none.
-	rows.InitOnce(&keySchema, pebble.DefaultComparer, nil)
+	older := newOlderValues(rows.KV().V)
+	rows.InitOnce(&keySchema, pebble.DefaultComparer, older)
 	if err := rows.Init(&decoder, block.NoTransforms); err != nil {
 		return nil, err
 	}
 	var entries []Entry
 	for row := rows.First(); row != nil; row = rows.Next() {
+		if older.met {
+			older.met = false
+			continue
+		}
 		entries = append(entries, Entry{
 			Key: slices.Clone(row.K.UserKey), Value: row.InPlaceValue(), Seq: uint64(row.SeqNum()),
 			Deleted: row.Kind() != pebble.InternalKeyKindSet && row.Kind() != pebble.InternalKeyKindSetWithDelete,
 		})
 	}
 	return entries, nil
+}
+
+// olderValues notes that a row's value is outside its block. Pebble puts it there only for an older version of a key, which it
+// has kept for a snapshot. The newer version is in the same table, so such a row can be skipped.
+type olderValues[V any] struct{ met bool }
+
+// newOlderValues takes a value only for its type, which Pebble does not export.
+func newOlderValues[V any](V) *olderValues[V] { return &olderValues[V]{} }
+
+func (o *olderValues[V]) GetInternalValueForPrefixAndValueHandle([]byte) (none V) {
+	o.met = true
+	return none
 }
 
 func decompress(stored []byte) ([]byte, error) {
