@@ -108,8 +108,8 @@ func (m *Monitor) Run(ctx context.Context, log zerolog.Logger) {
 	m.save(m.observe(false))
 }
 
-// observe describes the gateway without reading the store, and brings the outages up to date. With keep, it also adds a
-// sample to the trends and the history.
+// observe describes the gateway without reading the store, and brings the history up to date, so that the chart has
+// every backlog that anyone was shown. With keep, it also adds a sample to the trends.
 func (m *Monitor) observe(keep bool) api.Status {
 	m.observing.Lock()
 	defer m.observing.Unlock()
@@ -119,6 +119,7 @@ func (m *Monitor) observe(keep bool) api.Status {
 	counters, now := m.queue.Status(), time.Now()
 	status := m.describe(now, state, counters, health)
 	m.history.mark(now, status)
+	m.history.add(now, status)
 	if !keep {
 		return status
 	}
@@ -128,7 +129,6 @@ func (m *Monitor) observe(keep bool) api.Status {
 	for _, up := range status.Upstreams {
 		m.trends[up.Name].add(sampleOf(now, counters.Upstreams[up.Name]))
 	}
-	m.history.add(now, status)
 	return status
 }
 

@@ -36,6 +36,18 @@ func (s *site) outage(seconds int) {
 	s.flow(2, 0, seconds)
 }
 
+// peaksOf is the height of each backlog that has drained.
+func peaksOf(history api.History) (peaks []uint64) {
+	var peak uint64
+	for _, p := range history.Points {
+		peak = max(peak, p.Pending)
+		if p.Pending == 0 && peak > 0 {
+			peaks, peak = append(peaks, peak), 0
+		}
+	}
+	return peaks
+}
+
 func outagesOf(history api.History) (seconds []int) {
 	for _, outage := range history.Outages {
 		if outage.State == api.Offline && outage.To.IsZero() {
@@ -58,16 +70,11 @@ func TestHistorySurvivesARestart(t *testing.T) {
 		for _, stop := range []time.Duration{time.Second, 2 * time.Hour} {
 			s.restart(false, stop)
 			history := s.monitor.History()
-			var peaks []uint64
-			var peak uint64
+			peaks := peaksOf(history)
 			for _, p := range history.Points {
 				inOutage := func(o api.Outage) bool { return o.Upstream != "" && !p.Time.Before(o.From) && !p.Time.After(o.To) }
 				if p.Pending > 0 && !slices.ContainsFunc(history.Outages, inOutage) {
 					t.Errorf("%d messages wait at %v, outside %+v", p.Pending, p.Time, history.Outages)
-				}
-				peak = max(peak, p.Pending)
-				if p.Pending == 0 && peak > 0 {
-					peaks, peak = append(peaks, peak), 0
 				}
 			}
 			if !slices.Equal(peaks, []uint64{12, 30}) || !slices.Equal(outagesOf(history), []int{12, 30}) {
@@ -75,6 +82,32 @@ func TestHistorySurvivesARestart(t *testing.T) {
 			}
 			stopped := history.Outages[len(history.Outages)-1]
 			near(t, "the stop", stopped.To.Sub(stopped.From).Seconds(), stop.Seconds())
+		}
+	})
+}
+
+func TestOutagesBetweenTwoSamplesKeepTheirPeaks(t *testing.T) {
+	inSite(t, queue.Policy{}, func(s *site) {
+		s.link(true)
+		s.flow(5, 0, 0)
+		look := func() {
+			time.Sleep(20 * time.Millisecond)
+			s.monitor.Status(s.t.Context())
+		}
+		for _, backlog := range []int{30, 60} {
+			look()
+			s.link(false)
+			s.publish(backlog, reading)
+			look()
+			s.link(true)
+			s.answer(backlog, queue.Done)
+		}
+		look()
+		for _, when := range []string{"before", "after"} {
+			if peaks := peaksOf(s.monitor.History()); !slices.Equal(peaks, []uint64{30, 60}) {
+				t.Errorf("%s a restart, the peaks are %v", when, peaks)
+			}
+			s.restart(false, time.Second)
 		}
 	})
 }

@@ -32,7 +32,7 @@ var historyKey = []byte("a/history")
 type savedHistory struct {
 	Moment queue.Moment
 	// Each point is three numbers: seconds before Moment, pending messages and pending bytes.
-	Points    [][3]uint64
+	Points    [][3]float64
 	Outages   []savedOutage
 	Upstreams map[string]savedUpstream `json:",omitempty"`
 }
@@ -40,7 +40,7 @@ type savedHistory struct {
 type savedOutage struct {
 	Upstream string
 	State    api.State
-	From, To uint64
+	From, To float64
 	Open     bool `json:",omitempty"`
 }
 
@@ -49,10 +49,10 @@ type savedUpstream struct {
 	// Delivered is the ledger's count of delivered messages at the time of the save. If the count differs after the
 	// restart, LastDelivery and OfflineSince are out of date.
 	Delivered    uint64
-	LastDelivery *uint64 `json:",omitempty"`
+	LastDelivery *float64 `json:",omitempty"`
 	// OfflineSince, Address and LastError are set in an outage.
-	OfflineSince       *uint64 `json:",omitempty"`
-	Address, LastError string  `json:",omitempty"`
+	OfflineSince       *float64 `json:",omitempty"`
+	Address, LastError string   `json:",omitempty"`
 	Intake             intake
 }
 
@@ -107,10 +107,11 @@ func (m *Monitor) save(status api.Status) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	now, saved := time.Now(), savedHistory{Moment: m.queue.Now(), Upstreams: map[string]savedUpstream{}}
-	ago := func(then time.Time) uint64 { return uint64(max(now.Sub(then).Round(time.Second)/time.Second, 0)) }
+	// Whole seconds would not keep apart the peaks of two outages in one second.
+	ago := func(then time.Time) float64 { return float64(max(now.Sub(then).Milliseconds(), 0)) / 1000 }
 	m.history.thin(now)
 	for _, p := range m.history.points {
-		saved.Points = append(saved.Points, [3]uint64{ago(p.At), p.Pending, p.Bytes})
+		saved.Points = append(saved.Points, [3]float64{ago(p.At), float64(p.Pending), float64(p.Bytes)})
 	}
 	for _, outage := range m.history.outages {
 		saved.Outages = append(saved.Outages, savedOutage{outage.Upstream, outage.State, ago(outage.From), ago(cmp.Or(outage.To, now)), isOpen(outage)})
@@ -144,9 +145,9 @@ func (m *Monitor) load() {
 		return
 	}
 	then, h := m.began.Add(-age.Elapsed), &m.history
-	at := func(ago uint64) time.Time { return then.Add(-time.Duration(ago) * time.Second) }
+	at := func(ago float64) time.Time { return then.Add(-time.Duration(ago * float64(time.Second))) }
 	for _, p := range saved.Points {
-		h.points = append(h.points, point{At: at(p[0]), Pending: p[1], Bytes: p[2]})
+		h.points = append(h.points, point{At: at(p[0]), Pending: uint64(p[1]), Bytes: uint64(p[2])})
 	}
 	for _, past := range saved.Outages {
 		outage := api.Outage{Upstream: past.Upstream, State: past.State, From: at(past.From)}
