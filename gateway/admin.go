@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"layover/gateway/admin"
@@ -22,10 +23,10 @@ func (g *Gateway) State() admin.GatewayState {
 		state.BatchDelays[upstream.Name] = upstream.Settings.Traits().BatchDelay
 	}
 	state.Listeners, state.Problems = g.listeners.status()
-	// Check the sites' pins only while no listener has a problem. A listener that is not open reports no pin, so the sites
+	// Check the sites' pins only while every listener is open. A listener that is not open reports no pin, so the sites
 	// that pin its key would be reported wrongly.
-	if len(state.Problems) == 0 {
-		state.Problems = g.sites.PinProblems(state.Listeners)
+	if !slices.ContainsFunc(state.Problems, func(p problem.Problem) bool { return p.Code == problem.ListenerUnavailable }) {
+		state.Problems = append(state.Problems, g.sites.PinProblems(state.Listeners)...)
 	}
 	state.Problems = append(state.Problems, g.office.Problems(state.Broker.Room)...)
 	if err := g.reloadError.Load(); err != nil {

@@ -2,11 +2,13 @@ package gateway_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"layover/gateway/admin/api"
 	"layover/gateway/uplink/dial"
@@ -23,10 +25,11 @@ type invitingOffice struct {
 	address string
 }
 
-func newInvitingOffice(t *testing.T) *invitingOffice {
+func newInvitingOffice(t *testing.T, moreSettings ...string) *invitingOffice {
 	t.Parallel()
 	address := mqtttest.FreeAddr(t)
-	return &invitingOffice{gatewaytest.New(t, "[office]\n[[listener]]\nallow_anonymous = false\nurl = 'mqtts://"+address+"'"), t, address}
+	settings := []string{"[office]\n[[listener]]\nallow_anonymous = false\nurl = 'mqtts://" + address + "'"}
+	return &invitingOffice{gatewaytest.New(t, append(settings, moreSettings...)...), t, address}
 }
 
 func (o *invitingOffice) invite(name string) *url.URL {
@@ -130,6 +133,19 @@ func TestADamagedOrLostKeyIsReported(t *testing.T) {
 	}
 	invitation := o.invite("boat")
 	if status := o.Run("status"); strings.Contains(status, "pinned-key-gone") || !strings.Contains(status, invitation.RawQuery) {
+		t.Fatal(status)
+	}
+}
+
+func TestAnotherListenersWarningDoesNotHideALostKey(t *testing.T) {
+	ca := mqtttest.NewCA(t)
+	server := ca.Issue(t, mqtttest.CertSpec{Hosts: []string{"127.0.0.1"}})
+	o := newInvitingOffice(t, fmt.Sprintf("[[listener]]\nurl = 'mqtts://%s'\ncert_file = '%s'\nkey_file = '%s'\nclient_ca_file = '%s'\ncrl_file = '%s'",
+		mqtttest.FreeAddr(t), server.CertFile, server.KeyFile, ca.File, ca.RevocationListDue(t, time.Now().Add(5*time.Minute))))
+	o.invite("boat")
+	testrig.Must(t, os.Remove(filepath.Join(o.DataDir, "listener.key")))
+	o.Start()
+	if status := o.Run("status"); !strings.Contains(status, "certificate-expiring") || !strings.Contains(status, "pinned-key-gone") {
 		t.Fatal(status)
 	}
 }

@@ -59,7 +59,13 @@ func (ca *CA) Intermediate(t testing.TB) *CA {
 // RevocationList returns a PEM file in which the authority revokes the certificates.
 func (ca *CA) RevocationList(t testing.TB, revoked ...Cert) string {
 	t.Helper()
-	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: time.Now().AddDate(0, 0, 30)}
+	return ca.RevocationListDue(t, time.Now().AddDate(0, 0, 30), revoked...)
+}
+
+// RevocationListDue is a RevocationList that was issued an hour ago, and should be replaced by the time due.
+func (ca *CA) RevocationListDue(t testing.TB, due time.Time, revoked ...Cert) string {
+	t.Helper()
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: time.Now().Add(-time.Hour), NextUpdate: due}
 	for _, cert := range revoked {
 		entry := x509.RevocationListEntry{SerialNumber: cert.TLS.Leaf.SerialNumber, RevocationTime: list.ThisUpdate}
 		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries, entry)
