@@ -56,6 +56,8 @@ var faults = []struct{ file, want string }{
 	{"[office]\n»prefix = 'sites/{site}'", "end with a slash"},
 	{"[office]\n»prefix = '+/{site}/'", "+, # or NUL"},
 	{"[office]\n»prefix = '$SYS/{site}/'", "cannot start with $"},
+	{"[[upstream]]\nurl = 'layover://h'\n»concurrency = 2", "one connection to its office"},
+	{"[[upstream]]\nurl = 'layover://h'\n»ca_file = 'ca'", "layovers://"},
 	{"[[upstream]]\nurl = 'https://h'\n»pin = 'short'", "a pin has 43 characters"},
 	{"[[upstream]]\nurl = 'http://h'\n»" + aPin, "does nothing without TLS"},
 	{"[[upstream]]\nurl = 'postgres://h?sslmode=disable'\n»" + aPin, "does nothing with sslmode=disable"},

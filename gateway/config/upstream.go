@@ -171,7 +171,7 @@ func (d *document) parseServerName(text string) (string, error) {
 
 func readDial(t table, kind uplink.Kind, urls []*url.URL) dial.Options {
 	if !kind.StartsTLS && !slices.ContainsFunc(urls, dial.Options{TLSSchemes: kind.TLSSchemes}.Secure) {
-		t.forbid("does nothing without TLS; start the url with mqtts://, wss://, https:// or kafkas://, or remove it", "ca_file", "cert_file", "key_file", "alpn", "server_name", "pin")
+		t.forbid("does nothing without TLS; start the url with mqtts://, wss://, layovers://, https:// or kafkas://, or remove it", "ca_file", "cert_file", "key_file", "alpn", "server_name", "pin")
 	}
 	if !t.has("cert_file") {
 		t.forbid("needs cert_file too; add it", "key_file")

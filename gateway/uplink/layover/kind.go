@@ -42,6 +42,7 @@ func read(t uplink.Keys, u uplink.Config) uplink.Settings {
 			t.Fail("url", "url: only ?pin= may follow the port; remove the rest")
 		}
 	}
+	t.Forbid("does nothing, since a site has one connection to its office; remove it", "concurrency")
 	err := auth.CheckSiteName(u.Username)
 	if u.Username != "" && err != nil {
 		key := "url"
