@@ -16,6 +16,7 @@ import (
 	"layover/internal/link"
 	"layover/internal/testrig"
 	"layover/internal/testrig/mqtttest"
+	"layover/mqtt/broker"
 	"layover/mqtt/wire"
 	"layover/queue"
 )
@@ -231,6 +232,22 @@ func TestASiteCannotGrowItsRecords(t *testing.T) {
 	testrig.Must(t, o.office.Forget(t.Context(), "boat"))
 	if count, _ := o.recordBytes("g/office/p/"); count > 0 {
 		t.Errorf("%d records of pieces outlive the site", count)
+	}
+}
+
+func TestASitesSecondLinkHidesNoAbsentSession(t *testing.T) {
+	t.Parallel()
+	o := startOffice(t, database)
+	o.newBox(t, "barge", toOffice).send(&link.Close{})
+	o.newBox(t, "boat", "satellite")
+	o.newBox(t, "boat", "cellular")
+	var stats broker.Stats
+	mqtttest.Eventually(t, "only the boat's links are left", func() bool {
+		stats = o.broker.Stats()
+		return stats.SiteLinks == 2
+	})
+	if stats.SessionsAway != 1 {
+		t.Errorf("%d sessions are away, and the barge's is", stats.SessionsAway)
 	}
 }
 

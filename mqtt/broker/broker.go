@@ -68,6 +68,7 @@ type Broker struct {
 	awaitingLogin list.List // of the conns that have yet to send CONNECT or pass its login, oldest first
 	clients       int
 	siteLinks     int // how many of the clients are sites' links
+	linkedSites   int // how many sites those belong to; a site's links share one session
 	sessions      map[string]*session
 	persistent    int
 	sessionBytes  int

@@ -76,6 +76,9 @@ func (b *Broker) admitSite(c *conn, connect *wire.Connect) error {
 		broker: b, session: s, prefix: policy.SitePrefix.For(c.name), maxPayload: policy.Limits.MaxMessageSize, cancel: cancel, publisher: c.identity,
 	}
 	s.identity, s.expiry = c.identity, wire.NeverExpires
+	if s.links == 0 {
+		b.linkedSites++
+	}
 	s.links++
 	b.siteLinks++
 	b.countConnection(c.clientID, 1)
@@ -118,6 +121,9 @@ func (c *conn) handOverToOffice() {
 		b.countConnection(c.clientID, -1)
 		s.links--
 		b.siteLinks--
+		if s.links == 0 {
+			b.linkedSites--
+		}
 		s.leftAt = b.uptime()
 		if s.links == 0 && b.sessions[s.clientID] == s {
 			b.save(s.record(new(b.queue.Now())))

@@ -143,7 +143,7 @@ func (b *Broker) Stats() Stats {
 		Connections: len(b.conns), Clients: b.clients, SiteLinks: b.siteLinks, Sessions: b.persistent, Subscriptions: b.tree.subscriptions,
 		Retained: b.retained.messages.Len(), RetainedSystem: b.retained.system, RetainedBytes: b.retained.bytes, PendingWills: len(b.wills),
 		BufferedBytes: b.buffered, Received: b.received, Sent: b.sent, Dropped: b.dropped, Room: b.roomReport(),
-		SessionsAway: max(len(b.sessions)-b.clients, 0), SessionsExpired: b.expired, SharedSubscriptions: b.tree.shared, Traffic: b.traffic.snapshot(),
+		SessionsAway: max(len(b.sessions)-(b.clients-b.siteLinks+b.linkedSites), 0), SessionsExpired: b.expired, SharedSubscriptions: b.tree.shared, Traffic: b.traffic.snapshot(),
 	}
 	b.mu.Unlock()
 
