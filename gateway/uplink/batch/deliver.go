@@ -247,7 +247,7 @@ func (b *batch) unanswered(part []queue.Delivery, a *answer, sentAt time.Time) (
 	b.gauge.cut(sizeOf(part))
 	b.client.Close() // the idle connections are likely to be as dead
 	failure := judge.Failure{
-		Cause: judge.Dropped, SentAt: sentAt, Took: a.took, Proof: judge.Pinged, Silent: a.silent, RoundTrip: a.roundTrip, Crossing: a.crossing,
+		Cause: judge.Unanswered, SentAt: sentAt, Took: a.took, Proof: judge.Pinged, Silent: a.silent, RoundTrip: a.roundTrip, Crossing: a.crossing,
 	}
 	if err := b.ping(); err != nil {
 		b.end(err)

@@ -18,11 +18,11 @@ const (
 	Failed
 	// Ignored: the message got no answer, although it must have arrived, because something sent after it was answered.
 	Ignored
-	// Dropped: the connection ended, or went silent, before the answer.
-	Dropped
+	// Unanswered: the connection ended, or went silent, before the answer.
+	Unanswered
 )
 
-// Proof is the evidence that the link was working when a message failed with the cause Dropped.
+// Proof is the evidence that the link was working when a message failed with the cause Unanswered.
 type Proof uint8
 
 const (
@@ -64,7 +64,7 @@ type Failure struct {
 	Named  bool
 	SentAt time.Time
 
-	// The rest is for Dropped.
+	// The rest is for Unanswered.
 	Proof  Proof
 	Silent bool
 	// ServerGone says that the message went alone to a server that had answered a ping, and answered none afterwards.
@@ -80,7 +80,7 @@ func (f *Failure) prompt(size int) bool {
 	return !f.Silent && f.Took <= 2*f.RoundTrip+PromptSlack+time.Duration(size)*time.Second/fastLink
 }
 
-// likeACut reports whether a Dropped failure looks like a cut: the link failing while a big message was crossing. An
+// likeACut reports whether a Unanswered failure looks like a cut: the link failing while a big message was crossing. An
 // upstream that objects to a message hangs up once it has read the header or the whole message, so each try takes about as
 // long as the one before (tookBefore). A link fails after a different time on each try.
 func (f *Failure) likeACut(size int, tookBefore time.Duration) bool {
@@ -96,7 +96,7 @@ func (f *Failure) likeACut(size int, tookBefore time.Duration) bool {
 // weight is how much a failure that is not like a cut counts against its message.
 func (f *Failure) weight() int {
 	switch {
-	case f.Cause != Dropped:
+	case f.Cause != Unanswered:
 		return 1
 	case f.Proof == NoProof:
 		return 0

@@ -62,7 +62,7 @@ type Judge struct {
 	accepted    uint64
 	witnessAt   time.Time // when the latest accepted message was sent
 	newFailedAt time.Time // when a message last failed for the first time
-	droppedAt   time.Time
+	linkLostAt  time.Time
 	searchedAt  time.Time // when a suspect last failed without a witness, before its lane had looked past it
 	runEndedAt  time.Time // when an acceptance last followed the failures of several messages
 
@@ -188,11 +188,11 @@ func (j *Judge) Failed(m *queue.Delivery, f Failure, now time.Time) Ruling {
 	if f.Cause == Rejected {
 		return j.park(m, &f, queue.Rejected)
 	}
-	if f.Cause == Dropped && f.Proof == NoProof {
-		if f.SentAt.Before(j.droppedAt) { // one loss of the link shows on every connection
+	if f.Cause == Unanswered && f.Proof == NoProof {
+		if f.SentAt.Before(j.linkLostAt) { // one loss of the link shows on every connection
 			return Ruling{Outcome: queue.Outcome{Verdict: queue.Unsent}}
 		}
-		j.droppedAt = now
+		j.linkLostAt = now
 	}
 	s, isNew := j.suspect(m, f.Cause, now)
 	witnessed := s.counts
@@ -269,7 +269,7 @@ func (j *Judge) park(m *queue.Delivery, f *Failure, verdict queue.Verdict) Rulin
 	} else {
 		delete(j.suspects, keyOf(m))
 	}
-	if f.Cause == Dropped && s.failures > 2 && len(j.suspects) == 0 {
+	if f.Cause == Unanswered && s.failures > 2 && len(j.suspects) == 0 {
 		j.gap = farApart // the losses were all this message's
 	}
 	return Ruling{queue.Outcome{Verdict: verdict, Reason: f.Reason}, true}
@@ -279,7 +279,7 @@ func (j *Judge) park(m *queue.Delivery, f *Failure, verdict queue.Verdict) Rulin
 // itself. It may have caused the suspect's earlier failures too, so they no longer count against the suspect.
 func (j *Judge) LinkFailed(waiting *queue.Delivery) {
 	s := j.suspects[keyOf(waiting)]
-	if s == nil || s.cause != Dropped {
+	if s == nil || s.cause != Unanswered {
 		return
 	}
 	s.weight, s.strikes, s.waited = 0, 0, true

@@ -58,25 +58,25 @@ func (c *driver) accept(m *queue.Delivery) {
 // In a script, "+a" accepts the message a, and "a" fails it. "a*3" is three times. a.1 is in the lane of a.
 func TestWhatParksAMessage(t *testing.T) {
 	refused, failed := judge.Failure{Cause: judge.Refused}, judge.Failure{Cause: judge.Failed}
-	trial, cut := judge.Failure{Cause: judge.Dropped, Proof: judge.Steady}, judge.Failure{Cause: judge.Dropped}
+	trial, cut := judge.Failure{Cause: judge.Unanswered, Proof: judge.Steady}, judge.Failure{Cause: judge.Unanswered}
 	for name, test := range map[string]struct {
 		failure judge.Failure
 		script  string
 		parked  bool // by the last step, and by no other
 	}{
-		"rejected by name":                       {judge.Failure{Cause: judge.Rejected}, "x", true},
-		"refused around an acceptance":           {refused, "x +a x x", true},
-		"refused after the last acceptance":      {refused, "+a x*50", false},
-		"refused while new messages are too":     {refused, "x +a y x*50", false},
-		"refused between acceptances":            {refused, "x +a y x +b z x", true},
-		"cleared with those that failed with it": {refused, "x y +a +y x*50", false},
-		"refused after a false alarm":            {refused, "y +y x +a x*4", true},
-		"failed while other lanes flow":          {failed, "x +a x*19", true},
-		"failed while its own lane flows":        {failed, "x +x.1 x*5", true},
-		"failed with all else":                   {failed, "x y x*50", false},
-		"dropped on a steady link":               {trial, "x x +a x", true},
-		"dropped in an outage, and in the next":  {trial, "x*3 y +a x", false},
-		"dropped with no proof of the link":      {cut, "x +a x +b x +c x +d x +e x +f x", false},
+		"rejected by name":                         {judge.Failure{Cause: judge.Rejected}, "x", true},
+		"refused around an acceptance":             {refused, "x +a x x", true},
+		"refused after the last acceptance":        {refused, "+a x*50", false},
+		"refused while new messages are too":       {refused, "x +a y x*50", false},
+		"refused between acceptances":              {refused, "x +a y x +b z x", true},
+		"cleared with those that failed with it":   {refused, "x y +a +y x*50", false},
+		"refused after a false alarm":              {refused, "y +y x +a x*4", true},
+		"failed while other lanes flow":            {failed, "x +a x*19", true},
+		"failed while its own lane flows":          {failed, "x +x.1 x*5", true},
+		"failed with all else":                     {failed, "x y x*50", false},
+		"unanswered on a steady link":              {trial, "x x +a x", true},
+		"unanswered in an outage, and in the next": {trial, "x*3 y +a x", false},
+		"unanswered with no proof of the link":     {cut, "x +a x +b x +c x +d x +e x +f x", false},
 	} {
 		c, parked := newDriver(), false
 		for step := range strings.FieldsSeq(test.script) {
@@ -127,7 +127,7 @@ func TestABigMessageIsBlamedOnlyForHangUpsThatKeepTime(t *testing.T) {
 		for _, took := range test.took {
 			c.accept(message("other"))
 			parked = parked || c.fail(m, judge.Failure{
-				Cause: judge.Dropped, Proof: judge.Steady, Took: took * time.Millisecond, RoundTrip: 50 * time.Millisecond, Crossing: test.crossing,
+				Cause: judge.Unanswered, Proof: judge.Steady, Took: took * time.Millisecond, RoundTrip: 50 * time.Millisecond, Crossing: test.crossing,
 			})
 		}
 		if _, oversize := c.Oversize(c.now); parked != test.parked || oversize == parked {
@@ -163,7 +163,7 @@ func TestMessageAtWhichTheServerKeepsGoingAwayWaitsAndIsNotParked(t *testing.T) 
 		m.Lane, m.ID = "bad", "1"
 		for range 20 {
 			now = now.Add(time.Second)
-			ruling := j.Failed(&m, judge.Failure{Cause: judge.Dropped, ServerGone: serverGone, SentAt: now}, now)
+			ruling := j.Failed(&m, judge.Failure{Cause: judge.Unanswered, ServerGone: serverGone, SentAt: now}, now)
 			if ruling.Verdict != queue.Unsent && ruling.Verdict != queue.Later {
 				t.Fatalf("the ruling is %+v", ruling)
 			}
@@ -177,11 +177,11 @@ func TestMessageAtWhichTheServerKeepsGoingAwayWaitsAndIsNotParked(t *testing.T) 
 
 func TestOneHangUpAtTheEndOfALongOutageKeepsTheLanesOrder(t *testing.T) {
 	c, m := newDriver(), message("x")
-	c.fail(m, judge.Failure{Cause: judge.Dropped})
+	c.fail(m, judge.Failure{Cause: judge.Unanswered})
 	c.now = c.now.Add(10 * time.Minute)
 	c.await(m)
 	// The link came back between this try and the ping that followed it.
-	ruling := c.Failed(m, judge.Failure{Cause: judge.Dropped, Proof: judge.Pinged, SentAt: c.tick()}, c.tick())
+	ruling := c.Failed(m, judge.Failure{Cause: judge.Unanswered, Proof: judge.Pinged, SentAt: c.tick()}, c.tick())
 	if ruling.Verdict == queue.Suspect {
 		t.Error("the lane looks ahead")
 	}
@@ -191,7 +191,7 @@ func TestABigSuspectDoesNotWaitForEverOnAnIdleLinkThatIsNeverSteady(t *testing.T
 	c, m := newDriver(), message("x")
 	m.Payload = make([]byte, judge.BigMessage)
 	for range 2 {
-		c.fail(m, judge.Failure{Cause: judge.Dropped, Took: 300 * time.Millisecond})
+		c.fail(m, judge.Failure{Cause: judge.Unanswered, Took: 300 * time.Millisecond})
 	}
 	c.await(m)
 	plan := func() judge.Plan {
@@ -211,7 +211,7 @@ func TestABigSuspectDoesNotWaitForEverOnAnIdleLinkThatIsNeverSteady(t *testing.T
 func TestASuspectDoesNotWaitForEverOnABusyLinkThatIsNeverSteady(t *testing.T) {
 	c, m := newDriver(), message("x")
 	for range 2 {
-		c.fail(m, judge.Failure{Cause: judge.Dropped, Took: 20 * time.Second})
+		c.fail(m, judge.Failure{Cause: judge.Unanswered, Took: 20 * time.Second})
 	}
 	steady := func() time.Duration { return c.Plan(m, judge.Connection{Age: time.Second}, c.tick()).Steady }
 	for range 2 {

@@ -75,7 +75,7 @@ func (j *Judge) Plan(m *queue.Delivery, c Connection, now time.Time) Plan {
 	case s.weight == 0 && !m.BehindSuspect:
 		plan.Action = Send
 	}
-	if !s.alone || s.cause != Dropped || c == (Connection{}) || s.missedTrials >= maxMissedTrials {
+	if !s.alone || s.cause != Unanswered || c == (Connection{}) || s.missedTrials >= maxMissedTrials {
 		return plan
 	}
 

@@ -7,16 +7,16 @@ import (
 )
 
 const (
-	// strikesToPark is how many strikes park a message that the upstream blames, or drops on a working link.
+	// strikesToPark is how many strikes park a message that the upstream blames, or leaves unanswered on a working link.
 	strikesToPark = 2
 	// strikesInLane is how many strikes park a message whose cause is Failed, once the upstream has accepted a later message
 	// of the same lane. Until then the whole lane may be failing for a while, so the message gets all its attempts.
 	strikesInLane = 5
-	// A lane looks ahead once its suspect's failures reach this total weight: weightOfDrops for the cause Dropped, and
+	// A lane looks ahead once its suspect's failures reach this total weight: weightOfUnanswered for the cause Unanswered, and
 	// weightToLookAhead for Failed and Ignored. A message sent in a look ahead arrives out of order and is repeated later.
 	// So it takes several failures where they may be due to chance.
-	weightToLookAhead = 3
-	weightOfDrops     = 5
+	weightToLookAhead  = 3
+	weightOfUnanswered = 5
 	// briefOutage is how long an upstream may fail everything, as in a restart, before a lane looks ahead.
 	// briefLookAhead is how long each look then lasts. Both are multiples of the backoff's first wait.
 	briefOutage    = 14
@@ -66,7 +66,7 @@ func (s *suspect) record(m *queue.Delivery, f *Failure, now time.Time) (weight i
 	var cut bool
 	s.failures++
 	s.cause, s.size, s.lastAt, s.hasTurn = f.Cause, m.Size(), now, false
-	if f.Cause == Dropped {
+	if f.Cause == Unanswered {
 		prompt, cut = f.prompt(s.size), f.likeACut(s.size, s.took)
 		s.took, s.waited, s.missedTrials, f.Reason = f.Took, false, 0, HungUpReason
 		if prompt && f.ServerGone {
@@ -105,7 +105,7 @@ func (j *Judge) witnessed(s *suspect, now time.Time) bool {
 		return true
 	case !j.witnessAt.After(j.newFailedAt):
 		return false
-	case s.firstCause != Dropped && !j.afterOutage(s):
+	case s.firstCause != Unanswered && !j.afterOutage(s):
 		return true
 	}
 	// The suspect's first failure may have been caused by the link or by an outage, and another outage may have begun since
@@ -131,9 +131,9 @@ func (j *Judge) witnessedInLane(m *queue.Delivery, s *suspect) bool {
 func (j *Judge) verdict(m *queue.Delivery, s *suspect, now time.Time) queue.Verdict {
 	strikes := s.strikes - j.extraStrikesNow(now)
 	switch {
-	case s.cause == Dropped:
+	case s.cause == Unanswered:
 		// One failed trial gives enough strikes, unless the failures before it may have been the upstream's.
-		if s.weight >= weightOfDrops && (strikes > strikesToPark || strikes == strikesToPark && !j.afterOutage(s)) {
+		if s.weight >= weightOfUnanswered && (strikes > strikesToPark || strikes == strikesToPark && !j.afterOutage(s)) {
 			return queue.Rejected
 		}
 	case s.cause != Failed:
@@ -156,11 +156,11 @@ func (j *Judge) schedule(m *queue.Delivery, s *suspect, now time.Time) {
 		// Each try is paid for in airtime, so these waits outgrow a lane's backoff.
 		wait := queue.Backoff{First: j.backoff.First / 2, Max: longestCutWait}.Delay(s.cuts, 1)
 		s.due = now.Add(min(max(wait, 3*s.took), longestCutWait))
-	case s.cause == Dropped && s.weight == 0 && s.mayCrashServer():
+	case s.cause == Unanswered && s.weight == 0 && s.mayCrashServer():
 		// The suspect must wait longer than the reconnect does, or it would again be the first message on the new
 		// connection.
 		s.due = now.Add(j.backoff.Delay(s.crashes+2, 1))
-	case s.cause == Dropped && s.weight < weightOfDrops && j.run.length < manyMessages:
+	case s.cause == Unanswered && s.weight < weightOfUnanswered && j.run.length < manyMessages:
 	case !j.witnessed(s, now):
 		s.due, s.wantsWitness = j.takeTurn(m, s, now), true
 		if !m.BehindSuspect {
@@ -236,8 +236,8 @@ func (j *Judge) postpone(m *queue.Delivery, s *suspect, now time.Time) queue.Out
 	switch s.cause {
 	case Refused:
 		established = true
-	case Dropped:
-		established = s.weight >= weightOfDrops+j.extraStrikesNow(now)
+	case Unanswered:
+		established = s.weight >= weightOfUnanswered+j.extraStrikesNow(now)
 	default:
 		lasting := j.witnessAt.After(s.firstAt) || s.lastAt.Sub(s.weightedAt) >= briefOutage*j.backoff.First
 		established = lasting && s.weight >= weightToLookAhead+j.extraStrikesNow(now)

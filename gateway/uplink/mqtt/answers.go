@@ -137,7 +137,7 @@ func (e *engine) blame(c *connection, cause error) (culprit *queue.Delivery) {
 	case c.client.LastHeld().After(f.sentAt): // its answer may have been waiting unread
 	default:
 		failure := judge.Failure{
-			Cause: judge.Dropped, SentAt: f.sentAt, Took: e.now.Sub(f.sentAt), RoundTrip: c.roundTrip, Silent: errors.Is(cause, errSilent),
+			Cause: judge.Unanswered, SentAt: f.sentAt, Took: e.now.Sub(f.sentAt), RoundTrip: c.roundTrip, Silent: errors.Is(cause, errSilent),
 		}
 		if alone && f.onTrial {
 			failure.Proof = judge.Steady
