@@ -76,9 +76,6 @@ func (c *conn) namesakesFile(policy *Policy) *auth.Passwords {
 // take it.
 func (c *conn) checkSecret(policy *Policy, site string, secret []byte) error {
 	c.name, c.user = site, site
-	if strings.HasPrefix(c.clientID, "$") { // reserved for the sessions of a site's further links
-		return wire.Errorf(wire.ClientIDNotValid, "a site's client id may not start with $")
-	}
 	fingerprint, replaced, err := policy.Invitations.Verify(site, secret)
 	if err != nil {
 		return wire.Errorf(wire.BadUserNameOrPassword, "%v", err)
