@@ -151,7 +151,7 @@ func (s *Server) amend(r *http.Request, a api.Amendment) (result api.Amended, er
 // not UTF-8.
 func amendedProperties(encoded, payload []byte) ([]byte, error) {
 	properties, err := wire.DecodeMessageProperties(encoded)
-	properties.User = slices.DeleteFunc(properties.User, func(user wire.UserProperty) bool { return user.Key == "layover-id" })
+	properties.User = slices.DeleteFunc(properties.User, func(user wire.UserProperty) bool { return user.Key == wire.IDProperty })
 	if !utf8.Valid(payload) {
 		properties.PayloadFormat = nil
 	}

@@ -126,6 +126,21 @@ func TestTheRetainedValueIsTheSitesNewest(t *testing.T) {
 	}
 }
 
+func TestATimeInTheWrongUnitDoesNotDecideTheRetainedValue(t *testing.T) {
+	t.Parallel()
+	o := startOffice(t, database)
+	s := o.startSite("boat")
+	now := time.Now()
+	for i, stated := range []int64{now.UnixMicro(), now.UnixMilli(), now.Unix()} {
+		properties := wire.MessageProperties{User: []wire.UserProperty{{Key: "layover-time", Value: fmt.Sprint(stated)}}}
+		s.relay(fmt.Sprint("own", i), now, false, queue.Message{Topic: "door", Payload: fmt.Append(nil, i), Retain: true, Properties: properties.Encode()})
+		s.awaitDrained()
+		if retained, _ := o.broker.Retained("sites/boat/door"); string(retained.Payload) != fmt.Sprint(i) {
+			t.Errorf("after message %d, with the time %d, %q is retained", i, stated, retained.Payload)
+		}
+	}
+}
+
 func TestABigMessageResumesAcrossRestartsOfTheOffice(t *testing.T) {
 	t.Parallel()
 	o := startOffice(t, database)

@@ -20,24 +20,10 @@ const jsonSpace = " \t\r\n"
 // Received returns when a message was first received. If an earlier gateway put its own time in the message, that time is
 // used.
 func Received(delivery *queue.Delivery) (at time.Time, uncertain bool) {
-	if at, uncertain, given := givenTime(delivery.Properties); given {
+	if at, uncertain, given := wire.StatedTime(delivery.Properties); given {
 		return at, uncertain
 	}
 	return delivery.Time, delivery.TimeUncertain
-}
-
-// givenTime reads the layover-time user property. It ignores a time outside the years 2000 to 9999, unless that is marked as
-// uncertain. Such times come from devices that send seconds or microseconds, or that have no clock.
-func givenTime(properties []byte) (at time.Time, uncertain, given bool) {
-	text, found := wire.FindUserProperty(properties, "layover-time")
-	if !found {
-		return at, false, false
-	}
-	milliseconds, err := strconv.ParseInt(text, 10, 53)
-	at = time.UnixMilli(milliseconds)
-	_, uncertain = wire.FindUserProperty(properties, "layover-time-uncertain")
-	year := at.UTC().Year()
-	return at, uncertain, err == nil && (uncertain || 2000 <= year && year <= 9999)
 }
 
 // Serial returns a number that distinguishes a message from others with the same Received time. If the message came over
@@ -46,7 +32,7 @@ func givenTime(properties []byte) (at time.Time, uncertain, given bool) {
 func Serial(delivery *queue.Delivery) uint32 {
 	if delivery.FixedSerial != 0 {
 		nonce, seq, numbered := queue.SplitID(delivery.ID)
-		if _, _, dated := givenTime(delivery.Properties); numbered && dated {
+		if _, _, dated := wire.StatedTime(delivery.Properties); numbered && dated {
 			return queue.SerialOf(0, "", nonce, seq)
 		}
 	}

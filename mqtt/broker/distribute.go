@@ -8,9 +8,6 @@ import (
 	"layover/queue"
 )
 
-// idProperty is the user property in which a publisher brings its own message id.
-const idProperty = "layover-id"
-
 // publication is a message on its way in, with the one write that it causes.
 type publication struct {
 	message
@@ -51,7 +48,7 @@ func (p *publication) route(policy *Policy) {
 
 func (p *publication) takeOwnID() {
 	if len(p.properties) > 0 {
-		p.id, _ = wire.FindUserProperty(p.properties, idProperty)
+		p.id, _ = wire.FindUserProperty(p.properties, wire.IDProperty)
 	}
 }
 

@@ -16,23 +16,20 @@ import (
 // be the site's newest. Each message carries its id and time in its properties, so a new message can be compared with the
 // retained one. When a site clears a topic, the id and time of the clearing message are kept for the same comparison.
 
-// The user properties that carry a message's receive time.
-const timeProperty, uncertainProperty = "layover-time", "layover-time-uncertain"
-
 // withStamp adds a write's id and time to a message's properties, as an MQTT upstream does, except where the publisher
 // gave its own.
 func withStamp(properties []byte, write *queue.Write) []byte {
 	var added []wire.UserProperty
-	_, hasID := wire.FindUserProperty(properties, idProperty)
-	_, hasTime := wire.FindUserProperty(properties, timeProperty)
+	_, hasID := wire.FindUserProperty(properties, wire.IDProperty)
+	_, hasTime := wire.FindUserProperty(properties, wire.TimeProperty)
 	if !hasID {
-		added = append(added, wire.UserProperty{Key: idProperty, Value: write.ID})
+		added = append(added, wire.UserProperty{Key: wire.IDProperty, Value: write.ID})
 	}
 	if !hasTime {
-		added = append(added, wire.UserProperty{Key: timeProperty, Value: strconv.FormatInt(write.Received.UnixMilli(), 10)})
+		added = append(added, wire.UserProperty{Key: wire.TimeProperty, Value: strconv.FormatInt(write.Received.UnixMilli(), 10)})
 	}
 	if !hasTime && write.ReceivedUncertain {
-		added = append(added, wire.UserProperty{Key: uncertainProperty, Value: "true"})
+		added = append(added, wire.UserProperty{Key: wire.UncertainProperty, Value: "true"})
 	}
 	return slices.Concat(properties, wire.MessageProperties{User: added}.Encode())
 }
@@ -46,16 +43,13 @@ type stamp struct {
 }
 
 func stampOf(properties []byte) (s stamp) {
-	id, _ := wire.FindUserProperty(properties, idProperty)
+	id, _ := wire.FindUserProperty(properties, wire.IDProperty)
 	nonce, seq, ours := queue.SplitID(id)
 	if ours {
 		s.nonce, s.seq = nonce, seq
 	}
-	text, _ := wire.FindUserProperty(properties, timeProperty)
-	_, uncertain := wire.FindUserProperty(properties, uncertainProperty)
-	time, err := strconv.ParseInt(text, 10, 64)
-	if err == nil && !uncertain {
-		s.time = time
+	if at, uncertain, found := wire.StatedTime(properties); found && !uncertain {
+		s.time = at.UnixMilli()
 	}
 	return s
 }

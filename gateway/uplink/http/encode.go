@@ -69,10 +69,10 @@ func describe(delivery *queue.Delivery) record {
 	}
 	for _, user := range given.User {
 		switch {
-		case user.Key == "layover-id" && user.Value == r.ID:
+		case user.Key == wire.IDProperty && user.Value == r.ID:
 			r.ownID = true
-		case user.Key == "layover-time" && user.Value == strconv.FormatInt(r.Time, 10):
-		case user.Key == "layover-time-uncertain" && uncertain:
+		case user.Key == wire.TimeProperty && user.Value == strconv.FormatInt(r.Time, 10):
+		case user.Key == wire.UncertainProperty && uncertain:
 		default:
 			kept.User = append(kept.User, [2]string{user.Key, user.Value})
 		}

@@ -39,10 +39,10 @@ func headersOf(m *queue.Delivery) []kgo.RecordHeader {
 
 	received, uncertain := uplink.Received(m)
 	milliseconds := strconv.FormatInt(received.UnixMilli(), 10)
-	add("layover-id", m.ID)
-	add("layover-time", milliseconds)
+	add(wire.IDProperty, m.ID)
+	add(wire.TimeProperty, milliseconds)
 	if uncertain {
-		add("layover-time-uncertain", "true")
+		add(wire.UncertainProperty, "true")
 	}
 	add("layover-topic", m.Topic)
 	if m.Retain {
@@ -71,9 +71,9 @@ func headersOf(m *queue.Delivery) []kgo.RecordHeader {
 	for _, user := range given.User {
 		isTag := func(tag note.Tag) bool { return tag.Name == user.Key }
 		switch {
-		case user.Key == "layover-id" && user.Value == m.ID:
-		case user.Key == "layover-time" && user.Value == milliseconds:
-		case user.Key == "layover-time-uncertain" && uncertain:
+		case user.Key == wire.IDProperty && user.Value == m.ID:
+		case user.Key == wire.TimeProperty && user.Value == milliseconds:
+		case user.Key == wire.UncertainProperty && uncertain:
 		case strings.HasPrefix(user.Key, ownPrefix), user.Key == contentType, slices.ContainsFunc(routed.Tags, isTag):
 			add(userPrefix+user.Key, user.Value)
 		default:

@@ -3,7 +3,6 @@ package mqtt
 import (
 	"context"
 	"math"
-	"strconv"
 	"time"
 
 	"layover/gateway/uplink"
@@ -64,7 +63,7 @@ func (g *ages) clockMayBeSet(a *arrival) bool {
 func (g *ages) of(ctx context.Context, a *arrival) queue.Age {
 	now, trusted := g.clock()
 	g.trusted = trusted
-	if stated, found := statedTime(a.Properties); found && trusted {
+	if stated, uncertain, found := wire.StatedTime(a.Properties); found && !uncertain && trusted {
 		return queue.Age{Elapsed: max(now.Sub(stated), 0), Known: true}
 	}
 	if a.published == (queue.Moment{}) {
@@ -75,12 +74,4 @@ func (g *ages) of(ctx context.Context, a *arrival) queue.Age {
 		g.age, _ = g.Queue.Age(ctx, a.published) // an age that cannot be read is not Known
 	}
 	return queue.Age{Elapsed: g.age.Elapsed + time.Since(g.askedAt), Known: g.age.Known}
-}
-
-// statedTime reads the time of publication from a message's properties. A message that has come through a layover has one.
-func statedTime(properties []byte) (stated time.Time, found bool) {
-	text, _ := wire.FindUserProperty(properties, timeProperty)
-	milliseconds, err := strconv.ParseInt(text, 10, 64)
-	_, uncertain := wire.FindUserProperty(properties, uncertainProperty)
-	return time.UnixMilli(milliseconds), err == nil && !uncertain
 }

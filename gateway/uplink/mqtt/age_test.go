@@ -185,11 +185,13 @@ func TestStatedTimeGivesACommandsAge(t *testing.T) {
 	s := bootSite(t, queue.NewMemoryStore(), mqtttest.Boot(time.Now(), true).Read, upstream.URL)
 	s.start()
 	s.awaitSubscribed("cmd/#")
-	for _, age := range []time.Duration{2 * time.Hour, 15 * time.Minute} {
-		stated := wire.UserProperty{Key: timeProperty, Value: strconv.FormatInt(time.Now().Add(-age).UnixMilli(), 10)}
+	now := time.Now()
+	for _, value := range []int64{now.Add(-2 * time.Hour).UnixMilli(), now.Add(-15 * time.Minute).UnixMilli(), now.Unix()} {
+		stated := wire.UserProperty{Key: "layover-time", Value: strconv.FormatInt(value, 10)}
 		upstream.Peers()[0].Send(&wire.Publish{Topic: "cmd/pump", Properties: wire.MessageProperties{User: []wire.UserProperty{stated}}.Encode()})
 	}
-	if got := s.box.wait(t, 1)[0]; (got.Expiry - 45*time.Minute).Abs() > time.Minute {
+	// The last time is in seconds. It is ignored, and not taken for 1970.
+	if got := s.box.wait(t, 2); (got[0].Expiry-45*time.Minute).Abs() > time.Minute || (got[1].Expiry-time.Hour).Abs() > time.Minute {
 		t.Errorf("got %+v", got)
 	}
 	s.awaitDropped(uplink.DropExpired, 1)

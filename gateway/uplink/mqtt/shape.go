@@ -17,9 +17,6 @@ import (
 	"layover/queue"
 )
 
-// The user properties that carry a message's id and time.
-const idProperty, timeProperty, uncertainProperty = "layover-id", "layover-time", "layover-time-uncertain"
-
 var errExpired = errors.New("it expired before it could be sent")
 
 // scratch is the memory that a packet is made in. Each packet takes the place of the last.
@@ -136,13 +133,13 @@ func (s *scratch) withMetadata(user []wire.UserProperty, delivery *queue.Deliver
 	if user == nil {
 		user = s.user[:0]
 	}
-	if lacks(idProperty) {
-		user = append(user, wire.UserProperty{Key: idProperty, Value: delivery.ID})
+	if lacks(wire.IDProperty) {
+		user = append(user, wire.UserProperty{Key: wire.IDProperty, Value: delivery.ID})
 	}
-	if lacks(timeProperty) {
-		user = append(user, wire.UserProperty{Key: timeProperty, Value: s.formatTime(delivery.Time)})
-		if delivery.TimeUncertain && lacks(uncertainProperty) {
-			user = append(user, wire.UserProperty{Key: uncertainProperty, Value: "true"})
+	if lacks(wire.TimeProperty) {
+		user = append(user, wire.UserProperty{Key: wire.TimeProperty, Value: s.formatTime(delivery.Time)})
+		if delivery.TimeUncertain && lacks(wire.UncertainProperty) {
+			user = append(user, wire.UserProperty{Key: wire.UncertainProperty, Value: "true"})
 		}
 	}
 	return user

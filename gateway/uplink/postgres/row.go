@@ -84,7 +84,7 @@ func propertiesOf(encoded []byte) ([]byte, error) {
 	}
 	p := properties{ContentType: given.ContentType, ResponseTopic: given.ResponseTopic, CorrelationData: given.CorrelationData}
 	for _, user := range given.User {
-		if user.Key != "layover-id" && user.Key != "layover-time" && user.Key != "layover-time-uncertain" {
+		if user.Key != wire.IDProperty && user.Key != wire.TimeProperty && user.Key != wire.UncertainProperty {
 			p.User = append(p.User, [2]string{user.Key, user.Value})
 		}
 	}
