@@ -124,6 +124,7 @@ func jsonRecord[T clearRecord | sessionRecord | progressRecord | subscriptionRec
 	return queue.Change{Key: key, Value: value}
 }
 
+// record is the change that stores a session. left is when its client went away, or nil while it is connected.
 func (s *session) record(left *queue.Moment) queue.Change {
 	return jsonRecord(sessionKey(s.clientID, kindSession), sessionRecord{
 		User: s.user, Certified: s.certified, Realm: s.realmName, OwnFiles: s.ownFiles,

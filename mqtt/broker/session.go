@@ -74,6 +74,7 @@ func (b *Broker) countConnection(clientID string, change int) {
 	b.shares.connections.add(siteOf(clientID), change)
 }
 
+// addSession creates a session and counts its memory. It checks no limit and saves nothing. The caller must hold b.mu.
 func (b *Broker) addSession(clientID string, persistent bool) *session {
 	s := &session{identity: identity{clientID: clientID}, persistent: persistent, forCommands: isCommandSession(clientID)}
 	if persistent {
@@ -186,7 +187,7 @@ func (b *Broker) attach(c *conn, s *session, connect *wire.Connect) error {
 		b.save(s.record(nil))
 	}
 	if c.will != nil {
-		b.registerWill(c)
+		b.saveWill(c)
 	}
 
 	c.mu.Lock()

@@ -38,7 +38,9 @@ func (w *will) cost() int {
 	return messageOverhead + len(w.clientID) + len(w.Topic) + len(w.Payload) + len(w.Properties)
 }
 
-func (b *Broker) registerWill(c *conn) {
+// saveWill stores the will of a client that has just connected, so that it can be published after a crash. It also discards
+// the same will if the last run left one.
+func (b *Broker) saveWill(c *conn) {
 	w := c.will
 	b.chargeClient(w.clientID, w.cost())
 	b.save(w.record(c.session.expiry, nil))

@@ -70,7 +70,7 @@ type Client struct {
 	stopAfterFunc func() bool
 }
 
-// timedStream notes when bytes last arrived, and bounds each read and write if it has a timeout.
+// timedStream notes when bytes last arrived, and bounds each read if it has a timeout.
 type timedStream struct {
 	net.Conn
 	timeout  time.Duration
@@ -89,6 +89,8 @@ func (s *timedStream) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
+// newClient wraps a stream. The timeout bounds each read, and each Send. Zero is for a caller that writes to the stream itself,
+// and sets no bound on reads.
 func newClient(stream net.Conn, version wire.Version, timeout time.Duration) *Client {
 	timed := &timedStream{Conn: stream, timeout: timeout, opened: time.Now()}
 	return &Client{Version: version, stream: timed, in: wire.NewReader(timed, readBuffer)}

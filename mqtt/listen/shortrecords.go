@@ -50,8 +50,8 @@ func (w shortWriter) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// recordSplitter lies between crypto/tls and the socket. It cuts up the handshake's records, which changes nothing that the
-// handshake signs.
+// recordSplitter lies between crypto/tls and the socket. It cuts up the handshake's outgoing records, which changes nothing
+// that the handshake signs.
 type recordSplitter struct {
 	net.Conn
 	hello      []byte // what has been read, until configure has seen it
@@ -65,6 +65,7 @@ type recordSplitter struct {
 	resplit   *resplitter
 }
 
+// Read passes bytes through unchanged, and keeps a copy of the ClientHello for configure.
 func (s *recordSplitter) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if !s.configured && len(s.hello) < maxHelloBytes {

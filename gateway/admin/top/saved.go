@@ -32,8 +32,8 @@ func bucketKey(id flowID, window api.Window, b *bucket) []byte {
 	return fmt.Appendf(nil, "%s%s/%s/%s/%d", bucketPrefix, id.Direction, id.Upstream, window, b.First.UnixMilli())
 }
 
-// save submits what has changed, if anything has. It need not wait: the queue retries a failed save, and finishes all before
-// it closes.
+// save submits the buckets that have changed. Deletions of expired ones are kept until they can go with such a change. It does
+// not wait, since the queue retries a failed save and finishes all before it closes. The caller must hold the mutex.
 func (r *Recorder) save() {
 	changes, size := r.expired, 0
 	put := func(key, value []byte) {

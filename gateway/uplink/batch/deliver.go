@@ -179,7 +179,8 @@ func (b *batch) acceptSome(part []queue.Delivery, taken []bool, sentAt time.Time
 	return rest
 }
 
-// removeUnfit settles the messages that can never be taken, and puts the others back.
+// removeUnfit settles the messages that the upstream can never take. The others go to the front of the link's waiting messages,
+// once the rate limits allow a resend. goOn is false if the batch should stop.
 func (b *batch) removeUnfit(part []queue.Delivery, unfit *Unfit) (goOn bool) {
 	settle := b.link.Skip
 	if unfit.Sent {

@@ -226,6 +226,8 @@ func (f *file) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+// Preallocate, unlike Write and Sync, returns its error and does not stop the file system. It holds no data, Pebble ignores its
+// failure, and the write that follows may still fit.
 func (f *file) Preallocate(offset, length int64) error {
 	if err := f.fs.Failure(); err != nil {
 		return err
