@@ -129,14 +129,26 @@ func TestTheRetainedValueIsTheSitesNewest(t *testing.T) {
 func TestATimeInTheWrongUnitDoesNotDecideTheRetainedValue(t *testing.T) {
 	t.Parallel()
 	o := startOffice(t, database)
-	s := o.startSite("boat")
 	now := time.Now()
-	for i, stated := range []int64{now.UnixMicro(), now.UnixMilli(), now.Unix()} {
-		properties := wire.MessageProperties{User: []wire.UserProperty{{Key: "layover-time", Value: fmt.Sprint(stated)}}}
-		s.relay(fmt.Sprint("own", i), now, false, queue.Message{Topic: "door", Payload: fmt.Append(nil, i), Retain: true, Properties: properties.Encode()})
+	for i, step := range []struct {
+		payload, want string
+		stated        int64
+		received      time.Time
+	}{
+		{"microseconds", "microseconds", now.UnixMicro(), now},
+		{"later", "later", now.UnixMilli() + 1000, now.Add(time.Second)},
+		{"earlier, in seconds", "later", now.Unix(), now},
+		{"later, in seconds", "later, in seconds", now.Unix() + 2, now.Add(2 * time.Second)},
+	} {
+		properties := wire.MessageProperties{User: []wire.UserProperty{{Key: "layover-time", Value: fmt.Sprint(step.stated)}}}
+		s := o.newSite("boat") // a new store, which knows of no newer value
+		s.upstream = fmt.Sprint("link", i)
+		s.relay(step.payload, step.received, false, queue.Message{Topic: "door", Payload: []byte(step.payload), Retain: true, Properties: properties.Encode()})
+		s.connect()
 		s.awaitDrained()
-		if retained, _ := o.broker.Retained("sites/boat/door"); string(retained.Payload) != fmt.Sprint(i) {
-			t.Errorf("after message %d, with the time %d, %q is retained", i, stated, retained.Payload)
+		s.stop()
+		if retained, _ := o.broker.Retained("sites/boat/door"); string(retained.Payload) != step.want {
+			t.Errorf("after %q, %q is retained", step.payload, retained.Payload)
 		}
 	}
 }

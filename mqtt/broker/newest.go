@@ -17,21 +17,25 @@ import (
 // retained one. When a site clears a topic, the id and time of the clearing message are kept for the same comparison.
 
 // withStamp adds a write's id and time to a message's properties, as an MQTT upstream does, except where the publisher
-// gave its own.
+// gave its own. If the publisher's time is one that StatedTime ignores, the true time goes before it, where it is found first.
 func withStamp(properties []byte, write *queue.Write) []byte {
-	var added []wire.UserProperty
+	var before, after []wire.UserProperty
 	_, hasID := wire.FindUserProperty(properties, wire.IDProperty)
-	_, hasTime := wire.FindUserProperty(properties, wire.TimeProperty)
+	_, hasAnyTime := wire.FindUserProperty(properties, wire.TimeProperty)
+	_, _, hasTime := wire.StatedTime(properties)
+	received := wire.UserProperty{Key: wire.TimeProperty, Value: strconv.FormatInt(write.Received.UnixMilli(), 10)}
 	if !hasID {
-		added = append(added, wire.UserProperty{Key: wire.IDProperty, Value: write.ID})
+		after = append(after, wire.UserProperty{Key: wire.IDProperty, Value: write.ID})
 	}
-	if !hasTime {
-		added = append(added, wire.UserProperty{Key: wire.TimeProperty, Value: strconv.FormatInt(write.Received.UnixMilli(), 10)})
+	if !hasAnyTime {
+		after = append(after, received)
+	} else if !hasTime {
+		before = append(before, received)
 	}
 	if !hasTime && write.ReceivedUncertain {
-		added = append(added, wire.UserProperty{Key: wire.UncertainProperty, Value: "true"})
+		after = append(after, wire.UserProperty{Key: wire.UncertainProperty, Value: "true"})
 	}
-	return slices.Concat(properties, wire.MessageProperties{User: added}.Encode())
+	return slices.Concat(wire.MessageProperties{User: before}.Encode(), properties, wire.MessageProperties{User: after}.Encode())
 }
 
 // stamp is how new a message is, as far as its properties say.

@@ -80,7 +80,7 @@ func (f *Failure) prompt(size int) bool {
 	return !f.Silent && f.Took <= 2*f.RoundTrip+PromptSlack+time.Duration(size)*time.Second/fastLink
 }
 
-// likeACut reports whether a Unanswered failure looks like a cut: the link failing while a big message was crossing. An
+// likeACut reports whether an Unanswered failure looks like a cut: the link failing while a big message was crossing. An
 // upstream that objects to a message hangs up once it has read the header or the whole message, so each try takes about as
 // long as the one before (tookBefore). A link fails after a different time on each try.
 func (f *Failure) likeACut(size int, tookBefore time.Duration) bool {
