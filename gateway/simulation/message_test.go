@@ -23,7 +23,7 @@ type message struct {
 
 	sends        int
 	acknowledged bool
-	// refused is set once the gateway has said no to it, or may have by withholding the acknowledgement.
+	// refused is set once the gateway has said no to it, or may have, on a connection that ended with it unanswered.
 	refused bool
 }
 

@@ -53,13 +53,17 @@ func (s *simulation) startPublisher(p *publisher) *publisher {
 	p.sim, p.random, p.window = s, rand.New(rand.NewPCG(s.random.Uint64(), 0)), pick(s.random, 4, 16, 40)
 	s.stayConnected(p.login, func() bool { return true }, func(c *mqtttest.Client) error {
 		err := p.converse(c)
+		if len(p.flights) == 0 || errors.Is(err, os.ErrDeadlineExceeded) || !s.mayRefuse.Load() {
+			return err
+		}
+		// Any of these may have been refused. Even on MQTT 5, a kill can end the connection before the refusal is read.
+		s.locked(func() {
+			for _, f := range p.flights {
+				f.refused = true
+			}
+		})
 		// A refusal that cannot be told in any other way closes the connection.
-		if len(p.flights) > 0 && (p.version != wire.V5 || p.ownID) && !errors.Is(err, os.ErrDeadlineExceeded) && s.mayRefuse.Load() {
-			s.locked(func() {
-				for _, f := range p.flights {
-					f.refused = true
-				}
-			})
+		if p.version != wire.V5 || p.ownID {
 			return nil
 		}
 		return err
